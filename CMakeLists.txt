@@ -1,0 +1,17 @@
+cmake_minimum_required(VERSION 3.18)
+project(cotan VERSION 0.1.0 LANGUAGES C DESCRIPTION "A deep-learning training framework in C")
+
+option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
+option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+include(cmake/library.cmake)
+
+if(COTAN_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,75 @@
+# The library's objects, and the shared and static libraries made of them.
+include(CheckCCompilerFlag)
+find_package(Threads REQUIRED)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    $<$<BOOL:${COTAN_WERROR}>:-Werror>)
+if(COTAN_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# What code needs in order to include the private headers.
+add_library(cotan_private INTERFACE)
+target_include_directories(cotan_private INTERFACE ${PROJECT_SOURCE_DIR}/include
+                                                   ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(cotan_private INTERFACE _GNU_SOURCE COTAN_VERSION="${PROJECT_VERSION}"
+                           $<$<BOOL:${COTAN_SANITIZE}>:COTAN_SANITIZE>)
+# Fused multiply-adds are written out, so that results do not depend on the compiler.
+target_compile_options(cotan_private INTERFACE -ffp-contract=off -fno-math-errno
+                       -ffunction-sections -fdata-sections)
+foreach(flag -mtls-dialect=gnu2 -fno-semantic-interposition)
+  string(MAKE_C_IDENTIFIER "COTAN_HAS${flag}" has_flag)
+  check_c_compiler_flag(${flag} ${has_flag})
+  if(${has_flag})
+    target_compile_options(cotan_private INTERFACE ${flag})
+  endif()
+endforeach()
+
+file(GLOB_RECURSE cotan_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
+file(GLOB cotan_simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/*.c)
+list(FILTER cotan_sources EXCLUDE REGEX "/backend/cpu/simd/[^/]*$")
+set(cotan_real_sources ${cotan_simd_sources})
+list(FILTER cotan_real_sources INCLUDE REGEX "_real\\.c$")
+
+set(cotan_objects "")
+function(cotan_add_objects name sources)
+  if(sources)
+    add_library(${name} OBJECT ${sources})
+    target_link_libraries(${name} PRIVATE cotan_private)
+    target_compile_options(${name} PRIVATE ${ARGN})
+    set(cotan_objects ${cotan_objects} $<TARGET_OBJECTS:${name}> PARENT_SCOPE)
+  endif()
+endfunction()
+
+set(cotan_isas portable)
+set(cotan_portable_flags "")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND cotan_isas avx2 avx512)
+  set(cotan_avx2_flags -DCTI_BUILD_AVX2 -mavx2 -mfma -mf16c)
+  set(cotan_avx512_flags -DCTI_BUILD_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+endif()
+
+cotan_add_objects(cotan_core "${cotan_sources}")
+foreach(isa ${cotan_isas})
+  cotan_add_objects(cotan_${isa} "${cotan_simd_sources}" ${cotan_${isa}_flags})
+  cotan_add_objects(cotan_${isa}_f64 "${cotan_real_sources}" ${cotan_${isa}_flags}
+                    -DCTI_BUILD_FLOAT64)
+endforeach()
+
+add_library(cotan SHARED ${cotan_objects})
+add_library(cotan_static STATIC ${cotan_objects})
+set_target_properties(cotan PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(cotan_static PROPERTIES OUTPUT_NAME cotan)
+target_link_libraries(cotan PRIVATE Threads::Threads m)
+target_link_libraries(cotan_static PUBLIC Threads::Threads m)
+foreach(library cotan cotan_static)
+  target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  add_library(cotan::${library} ALIAS ${library})
+endforeach()

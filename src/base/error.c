@@ -1,0 +1,72 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MESSAGE_BYTES = 1024 };
+
+static _Thread_local struct {
+    ct_status status;
+    size_t name_length; /* of the "op: " that starts the message */
+    char message[MESSAGE_BYTES];
+} error;
+
+const char *ct_version(void) {
+    return COTAN_VERSION;
+}
+
+const char *ct_error(void) {
+    return error.message;
+}
+
+ct_status ct_error_status(void) {
+    return error.status;
+}
+
+void cti_report(ct_status status, const char *format, ...) {
+    char message[MESSAGE_BYTES]; /* an argument may be the old message */
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    memcpy(error.message, message, strlen(message) + 1);
+    error.status = status;
+    error.name_length = 0;
+}
+
+ct_status ct_set_error(ct_status status, const char *message) {
+    status = status == CT_OK ? CT_ERROR_CALLBACK : status;
+    return cti_fail(status, "%s", message ? message : "");
+}
+
+ct_status cti_name_error(const char *name) {
+    cti_report(cti_failed(), "%s: %s", name, error.message + error.name_length);
+    size_t length = strlen(name) + 2;
+    error.name_length = length < MESSAGE_BYTES ? length : 0;
+    return error.status;
+}
+
+ct_status cti_add_error_context(const char *format, ...) {
+    char context[MESSAGE_BYTES / 4];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    cti_report(cti_failed(), "%s: %s", context, error.message);
+    return error.status;
+}
+
+ct_status cti_read_options(void *defaults, size_t size, const void *given) {
+    if (!given)
+        return CT_OK;
+    size_t given_size;
+    memcpy(&given_size, given, sizeof given_size);
+    if (given_size <= sizeof given_size || given_size > size)
+        return cti_fail(CT_ERROR_VALUE,
+                        "the options give their size as %zu bytes, where this version has %zu; "
+                        "fill them with their _init function first",
+                        given_size, size);
+    memcpy(defaults, given, given_size);
+    return CT_OK;
+}

@@ -1,0 +1,56 @@
+#include "base/isa.h"
+
+#include "base/error.h"
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const names[CTI_ISA_COUNT] = {"portable", "avx2", "avx512"};
+
+atomic_int cti_chosen_isa = -1;
+
+/* Each instruction set implies those before it. The builtin also checks that the operating system
+ * saves the registers, and every CPU with AVX2 and FMA has F16C. */
+static cti_isa best_isa(void) {
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
+        return CTI_ISA_PORTABLE;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
+        return CTI_ISA_AVX512;
+    return CTI_ISA_AVX2;
+#else
+    return CTI_ISA_PORTABLE;
+#endif
+}
+
+static ct_status choose_by_name(const char *source, const char *name) {
+    for (int isa = 0; isa < CTI_ISA_COUNT; isa++) {
+        if (strcmp(name, names[isa]) != 0)
+            continue;
+        if (isa > (int)best_isa())
+            return cti_fail(CT_ERROR_UNSUPPORTED, "%s asks for %s, but the best on this CPU is %s",
+                            source, name, names[best_isa()]);
+        atomic_store(&cti_chosen_isa, isa);
+        return CT_OK;
+    }
+    return cti_fail(CT_ERROR_VALUE, "%s asks for '%s', which is not avx512, avx2 or portable",
+                    source, name);
+}
+
+ct_status cti_choose_isa(void) {
+    const char *name = getenv("COTAN_ISA");
+    return choose_by_name("COTAN_ISA", name && *name ? name : names[best_isa()]);
+}
+
+ct_status ct_set_isa(const char *name) {
+    return choose_by_name("set_isa", name ? name : "");
+}
+
+const char *ct_get_isa(void) {
+    return cti_require_isa() == CT_OK ? names[cti_current_isa()] : NULL;
+}
+
+const char *ct_available_isa(int index) {
+    return index >= 0 && index <= (int)best_isa() ? names[(int)best_isa() - index] : NULL;
+}

@@ -1,0 +1,311 @@
+/* Small blocks are cached per thread, with no lock. Large ones are cached for the process, in bins
+ * by size, and the least recently freed go first when the cache is over its bounds. */
+#include "base/memory.h"
+
+#include "base/error.h"
+#include "base/platform.h"
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A cache would hide overruns and stale pointers from AddressSanitizer. */
+#ifdef COTAN_SANITIZE
+enum { CACHING = 0 };
+#else
+enum { CACHING = 1 };
+#endif
+
+enum {
+    SMALL_BYTES = 2048,
+    SMALL_CLASSES = SMALL_BYTES / CTI_ALIGNMENT + 1,
+    SMALL_CACHE_BYTES = 1 << 20, /* per thread */
+    BINS_PER_DOUBLING_LOG = 4,
+    BINS = 64 << BINS_PER_DOUBLING_LOG,
+    LARGE_PAGE = 2 << 20,
+    PEAK_SLACK = 32 << 20,
+};
+
+typedef struct small_block {
+    struct small_block *next;
+} small_block;
+
+typedef struct small_cache {
+    small_block *free[SMALL_CLASSES];
+    size_t room; /* 0 until the thread's exit is hooked */
+    bool hooked;
+} small_cache;
+
+enum { BY_BIN, BY_AGE };
+
+/* A cached block is on two circular lists, newest first. */
+typedef struct large_block {
+    struct large_block *next[2], *previous[2];
+    size_t bytes;
+} large_block;
+
+static void *system_allocate(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    bool large = CACHING && bytes >= (size_t)2 * LARGE_PAGE;
+    void *block;
+    if (posix_memalign(&block, large ? LARGE_PAGE : alignment, bytes) != 0)
+        return NULL;
+    if (large)
+        cti_advise_large_pages(block, bytes);
+    return block;
+}
+
+static void system_deallocate(void *context, void *block, size_t bytes) {
+    (void)context;
+    (void)bytes;
+    free(block);
+}
+
+static ct_allocator host = {sizeof host, system_allocate, system_deallocate, NULL};
+static atomic_size_t reserved;
+static atomic_size_t cache_limit = SIZE_MAX > UINT32_MAX ? (size_t)(4ULL << 30) : (size_t)1 << 29;
+static _Thread_local small_cache thread_cache;
+static pthread_key_t thread_exit;
+static bool has_thread_exit;
+static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
+
+static struct {
+    pthread_mutex_t lock;
+    large_block *bins[BINS], *newest;
+    size_t cached, in_use, peak;
+} large = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void give_back(void *block, size_t bytes) {
+    host.deallocate(host.context, block, bytes);
+    atomic_fetch_sub_explicit(&reserved, bytes, memory_order_relaxed);
+}
+
+static void *take(size_t bytes, size_t asked) {
+    void *block = host.allocate(host.context, bytes, CTI_ALIGNMENT);
+    if (!block && CACHING && cache_limit > 0) {
+        ct_empty_cache();
+        block = host.allocate(host.context, bytes, CTI_ALIGNMENT);
+    }
+    if (!block)
+        return cti_fail_null(CT_ERROR_MEMORY, "out of memory: could not allocate %zu bytes", asked);
+    atomic_fetch_add_explicit(&reserved, bytes, memory_order_relaxed);
+    return block;
+}
+
+static void empty_small_cache(small_cache *cache) {
+    for (size_t class = 1; class < SMALL_CLASSES; class ++)
+        while (cache->free[class]) {
+            small_block *block = cache->free[class];
+            cache->free[class] = block->next;
+            give_back(block, class * CTI_ALIGNMENT);
+        }
+    cache->room = 0;
+    cache->hooked = false;
+}
+
+static void on_thread_exit(void *cache) {
+    empty_small_cache(cache);
+}
+
+static void lock_large(void) {
+    pthread_mutex_lock(&large.lock);
+}
+
+static void unlock_large(void) {
+    pthread_mutex_unlock(&large.lock);
+}
+
+static void install_hooks(void) {
+    has_thread_exit = pthread_key_create(&thread_exit, on_thread_exit) == 0;
+    pthread_atfork(lock_large, unlock_large, unlock_large);
+}
+
+/* A thread that exits after the library was unloaded must not call into it. */
+__attribute__((destructor)) static void remove_hooks(void) {
+    if (has_thread_exit)
+        pthread_key_delete(thread_exit);
+}
+
+static __attribute__((noinline)) void free_small_uncached(void *block, size_t bytes) {
+    small_cache *cache = &thread_cache;
+    if (CACHING && !cache->hooked && cache_limit >= SMALL_CACHE_BYTES) {
+        pthread_once(&hooks_once, install_hooks);
+        cache->hooked = has_thread_exit && pthread_setspecific(thread_exit, cache) == 0;
+        cache->room = cache->hooked ? SMALL_CACHE_BYTES : 0;
+    }
+    give_back(block, bytes);
+}
+
+/* Rounds `bytes` up to the size of its bin, by at most a sixteenth. */
+static int bin_of(size_t *bytes) {
+    int shift = 63 - __builtin_clzll(*bytes - 1) - BINS_PER_DOUBLING_LOG;
+    size_t steps = ((*bytes - 1) >> shift) + 1;
+    *bytes = steps << shift;
+    return (shift << BINS_PER_DOUBLING_LOG) + (int)steps;
+}
+
+static void push_block(large_block **head, large_block *block, int list) {
+    large_block *first = *head ? *head : block;
+    large_block *last = *head ? first->previous[list] : block;
+    block->next[list] = first;
+    block->previous[list] = last;
+    first->previous[list] = last->next[list] = block;
+    *head = block;
+}
+
+static void unlink_block(large_block **head, large_block *block, int list) {
+    block->next[list]->previous[list] = block->previous[list];
+    block->previous[list]->next[list] = block->next[list];
+    if (*head == block)
+        *head = block->next[list] == block ? NULL : block->next[list];
+}
+
+static void uncache(large_block *block) {
+    size_t bytes = block->bytes;
+    unlink_block(&large.bins[bin_of(&bytes)], block, BY_BIN);
+    unlink_block(&large.newest, block, BY_AGE);
+    large.cached -= bytes;
+}
+
+/* Called with the lock held. */
+static void shrink_cache(size_t bytes) {
+    while (large.cached > bytes) {
+        large_block *oldest = large.newest->previous[BY_AGE];
+        uncache(oldest);
+        give_back(oldest, oldest->bytes);
+    }
+}
+
+static __attribute__((noinline)) void *alloc_large(size_t asked) {
+    if (asked > SIZE_MAX / 4)
+        return cti_fail_null(CT_ERROR_MEMORY, "out of memory: could not allocate %zu bytes", asked);
+    size_t bytes = asked;
+    int bin = bin_of(&bytes);
+    pthread_once(&hooks_once, install_hooks);
+    lock_large();
+    large_block *block = large.bins[bin];
+    if (block) {
+        uncache(block);
+    } else {
+        /* Sizes that keep changing would otherwise fill the cache with blocks nobody asks for. */
+        size_t ceiling = large.peak + large.peak / 2 + PEAK_SLACK;
+        shrink_cache(ceiling > large.in_use + bytes ? ceiling - large.in_use - bytes : 0);
+        unlock_large();
+        block = take(bytes, asked);
+        if (!block)
+            return NULL;
+        lock_large();
+    }
+    large.in_use += bytes;
+    large.peak = large.in_use > large.peak ? large.in_use : large.peak;
+    unlock_large();
+    return block;
+}
+
+static __attribute__((noinline)) void free_large(large_block *block, size_t bytes) {
+    int bin = bin_of(&bytes);
+    block->bytes = bytes;
+    lock_large();
+    push_block(&large.bins[bin], block, BY_BIN);
+    push_block(&large.newest, block, BY_AGE);
+    large.cached += bytes;
+    large.in_use -= bytes;
+    shrink_cache(cache_limit);
+    unlock_large();
+}
+
+static size_t small_class(size_t bytes) {
+    return bytes ? (bytes + CTI_ALIGNMENT - 1) / CTI_ALIGNMENT : 1;
+}
+
+void *cti_alloc(size_t bytes) {
+    if (!CACHING)
+        return take(bytes ? bytes : 1, bytes);
+    if (bytes > SMALL_BYTES)
+        return alloc_large(bytes);
+    size_t class = small_class(bytes);
+    small_cache *cache = &thread_cache;
+    small_block *block = cache->free[class];
+    if (CTI_UNLIKELY(!block))
+        return take(class * CTI_ALIGNMENT, bytes);
+    cache->free[class] = block->next;
+    cache->room += class * CTI_ALIGNMENT;
+    return block;
+}
+
+void cti_free(void *block, size_t bytes) {
+    if (!block)
+        return;
+    if (!CACHING) {
+        give_back(block, bytes ? bytes : 1);
+        return;
+    }
+    if (bytes > SMALL_BYTES) {
+        free_large(block, bytes);
+        return;
+    }
+    size_t class = small_class(bytes);
+    small_cache *cache = &thread_cache;
+    if (CTI_UNLIKELY(cache->room < class * CTI_ALIGNMENT)) {
+        free_small_uncached(block, class * CTI_ALIGNMENT);
+        return;
+    }
+    ((small_block *)block)->next = cache->free[class];
+    cache->free[class] = block;
+    cache->room -= class * CTI_ALIGNMENT;
+}
+
+ct_status cti_reserve(void *items_pointer, size_t *capacity, size_t needed, size_t item_size) {
+    if (needed <= *capacity)
+        return CT_OK;
+    size_t grown = *capacity ? *capacity * 2 : 16;
+    grown = grown < needed ? needed : grown;
+    void *larger = cti_alloc(grown <= SIZE_MAX / item_size ? grown * item_size : SIZE_MAX);
+    if (!larger)
+        return CT_ERROR_MEMORY;
+    void *items;
+    memcpy(&items, items_pointer, sizeof items);
+    if (items)
+        memcpy(larger, items, *capacity * item_size);
+    cti_free(items, *capacity * item_size);
+    memcpy(items_pointer, &larger, sizeof larger);
+    *capacity = grown;
+    return CT_OK;
+}
+
+void ct_empty_cache(void) {
+    empty_small_cache(&thread_cache);
+    lock_large();
+    shrink_cache(0);
+    large.peak = large.in_use;
+    unlock_large();
+}
+
+void ct_set_cache_limit(size_t bytes) {
+    cache_limit = bytes;
+    ct_empty_cache();
+}
+
+size_t ct_memory_reserved(void) {
+    return reserved;
+}
+
+void ct_allocator_init(ct_allocator *allocator) {
+    *allocator = (ct_allocator){sizeof *allocator, system_allocate, system_deallocate, NULL};
+}
+
+ct_status ct_set_allocator(const ct_allocator *allocator) {
+    ct_allocator chosen;
+    ct_allocator_init(&chosen);
+    if (cti_read_options(&chosen, sizeof chosen, allocator) != CT_OK)
+        return cti_name_error("set_allocator");
+    if (!chosen.allocate || !chosen.deallocate)
+        return cti_fail(CT_ERROR_VALUE, "set_allocator: both functions are needed");
+    ct_empty_cache();
+    if (reserved > 0)
+        return cti_fail(CT_ERROR_STATE,
+                        "set_allocator: %zu bytes from the old allocator are still in use",
+                        (size_t)reserved);
+    host = chosen;
+    return CT_OK;
+}

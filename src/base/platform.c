@@ -1,0 +1,109 @@
+#include "base/platform.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#ifdef __linux__
+#include <sched.h>
+
+enum { PATH_BYTES = 4096 };
+
+/* Reads up to two numbers from the start of a file. Those that are missing stay as they were. */
+static void read_numbers(const char *folder, const char *name, long long *first,
+                         long long *second) {
+    char path[PATH_BYTES + 64], line[128];
+    (void)snprintf(path, sizeof path, "%s/%s", folder, name);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return;
+    if (fgets(line, sizeof line, file)) {
+        char *rest;
+        long long number = strtoll(line, &rest, 10);
+        if (rest != line) {
+            *first = number;
+            if (second)
+                *second = strtoll(rest, NULL, 10);
+        }
+    }
+    (void)fclose(file);
+}
+
+/* Lowers `cores` to the quota of the cgroup at `mount` + `group`, and of those above it. */
+static long apply_quotas(long cores, const char *mount, const char *group) {
+    char folder[PATH_BYTES];
+    if (snprintf(folder, sizeof folder, "%s%s", mount, group) >= (int)sizeof folder)
+        return cores;
+    while (strlen(folder) >= strlen(mount)) {
+        long long quota = 0, period = 0;
+        read_numbers(folder, "cpu.max", &quota, &period);
+        read_numbers(folder, "cpu.cfs_quota_us", &quota, NULL);
+        read_numbers(folder, "cpu.cfs_period_us", &period, NULL);
+        if (quota > 0 && period > 0 && (quota + period - 1) / period < cores)
+            cores = (long)((quota + period - 1) / period);
+        *strrchr(folder, '/') = '\0';
+    }
+    return cores;
+}
+
+static long apply_linux_limits(long cores) {
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        cores = CPU_COUNT(&allowed);
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+    if (!groups)
+        return cores;
+    /* Lines are "id:controllers:path". Version 2 lists no controllers. */
+    for (char line[PATH_BYTES]; fgets(line, sizeof line, groups);) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *path = strstr(line, ":/");
+        if (path && strncmp(line, "0::", 3) == 0)
+            cores = apply_quotas(cores, "/sys/fs/cgroup", path + 1);
+        else if (path && (strstr(line, "cpu,") || strstr(line, "cpu:")))
+            cores = apply_quotas(cores, "/sys/fs/cgroup/cpu", path + 1);
+    }
+    (void)fclose(groups);
+    return cores;
+}
+#endif
+
+int cti_usable_cores(void) {
+    long cores = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef __linux__
+    cores = apply_linux_limits(cores);
+#endif
+    return cores > 0 ? (int)cores : 1;
+}
+
+size_t cti_cache_bytes(int level) {
+    /* Asking costs a CPUID instruction, which takes microseconds under a hypervisor. */
+    static _Atomic size_t known[2];
+    size_t bytes = known[level != 1];
+    if (bytes)
+        return bytes;
+    long reported = 0;
+#ifdef _SC_LEVEL1_DCACHE_SIZE
+    reported = sysconf(level == 1 ? _SC_LEVEL1_DCACHE_SIZE : _SC_LEVEL2_CACHE_SIZE);
+#endif
+    bytes = reported > 0 ? (size_t)reported : (size_t)(level == 1 ? 32 : 512) << 10;
+    known[level != 1] = bytes;
+    return bytes;
+}
+
+void cti_advise_large_pages(void *block, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+    (void)madvise(block, bytes, MADV_HUGEPAGE);
+#else
+    (void)block;
+    (void)bytes;
+#endif
+}
+
+int64_t cti_monotonic_nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}

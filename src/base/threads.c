@@ -1,0 +1,229 @@
+/* One job runs at a time. Its owner opens a gate, does tasks until none is left to claim, closes
+ * the gate and waits for the workers that got in. A worker that is asleep or descheduled therefore
+ * delays nothing but the task it holds. */
+#include "base/threads.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "base/platform.h"
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+
+enum {
+    NANOSECONDS_PER_WORKER = 2000, /* below this, handing work over costs more than it saves */
+    SPIN_NANOSECONDS = 300000,     /* outlasts the gaps between the ops of a training step */
+    SPINS_PER_YIELD = 256,
+    WORKER_STACK_BYTES = 1 << 20,
+    /* The gate holds a count of the workers inside, an open bit, and the job's number above. */
+    GATE_OPEN = 1 << 16,
+    GATE_INSIDE = GATE_OPEN - 1,
+    GATE_JOB_SHIFT = 17,
+};
+
+typedef struct task_range {
+    _Alignas(CTI_ALIGNMENT) _Atomic int64_t next;
+    int64_t end;
+} task_range;
+
+static struct {
+    _Alignas(CTI_ALIGNMENT) _Atomic uint64_t gate;
+    cti_task_fn *run;
+    void *context;
+    int workers;
+
+    _Alignas(CTI_ALIGNMENT) atomic_bool owned;
+    atomic_int sleepers;
+    atomic_bool stopping;
+    int started; /* threads, which are workers 1 and up */
+    pthread_t threads[CTI_MAX_THREADS];
+    task_range ranges[CTI_MAX_THREADS];
+} pool;
+
+static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
+static pthread_once_t fork_hook_once = PTHREAD_ONCE_INIT;
+static atomic_int thread_count; /* 0 until it is first needed */
+
+/* Returns true at every yield. Yielding lets a thread that holds a task run on a crowded core. */
+static bool spin(unsigned *spins) {
+    if (++*spins % SPINS_PER_YIELD == 0) {
+        sched_yield();
+        return true;
+    }
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+    return false;
+}
+
+static void do_tasks(int worker) {
+    for (int turn = 0; turn < pool.workers; turn++) {
+        task_range *range = &pool.ranges[(worker + turn) % pool.workers];
+        while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
+            int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
+            if (task < range->end)
+                pool.run(pool.context, task, worker);
+        }
+    }
+}
+
+static bool has_news(uint64_t last_job) {
+    return pool.gate >> GATE_JOB_SHIFT != last_job || pool.stopping;
+}
+
+static void wait_for_job(uint64_t last_job) {
+    int64_t deadline = 0;
+    for (unsigned spins = 0; !has_news(last_job);) {
+        if (!spin(&spins))
+            continue;
+        int64_t now = cti_monotonic_nanoseconds();
+        deadline = deadline ? deadline : now + SPIN_NANOSECONDS;
+        if (now < deadline)
+            continue;
+        pthread_mutex_lock(&sleep_lock);
+        pool.sleepers++;
+        while (!has_news(last_job))
+            pthread_cond_wait(&wake, &sleep_lock);
+        pool.sleepers--;
+        pthread_mutex_unlock(&sleep_lock);
+    }
+}
+
+static void *work(void *own_range) {
+    int worker = (int)((task_range *)own_range - pool.ranges);
+    for (uint64_t last_job = 0; !pool.stopping; wait_for_job(last_job)) {
+        uint64_t gate = pool.gate;
+        while ((gate & GATE_OPEN) && !atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1))
+            ;
+        last_job = gate >> GATE_JOB_SHIFT;
+        if (!(gate & GATE_OPEN))
+            continue;
+        if (worker < pool.workers)
+            do_tasks(worker);
+        atomic_fetch_sub(&pool.gate, 1);
+    }
+    return NULL;
+}
+
+static void wake_sleepers(void) {
+    pthread_mutex_lock(&sleep_lock);
+    pthread_cond_broadcast(&wake);
+    pthread_mutex_unlock(&sleep_lock);
+}
+
+/* The child has none of the threads, so it starts new ones when it needs them. */
+static void forget_threads(void) {
+    sleep_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    wake = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    pool.gate = 0;
+    pool.sleepers = 0;
+    pool.started = 0;
+    pool.stopping = false;
+    pool.owned = false;
+}
+
+static void hook_fork(void) {
+    pthread_atfork(NULL, NULL, forget_threads);
+}
+
+/* If the system refuses a thread, the others take its tasks. */
+static void start_threads(int count) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0)
+        return;
+    pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
+    sigset_t all, before; /* the host's signals belong on the host's threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    while (pool.started < count && pthread_create(&pool.threads[pool.started], &attributes, work,
+                                                  &pool.ranges[pool.started + 1]) == 0)
+        pool.started++;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+}
+
+static bool try_to_own(void) {
+    pthread_once(&fork_hook_once, hook_fork);
+    return !atomic_exchange_explicit(&pool.owned, true, memory_order_acquire);
+}
+
+static void disown(void) {
+    atomic_store_explicit(&pool.owned, false, memory_order_release);
+}
+
+/* Does nothing while a job runs. Spare threads are harmless: they take no tasks. */
+__attribute__((destructor)) static void stop_threads(void) {
+    if (atomic_exchange(&pool.owned, true))
+        return;
+    pool.stopping = true;
+    wake_sleepers();
+    while (pool.started > 0)
+        pthread_join(pool.threads[--pool.started], NULL);
+    pool.stopping = false;
+    disown();
+}
+
+void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
+    workers = (int)cti_min(workers, tasks);
+    if (workers <= 1 || !try_to_own()) {
+        for (int64_t task = 0; task < tasks; task++)
+            run(context, task, 0);
+        return;
+    }
+    if (pool.started < workers - 1)
+        start_threads(workers - 1);
+    pool.run = run;
+    pool.context = context;
+    pool.workers = workers;
+    for (int worker = 0; worker < workers; worker++) {
+        atomic_store_explicit(&pool.ranges[worker].next, tasks * worker / workers,
+                              memory_order_relaxed);
+        pool.ranges[worker].end = tasks * (worker + 1) / workers;
+    }
+    atomic_fetch_add(&pool.gate, ((uint64_t)1 << GATE_JOB_SHIFT) + GATE_OPEN);
+    if (pool.sleepers > 0)
+        wake_sleepers();
+    do_tasks(0);
+    atomic_fetch_sub(&pool.gate, GATE_OPEN);
+    for (unsigned spins = 0; pool.gate & GATE_INSIDE;)
+        spin(&spins);
+    disown();
+}
+
+int cti_workers_for(double nanoseconds) {
+    if (nanoseconds < 2 * NANOSECONDS_PER_WORKER)
+        return 1;
+    int threads = ct_get_num_threads();
+    double worthwhile = nanoseconds / NANOSECONDS_PER_WORKER;
+    return worthwhile < threads ? (int)worthwhile : threads;
+}
+
+static int default_thread_count(void) {
+    const char *setting = getenv("COTAN_NUM_THREADS");
+    long count = setting ? strtol(setting, NULL, 10) : 0;
+    return (int)cti_min(count > 0 ? count : cti_usable_cores(), CTI_MAX_THREADS);
+}
+
+int ct_get_num_threads(void) {
+    int count = atomic_load_explicit(&thread_count, memory_order_relaxed);
+    if (count == 0) {
+        atomic_compare_exchange_strong(&thread_count, &count, default_thread_count());
+        count = thread_count;
+    }
+    return count;
+}
+
+ct_status ct_set_num_threads(int count) {
+    if (count < 1 || count > CTI_MAX_THREADS)
+        return cti_fail(CT_ERROR_VALUE, "set_num_threads: the count must be from 1 to %d, not %d",
+                        CTI_MAX_THREADS, count);
+    if (atomic_exchange(&thread_count, count) > count)
+        stop_threads();
+    return CT_OK;
+}
