@@ -1,0 +1,215 @@
+/* Exponentials and logarithms of vectors.
+ *
+ * exp, log and tanh are within 2 ULPs and the rest within 4, with or without fused multiply-adds,
+ * subnormals included. A lane's result depends on that lane alone. The polynomials are minimax fits
+ * to the relative error, with the constant term first. */
+#ifndef COTAN_BACKEND_CPU_SIMD_VEC_MATH_H
+#define COTAN_BACKEND_CPU_SIMD_VEC_MATH_H
+
+#include "backend/cpu/simd/vec.h"
+
+#define FRACTION_BITS BY_PRECISION(23, 52)
+#define EXPONENT_BIAS BY_PRECISION(127, 1023)
+/* From here up, every real is a whole number. */
+#define FIRST_COARSE_REAL BY_PRECISION(0x1p23F, 0x1p52)
+#define LEAST_NORMAL_REAL BY_PRECISION(0x1p-126F, 0x1p-1022)
+/* The high part is short enough for its product with any exponent to be exact. */
+#define LN2_HIGH BY_PRECISION(0x1.62e4p-1F, 0x1.62e42fefa4p-1)
+#define LN2_LOW BY_PRECISION(0x1.7f7d1cp-20F, -0x1.8432a1b0e2634p-43)
+/* Adding this rounds to a whole number n, and leaves n plus twice the bias in the low bits. */
+#define EXPONENT_ROUNDER (FIRST_COARSE_REAL * 3 / 2 + 2 * EXPONENT_BIAS)
+
+VEC_INLINE vec vec_horner(vec x, const real *terms, int count) {
+    vec sum = vec_splat(terms[count - 1]);
+    VEC_UNROLL for (int i = count - 2; i >= 0; i--) {
+        sum = vec_fma(sum, x, vec_splat(terms[i]));
+    }
+    return sum;
+}
+
+#define VEC_POLYNOMIAL(x, terms) vec_horner(x, terms, (int)(sizeof(terms) / sizeof(real)))
+
+/* Keeps NaN. */
+VEC_INLINE vec vec_clamp(vec x, real low, real high) {
+    return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
+}
+
+/* ---- Exponentials ---- */
+
+/* 2^n for an n in the normal range, where `exponent` is n + EXPONENT_ROUNDER. */
+VEC_INLINE vec vec_power_of_two(vec exponent) {
+    return (vec)(((uvec)exponent - EXPONENT_BIAS) << FRACTION_BITS);
+}
+
+/* x * 2^n with one rounding, for an x near 1 and an n of up to twice the normal range. */
+VEC_INLINE vec vec_scale(vec x, vec exponent) {
+#if VEC_BYTES == 64
+    return X86_REAL(_mm512_scalef)(x, exponent - EXPONENT_ROUNDER);
+#else
+    uvec half = (uvec)exponent >> 1;
+    return x * (vec)(half << FRACTION_BITS) * (vec)(((uvec)exponent - half) << FRACTION_BITS);
+#endif
+}
+
+/* The r of x = n ln 2 + r. Sets `exponent` to n + EXPONENT_ROUNDER. */
+VEC_INLINE vec vec_exp_reduce(vec x, vec *exponent) {
+    *exponent = vec_fma(x, vec_splat((real)M_LOG2E), vec_splat(EXPONENT_ROUNDER));
+    vec n = *exponent - EXPONENT_ROUNDER;
+    return vec_fma(n, vec_splat(-LN2_LOW), vec_fma(n, vec_splat(-LN2_HIGH), x));
+}
+
+/* (e^r - 1 - r) / r^2, for |r| up to ln 2 / 2. */
+VEC_INLINE vec vec_exp_curvature(vec r) {
+    static const real terms[] = {
+#if REAL_BYTES == 4
+        0x1.fffffcp-2F,
+        0x1.55549p-3F,
+        0x1.5558f4p-5F,
+        0x1.123a36p-7F,
+        0x1.6a23aep-10F,
+#else
+        0x1.000000000000ap-1,
+        0x1.55555555554f9p-3,
+        0x1.5555555550823p-5,
+        0x1.1111111127d7cp-7,
+        0x1.6c16c1843ec91p-10,
+        0x1.a01a0129eef5ap-13,
+        0x1.a01999d19fb53p-16,
+        0x1.71df25ec29aa9p-19,
+        0x1.28adab4e6b724p-22,
+        0x1.ad7f006742731p-26,
+#endif
+    };
+    return VEC_POLYNOMIAL(r, terms);
+}
+
+VEC_INLINE vec vec_exp_near_zero(vec r) {
+    return vec_fma(vec_fma(vec_exp_curvature(r), r, vec_splat(1)), r, vec_splat(1));
+}
+
+VEC_INLINE vec vec_expm1_near_zero(vec r) {
+    return vec_fma(vec_exp_curvature(r), r * r, r);
+}
+
+/* Past these, e^x is 0 or infinite. */
+#define EXP_LEAST_INPUT BY_PRECISION(-105, -746)
+#define EXP_GREATEST_INPUT BY_PRECISION(89, 710)
+
+VEC_INLINE vec vec_exp_in_range(vec x) {
+    vec exponent, r = vec_exp_reduce(x, &exponent);
+    return vec_scale(vec_exp_near_zero(r), exponent);
+}
+
+VEC_INLINE vec vec_exp(vec x) {
+    return vec_exp_in_range(vec_clamp(x, EXP_LEAST_INPUT, EXP_GREATEST_INPUT));
+}
+
+/* vec_exp's bits, a little sooner, where x is at most 0 or is NaN. */
+VEC_INLINE vec vec_exp_nonpositive(vec x) {
+    return vec_exp_in_range(vec_max(vec_splat(EXP_LEAST_INPUT), x));
+}
+
+VEC_INLINE vec vec_exp2(vec x) {
+    x = vec_clamp(x, -EXPONENT_BIAS - FRACTION_BITS - 2, EXPONENT_BIAS + 2);
+    vec exponent = x + EXPONENT_ROUNDER;
+    return vec_scale(vec_exp_near_zero((x - (exponent - EXPONENT_ROUNDER)) * (real)M_LN2),
+                     exponent);
+}
+
+VEC_INLINE vec vec_expm1(vec x) {
+    vec exponent, r = vec_exp_reduce(vec_clamp(x, -40, EXP_GREATEST_INPUT), &exponent);
+    /* Half of 2^n, since 2^n itself may overflow where the result does not. */
+    vec half = vec_power_of_two(exponent - 1);
+    vec result = vec_fma(vec_expm1_near_zero(r), half, half - (real)0.5) * 2;
+    return vec_select(vec_abs(x) < 1 / FIRST_COARSE_REAL / 2, x, result);
+}
+
+VEC_INLINE vec vec_tanh(vec x) {
+    static const real terms[] = {
+#if REAL_BYTES == 4
+        -0x1.555534p-2F,
+        0x1.110768p-3F,
+        -0x1.b8444cp-5F,
+        0x1.5256eep-6F,
+        -0x1.76ac7ep-8F,
+#else
+        -0x1.5555555555503p-2,
+        0x1.111111110b0cep-3,
+        -0x1.ba1ba1b5314a3p-5,
+        0x1.664f4782011e5p-6,
+        -0x1.226e16dae001cp-7,
+        0x1.d6cf3cbc0c25bp-9,
+        -0x1.7d696b311e522p-10,
+        0x1.336aea0d049b8p-11,
+        -0x1.df7aa5762d6b6p-13,
+        0x1.43e1acb903a0ap-14,
+        -0x1.0e3dbd76326fbp-16,
+#endif
+    };
+    vec size = vec_min(vec_splat(20), vec_abs(x)), square = size * size;
+    vec near_zero = vec_fma(VEC_POLYNOMIAL(square, terms) * square, size, size);
+    vec exponent, r = vec_exp_reduce(size + size, &exponent);
+    vec far = 1 - 2 / vec_fma(vec_exp_near_zero(r), vec_power_of_two(exponent), vec_splat(1));
+    return (vec)((ivec)vec_select(size < (real)0.625, near_zero, far) | vec_sign_bit(x));
+}
+
+/* ---- Logarithms ---- */
+
+/* The f of x = 2^n (1 + f), with 1 + f from sqrt(1/2) to sqrt(2), for a positive and finite x. */
+VEC_INLINE vec vec_log_reduce(vec x, vec *n) {
+    ivec subnormal = x < LEAST_NORMAL_REAL;
+    x = vec_select(subnormal, x * FIRST_COARSE_REAL, x);
+    uvec least = (uvec)vec_splat((real)M_SQRT1_2);
+    uvec bits = (uvec)x + ((uvec)vec_splat(1) - least);
+    vec biased = (vec)(bits >> FRACTION_BITS | (uvec)vec_splat(FIRST_COARSE_REAL));
+    *n = biased - (FIRST_COARSE_REAL + EXPONENT_BIAS) -
+         (vec)(subnormal & (ivec)vec_splat(FRACTION_BITS));
+    return (vec)((bits & (((real_unsigned)1 << FRACTION_BITS) - 1)) + least) - 1;
+}
+
+/* log(1 + f) - f, for an f from vec_log_reduce. */
+VEC_INLINE vec vec_log_correction(vec f) {
+#if REAL_BYTES == 4
+    static const real terms[] = {-0.5F,           0x1.555554p-2F,  -0x1.000226p-2F,
+                                 0x1.99a008p-3F,  -0x1.54724ep-3F, 0x1.22da1ep-3F,
+                                 -0x1.0d84fap-3F, 0x1.055b28p-3F,  -0x1.38b5fcp-4F};
+    return VEC_POLYNOMIAL(f, terms) * (f * f);
+#else
+    /* log(1 + f) is 2 atanh(s), and 2 s is f - f s. */
+    static const real terms[] = {0x1.5555555555592p-1, 0x1.999999997fd87p-2, 0x1.24924941f42d4p-2,
+                                 0x1.c71c5206a5cc7p-3, 0x1.74663f83268e6p-3, 0x1.39a1a9fcae786p-3,
+                                 0x1.2f0616d5eea5ep-3};
+    vec s = f / (f + 2), square = s * s;
+    return s * vec_fma(VEC_POLYNOMIAL(square, terms), square, -f);
+#endif
+}
+
+/* `result` where x is positive and finite, and the logarithm of x elsewhere. */
+VEC_INLINE vec vec_log_edges(vec x, vec result) {
+    result = vec_select(x < (real)INFINITY, result, x);
+    result = vec_select(x == 0, vec_splat(-(real)INFINITY), result);
+    return vec_select(x < 0, vec_splat((real)NAN), result);
+}
+
+/* log(x) + addend, for an addend that is tiny beside 1. */
+VEC_INLINE vec vec_log_plus(vec x, vec addend) {
+    vec n, f = vec_log_reduce(x, &n);
+    vec low = vec_fma(n, vec_splat(LN2_LOW), vec_log_correction(f) + addend);
+    return vec_log_edges(x, vec_fma(n, vec_splat(LN2_HIGH), f + low));
+}
+
+VEC_INLINE vec vec_log(vec x) {
+    return vec_log_plus(x, vec_splat(-(real)0));
+}
+
+VEC_INLINE vec vec_log1p(vec x) {
+    vec sum = x + 1, lost = x - (sum - 1);
+    return vec_select(x == 0, x, vec_log_plus(sum, lost / sum));
+}
+
+VEC_INLINE vec vec_log2(vec x) {
+    vec n, f = vec_log_reduce(x, &n);
+    return vec_log_edges(x, vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG2E), n));
+}
+
+#endif
