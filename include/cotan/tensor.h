@@ -62,7 +62,7 @@ CT_API ct_tensor *ct_retain(ct_tensor *tensor);
 /* Ends a reference, inside or outside a scope. NULL is ignored. */
 CT_API void ct_release(ct_tensor *tensor);
 
-/* ---- Making tensors. ops.h has ct_zeros, ct_arange and the like. ---- */
+/* ---- Making tensors. create.h has ct_zeros, ct_arange and the like. ---- */
 
 /* Copies row-major `data`. */
 CT_API ct_tensor *ct_tensor_from(const void *data, ct_dtype dtype, int rank, const int64_t *shape);

@@ -1,0 +1,25 @@
+/* Cotan: tensors, derivatives of any order and optimizers, for training inside a C program.
+ *
+ * Ops have PyTorch's names and meanings. tensor.h explains ownership, and base.h errors. Errors,
+ * scopes and grad mode are per thread. Threads that work on different tensors, or only read the
+ * same ones, need no lock.
+ *
+ * Rare options go in a struct that an _init function fills with the defaults; NULL means those. A
+ * function whose name ends in an underscore writes its first argument in place. */
+#ifndef COTAN_COTAN_H
+#define COTAN_COTAN_H
+
+#include <cotan/autograd.h>
+#include <cotan/base.h>
+#include <cotan/create.h>
+#include <cotan/elementwise.h>
+#include <cotan/index.h>
+#include <cotan/nn.h>
+#include <cotan/optim.h>
+#include <cotan/print.h>
+#include <cotan/random.h>
+#include <cotan/reduce.h>
+#include <cotan/shape.h>
+#include <cotan/tensor.h>
+
+#endif

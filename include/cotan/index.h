@@ -1,0 +1,47 @@
+/* Indexing. An index out of range is an error, and a write that fails has changed nothing. */
+#ifndef COTAN_INDEX_H
+#define COTAN_INDEX_H
+
+#include <cotan/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum ct_subscript_kind {
+    CT_AT = 0,       /* the position `start` */
+    CT_RANGE = 1,    /* start:stop:step; a stop of INT64_MAX is the end */
+    CT_TENSOR = 2,   /* integer positions, or a bool mask */
+    CT_NEW_AXIS = 3, /* Python's None */
+    CT_ELLIPSIS = 4, /* all the axes that the other subscripts leave */
+} ct_subscript_kind;
+
+typedef struct ct_subscript {
+    ct_subscript_kind kind;
+    int64_t start, stop, step;
+    ct_tensor *tensor;
+} ct_subscript;
+
+/* x[subscripts], as in PyTorch. Without a tensor among them, the result is a view. */
+CT_API ct_tensor *ct_index(ct_tensor *x, const ct_subscript *subscripts, int count);
+
+/* x[subscripts] = values, or += with `accumulate`, which counts repeated positions each time. */
+CT_API ct_status ct_index_put_(ct_tensor *x, const ct_subscript *subscripts, int count,
+                               ct_tensor *values, bool accumulate);
+
+CT_API ct_tensor *ct_index_select(ct_tensor *x, int64_t dim, ct_tensor *index);
+CT_API ct_tensor *ct_index_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
+CT_API ct_tensor *ct_gather(ct_tensor *x, int64_t dim, ct_tensor *index);
+CT_API ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
+CT_API ct_tensor *ct_scatter_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
+
+/* The positions of the elements that are not zero, as int64 [count, rank]. */
+CT_API ct_tensor *ct_nonzero(ct_tensor *x);
+
+/* int64, with a new last axis of `classes`. -1 takes the greatest label plus one. */
+CT_API ct_tensor *ct_one_hot(ct_tensor *labels, int64_t classes);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,49 @@
+/* Random numbers.
+ *
+ * A generator is a seed and a count of draws, and a draw depends on nothing else: not on the
+ * number of threads. Threads may share a generator. A NULL generator means the default one, which
+ * starts from an arbitrary seed. */
+#ifndef COTAN_RANDOM_H
+#define COTAN_RANDOM_H
+
+#include <cotan/tensor.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct ct_generator ct_generator;
+
+CT_API ct_generator *ct_generator_new(uint64_t seed);
+CT_API void ct_generator_free(ct_generator *generator);
+
+/* Seeds the default generator. */
+CT_API void ct_manual_seed(uint64_t seed);
+
+/* The whole state, to resume from. Setting `draws` to 0 starts the seed's sequence afresh. */
+CT_API void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *draws);
+CT_API void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t draws);
+
+/* Uniform in [0, 1). */
+CT_API ct_tensor *ct_rand(ct_dtype dtype, int rank, const int64_t *shape, ct_generator *generator);
+
+/* Standard normal. */
+CT_API ct_tensor *ct_randn(ct_dtype dtype, int rank, const int64_t *shape, ct_generator *generator);
+
+/* int64, uniform in [low, high). */
+CT_API ct_tensor *ct_randint(int64_t low, int64_t high, int rank, const int64_t *shape,
+                             ct_generator *generator);
+
+/* The numbers 0 to count - 1 in a random order, as int64. */
+CT_API ct_tensor *ct_randperm(int64_t count, ct_generator *generator);
+
+/* 1 with each element's probability, and else 0. */
+CT_API ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator);
+
+CT_API ct_status ct_uniform_(ct_tensor *x, double low, double high, ct_generator *generator);
+CT_API ct_status ct_normal_(ct_tensor *x, double mean, double std, ct_generator *generator);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
