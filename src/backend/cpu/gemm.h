@@ -1,0 +1,86 @@
+/* Products of float32 or float64 matrices, for matmul and convolution. */
+#ifndef COTAN_BACKEND_CPU_GEMM_H
+#define COTAN_BACKEND_CPU_GEMM_H
+
+#include "backend/cpu/variant.h"
+
+/* Strides count elements. */
+typedef struct cti_matrix {
+    const void *data;
+    int64_t row_stride, column_stride;
+} cti_matrix;
+
+/* c = a b, where a is m by k and b is k by n, and none of the three is 0. */
+typedef struct cti_gemm {
+    int64_t m, n, k;
+    cti_matrix a, b;
+    void *c;
+    int64_t c_stride;        /* between rows; the columns are adjacent */
+    const void *row_bias;    /* NULL, or m values to add */
+    const void *column_bias; /* NULL, or n values to add */
+    bool accumulate;         /* adds to what c holds */
+} cti_gemm;
+
+typedef enum cti_gemm_method {
+    CTI_GEMM_TILES,  /* vectors run along the rows of b and c */
+    CTI_GEMM_STREAM, /* the same for so few rows that b is best read once, where it lies */
+    CTI_GEMM_DOTS,   /* vectors run along k, which is the unit stride of both operands */
+} cti_gemm_method;
+
+/* A plan also serves any product with the same strides and no greater sizes. Only `method` and
+ * `depth_block` affect the bits, so every part of a product gives what the whole would. */
+typedef struct cti_gemm_plan {
+    cti_gemm_method method;
+    int64_t depth_block;  /* how much of k is summed in registers */
+    int64_t column_block; /* how many columns of b stay in the level 2 cache */
+    bool pack_a, pack_b;
+    size_t scratch_bytes; /* a multiple of CTI_ALIGNMENT */
+} cti_gemm_plan;
+
+typedef struct cti_gemm_functions {
+    int64_t itemsize;
+    int64_t lanes;
+    int64_t tile_rows, tile_columns;
+    /* Reads only sizes and strides. */
+    void (*plan)(const cti_gemm *product, cti_gemm_plan *plan);
+    /* Works on the calling thread. */
+    void (*run)(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch);
+    /* Adds up `parts` runs of `count` values that start `stride` apart, in double. */
+    void (*add_parts)(void *to, const void *from, int64_t count, int64_t parts, int64_t stride);
+} cti_gemm_functions;
+
+CTI_DECLARE_PER_REAL(cti_gemm_functions, cti_gemm_functions);
+
+/* Operands that repeat a product. The results follow one another in c. */
+typedef struct cti_gemm_batch {
+    int rank;
+    int64_t count;
+    int64_t shape[CT_MAX_RANK], a_strides[CT_MAX_RANK], b_strides[CT_MAX_RANK];
+} cti_gemm_batch;
+
+/* Runs a batch of products on the thread pool. c is dense, and is not accumulated into. */
+ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_batch *batch);
+
+/* Where item number `item` of a batch starts in a and in b. */
+static inline void cti_gemm_batch_offsets(const cti_gemm_batch *batch, int64_t item, int64_t *a,
+                                          int64_t *b) {
+    *a = *b = 0;
+    for (int axis = batch->rank - 1; axis >= 0; axis--) {
+        int64_t outer = axis > 0 ? item / batch->shape[axis] : 0;
+        int64_t index = item - outer * batch->shape[axis];
+        *a += index * batch->a_strides[axis];
+        *b += index * batch->b_strides[axis];
+        item = outer;
+    }
+}
+
+/* Roughly how long one core takes over this many multiply-adds. */
+static inline double cti_gemm_nanoseconds(const cti_gemm_functions *functions, double products) {
+    return products / (double)(5 * functions->lanes);
+}
+
+/* cti_gemm_functions.add_parts on the thread pool, for parts that follow one another. */
+void cti_gemm_add_parts(const cti_gemm_functions *functions, void *to, const void *from,
+                        int64_t count, int64_t parts);
+
+#endif
