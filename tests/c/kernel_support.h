@@ -58,4 +58,38 @@ static inline ct_status run_kernel(const char *op, const cti_arg *args, ct_tenso
     return kernel->run(args, outputs);
 }
 
+/* Row-major, with bytes that no result is likely to have. */
+static inline ct_tensor *blank_tensor(ct_dtype dtype, int rank, const int64_t *shape) {
+    ct_tensor *tensor = cti_tensor_empty(dtype, rank, shape);
+    assert_non_null(tensor);
+    memset(cti_data(tensor), 0x5b, (size_t)tensor->numel * cti_itemsize(dtype));
+    return tensor;
+}
+
+static inline void set_value(ct_tensor *tensor, int64_t position, double value) {
+    cti_store_float(element_at(tensor, position), tensor->layout.dtype, value);
+}
+
+/* Runs a kernel into row-major outputs on 1, 2 and 5 threads, and checks that the bits agree. */
+static inline void run_kernel_on_threads(const char *op, const cti_arg *args,
+                                         ct_tensor *const *outputs, int count) {
+    assert_ok(ct_set_num_threads(1));
+    assert_ok(run_kernel(op, args, outputs));
+    for (int threads = 2; threads <= 5; threads += 3) {
+        ct_tensor *again[CTI_MAX_OUTPUTS] = {0};
+        for (int i = 0; i < count; i++) {
+            const cti_layout *layout = &outputs[i]->layout;
+            again[i] = blank_tensor(layout->dtype, layout->rank, layout->shape);
+        }
+        assert_ok(ct_set_num_threads(threads));
+        assert_ok(run_kernel(op, args, again));
+        for (int i = 0; i < count; i++) {
+            size_t bytes = (size_t)again[i]->numel * cti_itemsize(again[i]->layout.dtype);
+            if (memcmp(cti_data(again[i]), cti_data(outputs[i]), bytes) != 0)
+                fail_msg("%s gives other bits on %d threads", op, threads);
+            cti_unref(again[i]);
+        }
+    }
+}
+
 #endif

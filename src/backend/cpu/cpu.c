@@ -4,7 +4,9 @@
 #include <string.h>
 
 /* Each file of kernels exports one table, which ends with an entry that has no name. */
-#define KERNEL_TABLES(TABLE) TABLE(matmul)
+#define KERNEL_TABLES(TABLE)                                                                       \
+    TABLE(indexing)                                                                                \
+    TABLE(matmul) TABLE(pooling) TABLE(random) TABLE(search) TABLE(sequences) TABLE(sort)
 
 #define DECLARE_TABLE(name) extern const cti_kernel cti_cpu_##name##_kernels[];
 #define LIST_TABLE(name) cti_cpu_##name##_kernels,

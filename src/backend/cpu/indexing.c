@@ -1,0 +1,479 @@
+/* Reading and writing through indices.
+ *
+ * Each op is a walk over the elements of a *plain* tensor (the result, or the values) with two more
+ * cursors in step: one over the indices, and one over the indexed *table*, which stands still on
+ * the indexed axes. An element's place in the table is that cursor plus its scaled index. */
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/split.h"
+#include "backend/cpu/stage.h"
+#include "base/numbers.h"
+#include "tensor/half.h"
+#include <inttypes.h>
+
+enum { PLAIN, TABLE, INDEX, CURSORS };
+enum { MIN_SHARED_ROW = 32 }; /* threads that write parts of a shorter run share cache lines */
+
+typedef struct walk_axis {
+    int64_t size, step[CURSORS];
+} walk_axis;
+
+typedef struct walk {
+    int rank; /* at least 1 */
+    int64_t elements, start[CURSORS];
+    walk_axis axes[CT_MAX_RANK];
+} walk;
+
+/* Handles `count` elements along the last axis, from the cursors `at`. */
+typedef void run_fn(void *context, const int64_t *at, const int64_t *step, int64_t count);
+
+static void begin_walk(walk *path) {
+    path->rank = 1;
+    path->elements = 1;
+    path->start[PLAIN] = path->start[TABLE] = path->start[INDEX] = 0;
+    path->axes[0] = (walk_axis){.size = 1};
+}
+
+/* Appends an axis, or merges it into the last one. */
+static void add_axis(walk *path, int64_t size, int64_t plain, int64_t table, int64_t index) {
+    if (size == 1)
+        return;
+    path->elements *= size;
+    walk_axis *last = &path->axes[path->rank - 1];
+    if (last->size == 1 || (last->step[PLAIN] == plain * size &&
+                            last->step[TABLE] == table * size && last->step[INDEX] == index * size))
+        size *= last->size;
+    else
+        last = &path->axes[path->rank++];
+    *last = (walk_axis){size, {plain, table, index}};
+}
+
+static inline void move_cursors(int64_t *at, const walk_axis *axis, int64_t by) {
+    for (int cursor = 0; cursor < CURSORS; cursor++)
+        at[cursor] += by * axis->step[cursor];
+}
+
+static void walk_range(const walk *path, int64_t begin, int64_t end, run_fn *run, void *context) {
+    int last = path->rank - 1;
+    const walk_axis *row = &path->axes[last];
+    int64_t position[CT_MAX_RANK], at[CURSORS], rest = begin;
+    memcpy(at, path->start, sizeof at);
+    for (int axis = last; axis >= 0; axis--) {
+        position[axis] = rest ? rest % path->axes[axis].size : 0;
+        rest = rest ? rest / path->axes[axis].size : 0;
+        move_cursors(at, &path->axes[axis], position[axis]);
+    }
+    for (int64_t skipped = position[last]; begin < end; skipped = 0) {
+        int64_t count = cti_min(row->size - skipped, end - begin);
+        run(context, at, row->step, count);
+        begin += count;
+        move_cursors(at, row, -skipped);
+        for (int axis = last - 1; axis >= 0; axis--) {
+            move_cursors(at, &path->axes[axis], 1);
+            if (++position[axis] < path->axes[axis].size)
+                break;
+            move_cursors(at, &path->axes[axis], -position[axis]);
+            position[axis] = 0;
+        }
+    }
+}
+
+/* ---- Moving the elements ---- */
+
+typedef struct transfer {
+    walk path;
+    void *plain, *table;
+    float *sums; /* stands in for a table of a half type while values are added */
+    const int64_t *indices;
+    int64_t scale;
+    run_fn *run;
+    int split_axis;
+    int64_t split_grain;
+    int owners;
+} transfer;
+
+/* Defines a run_fn that does `action` with the plain element `value` and the table's `place`. */
+#define DEFINE_RUN(name, type, action)                                                             \
+    static void name(void *context, const int64_t *at, const int64_t *step, int64_t count) {       \
+        const transfer *job = context;                                                             \
+        typedef type element;                                                                      \
+        element *restrict plain = (element *)job->plain + at[PLAIN];                               \
+        element *restrict table = job->table;                                                      \
+        __attribute__((unused)) float *restrict sums = job->sums;                                  \
+        const int64_t *indices = job->indices + at[INDEX];                                         \
+        int64_t scale = job->scale, first = at[TABLE];                                             \
+        int64_t plain_step = step[PLAIN], table_step = step[TABLE], index_step = step[INDEX];      \
+        if (index_step == 0 && plain_step == 1 && table_step == 1) {                               \
+            for (int64_t value = 0, place = first + *indices * scale; value < count;               \
+                 value++, place++)                                                                 \
+                (action);                                                                          \
+            return;                                                                                \
+        }                                                                                          \
+        for (int64_t i = 0; i < count; i++) {                                                      \
+            __attribute__((unused)) int64_t value = i * plain_step;                                \
+            int64_t place = first + i * table_step + indices[i * index_step] * scale;              \
+            (action);                                                                              \
+        }                                                                                          \
+        (void)plain, (void)table;                                                                  \
+    }
+
+#define DEFINE_WIDTH(bits)                                                                         \
+    DEFINE_RUN(read_##bits, uint##bits##_t, plain[value] = table[place])                           \
+    DEFINE_RUN(write_##bits, uint##bits##_t, table[place] = plain[value])                          \
+    DEFINE_RUN(add_##bits, uint##bits##_t, table[place] += plain[value])
+
+#define DEFINE_HALF(half)                                                                          \
+    DEFINE_RUN(widen_##half, uint16_t, sums[place] = cti_from_##half(table[place]))                \
+    DEFINE_RUN(add_##half, uint16_t, sums[place] += cti_from_##half(plain[value]))                 \
+    DEFINE_RUN(round_##half, uint16_t, table[place] = cti_to_##half(sums[place]))
+
+DEFINE_WIDTH(8)
+DEFINE_WIDTH(16)
+DEFINE_WIDTH(32)
+DEFINE_WIDTH(64)
+DEFINE_HALF(float16)
+DEFINE_HALF(bfloat16)
+DEFINE_RUN(add_bool, uint8_t, table[place] |= plain[value])
+DEFINE_RUN(add_float32, float, table[place] += plain[value])
+DEFINE_RUN(add_float64, double, table[place] += plain[value])
+
+static const struct {
+    run_fn *read, *write, *add, *widen, *round;
+} runs[CTI_DTYPE_COUNT] = {
+    [CT_BOOL] = {read_8, write_8, add_bool, NULL, NULL},
+    [CT_UINT8] = {read_8, write_8, add_8, NULL, NULL},
+    [CT_INT8] = {read_8, write_8, add_8, NULL, NULL},
+    [CT_INT16] = {read_16, write_16, add_16, NULL, NULL},
+    [CT_INT32] = {read_32, write_32, add_32, NULL, NULL},
+    [CT_INT64] = {read_64, write_64, add_64, NULL, NULL},
+    [CT_FLOAT16] = {read_16, write_16, add_float16, widen_float16, round_float16},
+    [CT_BFLOAT16] = {read_16, write_16, add_bfloat16, widen_bfloat16, round_bfloat16},
+    [CT_FLOAT32] = {read_32, write_32, add_float32, NULL, NULL},
+    [CT_FLOAT64] = {read_64, write_64, add_float64, NULL, NULL},
+};
+
+static bool moves_rows(const walk *path) {
+    const walk_axis *row = &path->axes[path->rank - 1];
+    return row->step[INDEX] == 0 && row->size >= MIN_SHARED_ROW;
+}
+
+static double nanoseconds_per_element(const walk *path) {
+    return moves_rows(path) ? 0.15 : 1;
+}
+
+static void transfer_range(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    transfer *job = context;
+    walk_range(&job->path, begin, end, job->run, job);
+}
+
+static void transfer_slices(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    transfer *job = context;
+    walk part = job->path;
+    walk_axis *axis = &part.axes[job->split_axis];
+    int64_t first = begin * job->split_grain;
+    int64_t size = cti_min(end * job->split_grain, axis->size) - first;
+    move_cursors(part.start, axis, first);
+    int64_t elements = part.elements / axis->size * size;
+    axis->size = size;
+    walk_range(&part, 0, elements, job->run, job);
+}
+
+typedef struct owner {
+    transfer *job;
+    uint64_t number;
+} owner;
+
+static void run_if_owned(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+    const owner *self = context;
+    uint64_t hash = (uint64_t)self->job->indices[at[INDEX]] * 0x9e3779b97f4a7c15U >> 32;
+    if (hash * (uint64_t)self->job->owners >> 32 == self->number)
+        self->job->run(self->job, at, step, count);
+}
+
+static void transfer_owned_rows(void *context, int64_t task, int worker) {
+    (void)worker;
+    owner self = {context, (uint64_t)task};
+    walk_range(&self.job->path, 0, self.job->path.elements, run_if_owned, &self);
+}
+
+/* One thread makes all of the writes to a place, in order. Threads share out either an axis that is
+ * not indexed, or the values of the index. */
+static void write_table(transfer *job, run_fn *run, const cti_layout *table) {
+    const walk *path = &job->path;
+    double nanoseconds = (double)path->elements * nanoseconds_per_element(path);
+    int workers = cti_workers_for(nanoseconds);
+    job->run = run;
+    if (workers == 1 || cti_may_overlap_itself(table)) {
+        transfer_range(job, 0, path->elements, 0);
+        return;
+    }
+    int64_t slices = 1;
+    job->split_axis = 0;
+    job->split_grain = path->axes[0].size;
+    for (int axis = 0; axis < path->rank && slices < workers; axis++) {
+        int64_t step = path->axes[axis].step[TABLE];
+        int64_t grain = step ? cti_ceil_div(MIN_SHARED_ROW, step) : path->axes[axis].size;
+        if (axis == path->rank - 1) /* long runs, and so few slices */
+            grain = cti_max(grain, cti_round_up(path->axes[axis].size / workers, grain));
+        if (cti_ceil_div(path->axes[axis].size, grain) > slices) {
+            slices = cti_ceil_div(path->axes[axis].size, grain);
+            job->split_axis = axis;
+            job->split_grain = grain;
+        }
+    }
+    bool few_rows = path->elements / path->axes[path->rank - 1].size < 16 * (int64_t)workers;
+    if (moves_rows(path) && !few_rows && (slices < workers || job->split_axis == path->rank - 1)) {
+        job->owners = workers;
+        cti_parallel(workers, workers, transfer_owned_rows, job);
+    } else {
+        cti_run_split(cti_split_items(slices, nanoseconds / (double)slices), transfer_slices, job);
+    }
+}
+
+/* ---- Checking the indices ---- */
+
+typedef struct index_scan {
+    walk path;
+    const int64_t *indices;
+    int64_t size, least, stride;
+    int64_t *places;       /* where the scaled indices are added up */
+    const int64_t *faulty; /* the first index that is out of range */
+    atomic_bool unusual;   /* some index is negative or too large */
+} index_scan;
+
+static void survey_run(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+    index_scan *scan = context;
+    const int64_t *indices = scan->indices + at[INDEX];
+    uint64_t signs = 0, greatest = (uint64_t)scan->size - 1;
+    for (int64_t i = 0; i < count; i++) {
+        uint64_t index = (uint64_t)indices[i * step[INDEX]];
+        signs |= index | (greatest - index);
+    }
+    if (signs >> 63)
+        atomic_store_explicit(&scan->unusual, true, memory_order_relaxed);
+}
+
+static void survey_range(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    index_scan *scan = context;
+    walk_range(&scan->path, begin, end, survey_run, scan);
+}
+
+static void resolve_run(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+    index_scan *scan = context;
+    const int64_t *indices = scan->indices + at[INDEX];
+    int64_t *places = scan->places + at[PLAIN];
+    int64_t size = scan->size, least = scan->least, stride = scan->stride;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t index = indices[i * step[INDEX]];
+        if (index < least || index >= size) {
+            scan->faulty = scan->faulty ? scan->faulty : &indices[i * step[INDEX]];
+            return;
+        }
+        places[i] += (index < 0 ? index + size : index) * stride;
+    }
+}
+
+/* What the four ops have in common. */
+typedef struct request {
+    ct_tensor *table;
+    ct_tensor *const *indices;
+    int index_count, axis;
+    bool wrap;
+    bool elementwise; /* the index has all of the plain tensor's axes, as in gather */
+    bool writes;
+} request;
+
+static int64_t size_along(const cti_layout *layout, int axis) {
+    return layout->rank > 0 ? layout->shape[axis] : 1;
+}
+
+static int64_t stride_along(const cti_layout *layout, int axis) {
+    return layout->rank > 0 ? layout->strides[axis] : 0;
+}
+
+/* True if a lone index can be used as it is. */
+static bool is_direct(const request *ask) {
+    const ct_tensor *index = ask->indices[0];
+    if (ask->index_count > 1 || (ask->writes && cti_may_share_memory(index, ask->table)))
+        return false;
+    index_scan scan;
+    scan.indices = cti_data(index);
+    scan.size = size_along(&ask->table->layout, ask->axis);
+    atomic_init(&scan.unusual, false);
+    begin_walk(&scan.path);
+    for (int axis = 0; axis < index->layout.rank; axis++)
+        if (index->layout.strides[axis] != 0)
+            add_axis(&scan.path, index->layout.shape[axis], 0, 0, index->layout.strides[axis]);
+    cti_run_split(cti_split_items(scan.path.elements, 0.3), survey_range, &scan);
+    return !scan.unusual;
+}
+
+/* Checks the indices and adds them up into `places`, which has the row-major layout `joint`. */
+static ct_status resolve(const request *ask, const cti_layout *joint, int64_t *places) {
+    memset(places, 0, (size_t)cti_product(joint->shape, joint->rank) * sizeof *places);
+    for (int i = 0; i < ask->index_count; i++) {
+        index_scan scan = {.indices = cti_data(ask->indices[i]),
+                           .size = size_along(&ask->table->layout, ask->axis + i),
+                           .stride = stride_along(&ask->table->layout, ask->axis + i),
+                           .places = places};
+        scan.least = ask->wrap ? -scan.size : 0;
+        begin_walk(&scan.path);
+        for (int axis = 0; axis < joint->rank; axis++)
+            add_axis(&scan.path, joint->shape[axis], joint->strides[axis], 0,
+                     cti_broadcast_stride(&ask->indices[i]->layout, joint->rank, axis));
+        walk_range(&scan.path, 0, scan.path.elements, resolve_run, &scan);
+        if (scan.faulty)
+            return cti_fail(CT_ERROR_INDEX,
+                            "index %" PRId64
+                            " is out of bounds for dimension %d with size %" PRId64,
+                            *scan.faulty, ask->axis + i, scan.size);
+    }
+    return CT_OK;
+}
+
+/* Fills in all but the run. `plain` has elements. */
+static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const ct_tensor *plain) {
+    const cti_layout *table = &ask->table->layout, *index = &ask->indices[0]->layout;
+    int first = ask->elementwise ? 0 : ask->axis; /* of the plain axes that the indices span */
+    int spanned = plain->layout.rank - (ask->elementwise ? 0 : table->rank - ask->index_count);
+    cti_layout joint;
+    if (is_direct(ask)) {
+        job->indices = cti_data(ask->indices[0]);
+        job->scale = stride_along(table, ask->axis);
+    } else {
+        CTI_TRY(cti_layout_init(&joint, CT_INT64, spanned, plain->layout.shape + first));
+        int64_t *places =
+            cti_stage_scratch(stage, cti_product(joint.shape, spanned), sizeof *places);
+        if (!places)
+            return stage->status;
+        CTI_TRY(resolve(ask, &joint, places));
+        job->indices = places;
+        job->scale = 1;
+        index = &joint;
+    }
+    job->plain = cti_data(plain);
+    job->table = cti_data(ask->table);
+    job->sums = NULL;
+    begin_walk(&job->path);
+    for (int axis = 0; axis < plain->layout.rank; axis++) {
+        bool indexed = axis >= first && axis < first + spanned;
+        int64_t table_step = 0;
+        if (ask->elementwise ? axis != ask->axis : axis < first)
+            table_step = table->strides[axis];
+        else if (!indexed)
+            table_step = table->strides[axis - spanned + ask->index_count];
+        add_axis(&job->path, plain->layout.shape[axis], plain->layout.strides[axis], table_step,
+                 indexed ? cti_broadcast_stride(index, spanned, axis - first) : 0);
+    }
+    return CT_OK;
+}
+
+/* ---- The ops ---- */
+
+static ct_status read_indexed(const request *ask, ct_tensor *output) {
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    transfer job;
+    ct_status status = plan(&job, &stage, ask, output);
+    if (status == CT_OK) {
+        job.run = runs[output->layout.dtype].read;
+        cti_run_split(cti_split_items(job.path.elements, nanoseconds_per_element(&job.path)),
+                      transfer_range, &job);
+    }
+    cti_stage_end(&stage);
+    return status;
+}
+
+static ct_status start_from(ct_tensor *output, ct_tensor *input) {
+    return output == input || cti_same_elements(output, input) ? CT_OK
+                                                               : cti_cpu_copy(output, input);
+}
+
+static ct_status write_staged(cti_stage *stage, const request *ask, ct_tensor *input,
+                              const ct_tensor *values, bool accumulate) {
+    const cti_layout *table = &ask->table->layout;
+    transfer job;
+    CTI_TRY(plan(&job, stage, ask, values));
+    /* Only the places that are written are touched, however large the table is. */
+    if (accumulate && cti_is_half(table->dtype))
+        job.sums = cti_stage_scratch(stage, cti_span(table), sizeof *job.sums);
+    CTI_TRY(stage->status);
+    CTI_TRY(start_from(ask->table, input));
+    if (job.sums)
+        write_table(&job, runs[table->dtype].widen, table);
+    write_table(&job, accumulate ? runs[table->dtype].add : runs[table->dtype].write, table);
+    if (job.sums)
+        write_table(&job, runs[table->dtype].round, table);
+    return CT_OK;
+}
+
+static ct_status write_indexed(const request *ask, ct_tensor *input, ct_tensor *values,
+                               bool accumulate) {
+    if (values->numel == 0)
+        return start_from(ask->table, input);
+    ct_tensor *snapshot = NULL;
+    ct_status status = CT_OK;
+    if (cti_may_share_memory(values, ask->table)) {
+        const cti_layout *layout = &values->layout;
+        snapshot = cti_tensor_empty(layout->dtype, layout->rank, layout->shape);
+        if (!snapshot)
+            return cti_failed();
+        status = cti_cpu_copy(snapshot, values);
+        values = snapshot;
+    }
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    if (status == CT_OK)
+        status = write_staged(&stage, ask, input, values, accumulate);
+    cti_stage_end(&stage);
+    cti_unref(snapshot);
+    return status;
+}
+
+static request along_one_axis(const cti_arg *args, ct_tensor *table, bool writes) {
+    return (request){.table = table,
+                     .indices = &args[2].tensor,
+                     .index_count = 1,
+                     .axis = cti_arg_axis(&args[1], table->layout.rank),
+                     .elementwise = true,
+                     .writes = writes};
+}
+
+static request along_many_axes(const cti_arg *args, ct_tensor *table, bool writes) {
+    return (request){.table = table,
+                     .indices = args[1].tensors,
+                     .index_count = args[1].count,
+                     .axis = cti_arg_axis(&args[2], table->layout.rank),
+                     .wrap = args[3].integer,
+                     .writes = writes};
+}
+
+static ct_status gather(const cti_arg *args, ct_tensor *const *outputs) {
+    request ask = along_one_axis(args, args[0].tensor, false);
+    return read_indexed(&ask, outputs[0]);
+}
+
+static ct_status scatter_values(const cti_arg *args, ct_tensor *const *outputs) {
+    request ask = along_one_axis(args, outputs[0], true);
+    return write_indexed(&ask, args[0].tensor, args[3].tensor, args[4].integer);
+}
+
+static ct_status take_indexed(const cti_arg *args, ct_tensor *const *outputs) {
+    request ask = along_many_axes(args, args[0].tensor, false);
+    return read_indexed(&ask, outputs[0]);
+}
+
+static ct_status put_indexed(const cti_arg *args, ct_tensor *const *outputs) {
+    request ask = along_many_axes(args, outputs[0], true);
+    return write_indexed(&ask, args[0].tensor, args[4].tensor, args[5].integer);
+}
+
+const cti_kernel cti_cpu_indexing_kernels[] = {
+    {"gather", NULL, gather},
+    {"scatter_values", NULL, scatter_values},
+    {"take_indexed", NULL, take_indexed},
+    {"put_indexed", NULL, put_indexed},
+    {0},
+};

@@ -1,0 +1,83 @@
+/* Counting up, and running sums. */
+#include "backend/cpu/along.h"
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/split.h"
+#include "backend/cpu/stage.h"
+#include "base/numbers.h"
+
+static void count_up(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    int64_t *numbers = context;
+    for (int64_t i = begin; i < end; i++)
+        numbers[i] = i;
+}
+
+static ct_status iota(const cti_arg *args, ct_tensor *const *outputs) {
+    (void)args;
+    cti_run_split(cti_split_items(outputs[0]->numel, 0.2), count_up, cti_data(outputs[0]));
+    return CT_OK;
+}
+
+enum { PANEL_LINES = 256 }; /* whose sums advance together */
+
+typedef struct running_sums {
+    cti_along along;
+    int64_t panels; /* for each outer position */
+    const void *input;
+    void *output;
+} running_sums;
+
+#define DEFINE_RUNNING_SUMS(name, type, sum_type)                                                  \
+    static void name(void *context, int64_t begin, int64_t end, int worker) {                      \
+        (void)worker;                                                                              \
+        const running_sums *job = context;                                                         \
+        typedef type element;                                                                      \
+        const element *restrict input = job->input;                                                \
+        element *restrict output = job->output;                                                    \
+        int64_t length = job->along.length, inner = job->along.inner;                              \
+        for (int64_t line = begin; inner == 1 && line < end; line++) {                             \
+            sum_type sum = 0;                                                                      \
+            for (int64_t at = line * length; at < (line + 1) * length; at++)                       \
+                output[at] = (element)(sum += input[at]);                                          \
+        }                                                                                          \
+        for (int64_t panel = begin; inner > 1 && panel < end; panel++) {                           \
+            int64_t first = panel % job->panels * PANEL_LINES;                                     \
+            int64_t lines = cti_min(PANEL_LINES, inner - first);                                   \
+            int64_t at = panel / job->panels * length * inner + first;                             \
+            sum_type sums[PANEL_LINES];                                                            \
+            for (int64_t line = 0; line < lines; line++)                                           \
+                sums[line] = 0;                                                                    \
+            for (int64_t i = 0; i < length; i++, at += inner)                                      \
+                for (int64_t line = 0; line < lines; line++)                                       \
+                    output[at + line] = (element)(sums[line] += input[at + line]);                 \
+        }                                                                                          \
+    }
+
+DEFINE_RUNNING_SUMS(sum_int64, uint64_t, uint64_t)
+DEFINE_RUNNING_SUMS(sum_float32, float, double)
+DEFINE_RUNNING_SUMS(sum_float64, double, double)
+
+static ct_status cumulative_sum(const cti_arg *args, ct_tensor *const *outputs) {
+    ct_tensor *input = args[0].tensor;
+    ct_dtype dtype = cti_compute_dtype(input->layout.dtype);
+    int axis = cti_arg_axis(&args[1], input->layout.rank);
+    running_sums job = {.along = cti_along_axes(&input->layout, (cti_axes)1 << axis)};
+    job.panels = cti_ceil_div(job.along.inner, PANEL_LINES);
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    job.input = cti_stage_input(&stage, input, dtype);
+    job.output = cti_stage_output(&stage, outputs[0], dtype);
+    int64_t items = job.along.outer * job.panels;
+    cti_range_fn *run = dtype == CT_INT64     ? sum_int64
+                        : dtype == CT_FLOAT32 ? sum_float32
+                                              : sum_float64;
+    if (stage.status == CT_OK)
+        cti_run_split(cti_split_items(items, (double)input->numel / (double)items), run, &job);
+    return cti_stage_end(&stage);
+}
+
+const cti_kernel cti_cpu_sequences_kernels[] = {
+    {"iota", NULL, iota},
+    {"cumulative_sum", NULL, cumulative_sum},
+    {0},
+};

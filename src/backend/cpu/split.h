@@ -1,0 +1,32 @@
+/* Sharing a count of independent items among the threads. */
+#ifndef COTAN_BACKEND_CPU_SPLIT_H
+#define COTAN_BACKEND_CPU_SPLIT_H
+
+#include "base/threads.h"
+
+/* Does items `begin` to `end` - 1. Where the ranges are cut depends on the number of threads, so
+ * no result may depend on it. */
+typedef void cti_range_fn(void *context, int64_t begin, int64_t end, int worker);
+
+typedef struct cti_split {
+    int64_t items;
+    double nanoseconds; /* for all of them, on one core */
+    int workers;
+} cti_split;
+
+static inline cti_split cti_split_items(int64_t items, double nanoseconds_each) {
+    double nanoseconds = (double)items * nanoseconds_each;
+    int workers = items > 1 ? cti_workers_for(nanoseconds) : 1;
+    return (cti_split){items, nanoseconds, workers < items || workers == 1 ? workers : (int)items};
+}
+
+void cti_run_split_threaded(cti_split split, cti_range_fn *run, void *context);
+
+static inline void cti_run_split(cti_split split, cti_range_fn *run, void *context) {
+    if (split.workers > 1)
+        cti_run_split_threaded(split, run, context);
+    else if (split.items > 0)
+        run(context, 0, split.items, 0);
+}
+
+#endif
