@@ -97,8 +97,26 @@ VEC_INLINE vec vec_load_first(const real *from, int count) {
 VEC_INLINE void vec_store_first(real *to, vec value, int count) {
 #if VEC_BYTES == 64
     X86_REAL(_mm512_mask_storeu)(to, (1U << count) - 1, value);
+#elif VEC_BYTES == 32
+    /* AVX2's masked store is very slow on AMD's cores, so this stores ever smaller pieces. */
+    if (count == VEC_LANES) {
+        vec_store(to, value);
+        return;
+    }
+    char *at = (char *)to;
+    int bytes = count * REAL_BYTES;
+    __m128i piece = _mm256_castsi256_si128((__m256i)value);
+    if (bytes & 16) {
+        memcpy(at, &piece, 16);
+        piece = _mm256_extracti128_si256((__m256i)value, 1);
+    }
+    if (bytes & 8) {
+        memcpy(at + (bytes & 16), &piece, 8);
+        piece = _mm_unpackhi_epi64(piece, piece);
+    }
+    if (bytes & 4)
+        memcpy(at + (bytes & 24), &piece, 4);
 #else
-    /* AVX2's masked store is very slow on AMD's cores. */
     for (int lane = 0; lane < VEC_LANES; lane++)
         if (lane < count)
             to[lane] = value[lane];

@@ -34,6 +34,38 @@ VEC_INLINE vec vec_clamp(vec x, real low, real high) {
     return vec_min(vec_splat(high), vec_max(vec_splat(low), x));
 }
 
+/* a * b + c without the rounding of the product, for a c that cancels much of it. */
+VEC_INLINE vec vec_fused(vec a, vec b, vec c) {
+#if VEC_HAS_FMA
+    return vec_fma(a, b, c);
+#else
+    real_unsigned high_half = ~(real_unsigned)0 << (FRACTION_BITS / 2 + 1);
+    vec a_high = (vec)((uvec)a & high_half), b_high = (vec)((uvec)b & high_half);
+    return (a_high * b_high + c) + (a_high * (b - b_high) + (a - a_high) * b);
+#endif
+}
+
+/* ---- Rounding ---- */
+
+/* Ties go to even. */
+VEC_INLINE vec vec_round(vec x) {
+    vec size = vec_abs(x), rounded = (size + FIRST_COARSE_REAL) - FIRST_COARSE_REAL;
+    return vec_select(size < FIRST_COARSE_REAL, vec_copysign(rounded, x), x);
+}
+
+VEC_INLINE vec vec_floor(vec x) {
+    vec rounded = vec_round(x);
+    return rounded - (vec)((rounded > x) & (ivec)vec_splat(1));
+}
+
+VEC_INLINE vec vec_ceil(vec x) {
+    return -vec_floor(-x);
+}
+
+VEC_INLINE vec vec_trunc(vec x) {
+    return vec_copysign(vec_floor(vec_abs(x)), x);
+}
+
 /* ---- Exponentials ---- */
 
 /* 2^n for an n in the normal range, where `exponent` is n + EXPONENT_ROUNDER. */
@@ -153,6 +185,36 @@ VEC_INLINE vec vec_tanh(vec x) {
     return (vec)((ivec)vec_select(size < (real)0.625, near_zero, far) | vec_sign_bit(x));
 }
 
+/* e^x / 2 for an x of at least 0, which is finite a little longer than e^x is. */
+VEC_INLINE vec vec_half_exp(vec x) {
+    vec exponent, r = vec_exp_reduce(vec_min(vec_splat(EXP_GREATEST_INPUT + 1), x), &exponent);
+    return vec_scale(vec_exp_near_zero(r), exponent - 1);
+}
+
+VEC_INLINE vec vec_cosh(vec x) {
+    vec half = vec_half_exp(vec_abs(x));
+    return half + (real)0.25 / half;
+}
+
+VEC_INLINE vec vec_sinh(vec x) {
+    /* Taylor's series, from x^3 on. */
+    static const real terms[] = {
+        (real)(1 / 6.0),
+        (real)(1 / 120.0),
+        (real)(1 / 5040.0),
+        (real)(1 / 362880.0),
+#if REAL_BYTES == 8
+        1 / 39916800.0,
+        1 / 6227020800.0,
+        1 / 1307674368000.0,
+        1 / 355687428096000.0,
+#endif
+    };
+    vec size = vec_abs(x), square = x * x, half = vec_half_exp(size);
+    vec near_zero = vec_fma(VEC_POLYNOMIAL(square, terms) * square, size, size);
+    return vec_copysign(vec_select(size < 1, near_zero, half - (real)0.25 / half), x);
+}
+
 /* ---- Logarithms ---- */
 
 /* The f of x = 2^n (1 + f), with 1 + f from sqrt(1/2) to sqrt(2), for a positive and finite x. */
@@ -210,6 +272,14 @@ VEC_INLINE vec vec_log1p(vec x) {
 VEC_INLINE vec vec_log2(vec x) {
     vec n, f = vec_log_reduce(x, &n);
     return vec_log_edges(x, vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG2E), n));
+}
+
+VEC_INLINE vec vec_log10(vec x) {
+    vec high = vec_splat(BY_PRECISION(0x1.344p-2F, 0x1.34413509f8p-2)); /* log10(2), split */
+    real low = BY_PRECISION(0x1.3509f8p-18F, -0x1.80433b83b532ap-44);
+    vec n, f = vec_log_reduce(x, &n);
+    vec rest = vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG10E), n * low);
+    return vec_log_edges(x, vec_fma(n, high, rest));
 }
 
 #endif
