@@ -4,6 +4,7 @@ project(cotan VERSION 0.1.0 LANGUAGES C DESCRIPTION "A deep-learning training fr
 option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
 option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
+option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -54,6 +54,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND cotan_isas avx2 avx512)
   set(cotan_avx2_flags -DCTI_BUILD_AVX2 -mavx2 -mfma -mf16c)
   set(cotan_avx512_flags -DCTI_BUILD_AVX512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  if(COTAN_EMULATE_AVX512)
+    # Compilers split wide vectors slowly, and nothing here is timed, so it optimizes little.
+    set(cotan_avx512_flags -DCTI_BUILD_AVX512 -mavx2 -mfma -mf16c -O1 -Wno-psabi
+                           -include ${PROJECT_SOURCE_DIR}/tests/c/avx512_emulation.h)
+    set_source_files_properties(${PROJECT_SOURCE_DIR}/src/base/isa.c
+                                PROPERTIES COMPILE_DEFINITIONS COTAN_EMULATE_AVX512)
+  endif()
 endif()
 
 cotan_add_objects(cotan_core "${cotan_sources}")

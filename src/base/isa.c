@@ -15,10 +15,12 @@ static cti_isa best_isa(void) {
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return CTI_ISA_PORTABLE;
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"))
-        return CTI_ISA_AVX512;
-    return CTI_ISA_AVX2;
+#ifndef COTAN_EMULATE_AVX512
+    if (!__builtin_cpu_supports("avx512f") || !__builtin_cpu_supports("avx512bw") ||
+        !__builtin_cpu_supports("avx512dq") || !__builtin_cpu_supports("avx512vl"))
+        return CTI_ISA_AVX2;
+#endif
+    return CTI_ISA_AVX512;
 #else
     return CTI_ISA_PORTABLE;
 #endif
