@@ -12,7 +12,7 @@ typedef struct cti_along {
 /* True if no other axis, but of size 1, lies between two of `axes`. */
 bool cti_axes_are_adjacent(const cti_layout *layout, cti_axes axes);
 
-/* For adjacent axes. */
+/* Axes that are not adjacent count as if they had been moved next to the first of them. */
 static inline cti_along cti_along_axes(const cti_layout *layout, cti_axes axes) {
     cti_along along = {1, 1, 1};
     for (int axis = 0; axis < layout->rank; axis++) {
@@ -34,7 +34,7 @@ typedef struct cti_reduced {
     ct_tensor views[2];
 } cti_reduced;
 
-/* Sets up a reduction over adjacent axes, whose output may have dropped them. The axes of a dense
+/* Sets up a reduction, whose output may have dropped them. The axes of a dense
  * input are taken in their order in memory, so that only the smaller output needs a copy. */
 void cti_reduced_init(cti_reduced *reduced, ct_tensor *input, cti_axes axes, ct_tensor *output);
 

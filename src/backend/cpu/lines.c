@@ -36,7 +36,8 @@ ct_status cti_run_along(const cti_along_call *call) {
     }
     cti_along along = ordered.along;
     ct_tensor views[3];
-    if (along.inner > 1 && !suits_tiles(along)) {
+    if (along.inner != 1 &&
+        (!suits_tiles(along) || !cti_axes_are_adjacent(&x->layout, ordered.axes))) {
         x = axes_last(&views[0], x, ordered.axes);
         y = axes_last(&views[1], y, ordered.axes);
         out = axes_last(&views[2], out, ordered.axes);

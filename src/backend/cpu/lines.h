@@ -36,13 +36,18 @@ static inline bool cti_rows_are_long(int64_t rows, int64_t length) {
     return length >= 1 << 16 && rows < 32;
 }
 
+/* The next row, unless that is too near to arrive in time or too far to stay in the cache. */
+static inline int64_t cti_row_lookahead(int64_t length) {
+    return length < 512 ? 512 : length < 16384 ? length : 16384;
+}
+
 /* Longer lines would make tiles that do not fit in the cache. */
 enum { CTI_MAX_TILE_LENGTH = 4096 };
 
 typedef struct cti_along_call {
     const cti_line_op *op;
     ct_dtype dtype; /* that the op was built for */
-    cti_axes axes;  /* adjacent */
+    cti_axes axes;
     ct_tensor *x, *y, *out, *reduced, *weight, *bias;
     double setting, eps;
 } cti_along_call;
@@ -58,7 +63,24 @@ typedef struct cti_lines_code {
 CTI_DECLARE_PER_REAL(cti_lines_code, cti_lines);
 
 /* `setting` is 1 for the largest and -1 for the smallest. */
+CTI_DECLARE_PER_REAL(cti_line_op, cti_arg_extreme_line);
 enum { CTI_MAX_FLOAT32_SEARCH = 1 << 30 };
-CTI_DECLARE_PER_REAL(cti_line_op, cti_arg_extreme);
+
+CTI_DECLARE_PER_REAL(cti_line_op, cti_logsumexp_line);
+CTI_DECLARE_PER_REAL(cti_line_op, cti_softmax_line);
+CTI_DECLARE_PER_REAL(cti_line_op, cti_log_softmax_line);
+
+/* x is the gradient, and y the forward op's output. */
+CTI_DECLARE_PER_REAL(cti_line_op, cti_softmax_backward_line);
+CTI_DECLARE_PER_REAL(cti_line_op, cti_log_softmax_backward_line);
+
+/* `setting` is p: 1, 2 or infinity. It is p_norm with `reduced`, normalize with `out`, and
+ * l2_normalize_with_norm with both. */
+CTI_DECLARE_PER_REAL(cti_line_op, cti_norm_line);
+
+CTI_DECLARE_PER_REAL(cti_line_op, cti_layer_norm_line);
+
+/* y is the gradient. It adds each row's share to `weight_sums` and `bias_sums`. */
+CTI_DECLARE_PER_REAL(cti_line_op, cti_layer_norm_backward_line);
 
 #endif

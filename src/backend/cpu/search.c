@@ -54,7 +54,7 @@ static ct_status arg_extreme(const cti_arg *args, ct_tensor *const *outputs) {
     bool wide = dtype == CT_FLOAT64 || dtype == CT_INT32 ||
                 cti_along_axes(&input->layout, axes).length > CTI_MAX_FLOAT32_SEARCH;
     dtype = wide ? CT_FLOAT64 : CT_FLOAT32;
-    return cti_run_along(&(cti_along_call){.op = CTI_PICK_REAL(cti_arg_extreme, dtype),
+    return cti_run_along(&(cti_along_call){.op = CTI_PICK_REAL(cti_arg_extreme_line, dtype),
                                            .dtype = dtype,
                                            .axes = axes,
                                            .x = input,

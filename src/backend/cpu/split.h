@@ -29,4 +29,18 @@ static inline void cti_run_split(cti_split split, cti_range_fn *run, void *conte
         run(context, 0, split.items, 0);
 }
 
+/* For the items of several tensors, numbered through: the tensor that has `item`. `starts` holds
+ * each one's first item. */
+static inline int cti_find_owner(const int64_t *starts, int count, int64_t item) {
+    int low = 0;
+    for (int high = count; high - low > 1;) {
+        int middle = low + (high - low) / 2;
+        if (starts[middle] <= item)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 #endif

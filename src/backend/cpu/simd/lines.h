@@ -7,7 +7,7 @@
 #define COTAN_BACKEND_CPU_SIMD_LINES_H
 
 #include "backend/cpu/lines.h"
-#include "backend/cpu/simd/vec.h"
+#include "backend/cpu/simd/cursor.h"
 #include "base/numbers.h"
 
 typedef enum line_form { ROW, LONG_ROW, TILE } line_form;
@@ -29,26 +29,12 @@ enum {
  * the two. The new sum is then in range, and the squares that vanish do not matter. */
 #define SAFE_LIMIT BY_PRECISION(0x1p88F, 0x1p700)
 
-typedef struct cursor {
-    int64_t offset;
-    int64_t position; /* along the line: that of the first lane in a row, and of all in a tile */
-    int lanes;
-    bool in_tile;
-} cursor;
+VEC_INLINE vec safe_scale(ivec too_large, ivec too_small) {
+    return vec_select(too_large, vec_splat(1 / SAFE_LIMIT),
+                      vec_select(too_small, vec_splat(SAFE_LIMIT), vec_splat(1)));
+}
 
 typedef void step_fn(const cti_line *line, cursor at, const vec *given, vec *tally);
-
-VEC_INLINE vec take(const void *array, cursor at) {
-    const real *from = (const real *)array + at.offset;
-    return at.lanes == VEC_LANES ? vec_load(from) : vec_load_first(from, at.lanes);
-}
-
-VEC_INLINE void put(void *array, cursor at, vec value) {
-    if (at.lanes == VEC_LANES)
-        vec_store((real *)array + at.offset, value);
-    else
-        vec_store_first((real *)array + at.offset, value, at.lanes);
-}
 
 /* For a pass over cached data, during which the memory would be idle. */
 VEC_INLINE void fetch_ahead(const cti_line *line, const void *array, cursor at) {
@@ -62,7 +48,7 @@ VEC_INLINE int line_count(const cti_line *line, line_form form) {
 
 VEC_INLINE void put_reduced(const cti_line *line, line_form form, vec value) {
     if (form == TILE)
-        put(line->reduced, (cursor){.lanes = line->lines}, value);
+        vec_store_up_to(line->reduced, value, line->lines);
     else
         *(real *)line->reduced = value[0];
 }
@@ -82,7 +68,7 @@ typedef struct pass {
 } pass;
 
 VEC_INLINE cursor cursor_at(const cti_line *line, bool in_tile, int64_t position, int lanes) {
-    return (cursor){in_tile ? position * line->step : position, position, lanes, in_tile};
+    return (cursor){in_tile ? position * line->step : position, lanes, position, in_tile};
 }
 
 /* Whole vectors, from position `at` to `end`. */
@@ -194,7 +180,6 @@ VEC_INLINE void advance_line(cti_line *line, int64_t elements, int64_t lines, si
     line->reduced = line->reduced ? (char *)line->reduced + lines * (int64_t)reduced_size : NULL;
 }
 
-/* These define the members of a cti_line_op from the function name(line, form). */
 #define DEFINE_ROW_FORMS(name, reduced_size)                                                       \
     static void name##_rows(const cti_line *first, int64_t count) {                                \
         cti_line row = *first;                                                                     \
@@ -207,13 +192,19 @@ VEC_INLINE void advance_line(cti_line *line, int64_t elements, int64_t lines, si
         name(row, LONG_ROW);                                                                       \
     }
 
+/* These two define the cti_line_op cti_name_line from the function name(line, form). */
+#define DEFINE_ROW_OP(name, nanoseconds)                                                           \
+    DEFINE_ROW_FORMS(name, 0)                                                                      \
+    const cti_line_op CTI_PER_REAL(cti_##name##_line) = {name##_rows, name##_long_row, NULL, 0,    \
+                                                         nanoseconds};
+
 #define DEFINE_LINE_OP(name, reduced_size, nanoseconds)                                            \
     DEFINE_ROW_FORMS(name, reduced_size)                                                           \
     static void name##_tile(const cti_line *shared) {                                              \
         const cti_line tile = *shared;                                                             \
         name(&tile, TILE);                                                                         \
     }                                                                                              \
-    const cti_line_op CTI_PER_REAL(cti_##name) = {name##_rows, name##_long_row, name##_tile,       \
-                                                  reduced_size, nanoseconds};
+    const cti_line_op CTI_PER_REAL(cti_##name##_line) = {name##_rows, name##_long_row,             \
+                                                         name##_tile, reduced_size, nanoseconds};
 
 #endif

@@ -76,16 +76,8 @@ static void run_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const lines_job *job = context;
     cti_line first = line_at(job, begin * job->along.length, begin);
-    first.ahead = cti_min(cti_max(first.length, 2048 / REAL_BYTES), MIN_CHUNK);
+    first.ahead = cti_row_lookahead(first.length);
     job->op->rows(&first, end - begin);
-}
-
-/* Stores whole vectors where there is room, so what follows must be written afterwards. */
-VEC_INLINE void store_spilling(real *to, vec value, int64_t room) {
-    if (room >= VEC_LANES)
-        vec_store(to, value);
-    else if (room > 0)
-        vec_store_first(to, value, (int)room);
 }
 
 static void rows_to_tile(vec *tile, const real *rows, int64_t length, int64_t room) {
@@ -93,8 +85,7 @@ static void rows_to_tile(vec *tile, const real *rows, int64_t length, int64_t ro
         vec square[VEC_LANES];
         VEC_UNROLL for (int row = 0; row < VEC_LANES; row++) {
             int64_t at = cti_min(row * length + first, room);
-            square[row] = room - at >= VEC_LANES ? vec_load(rows + at)
-                                                 : vec_load_first(rows + at, (int)(room - at));
+            square[row] = vec_load_up_to(rows + at, room - at);
         }
         vec_transpose(square);
         VEC_UNROLL for (int i = 0; i < VEC_LANES; i++) {
@@ -103,7 +94,8 @@ static void rows_to_tile(vec *tile, const real *rows, int64_t length, int64_t ro
     }
 }
 
-/* The ends of the rows go first, since they spill into the starts. */
+/* Vectors are stored whole where there is room, and so spill into the next row's start. That is
+ * written afterwards. */
 static void tile_to_rows(real *rows, const vec *tile, int64_t length, int64_t room) {
     for (int64_t first = (length - 1) / VEC_LANES * VEC_LANES; first >= 0; first -= VEC_LANES) {
         vec square[VEC_LANES];
@@ -113,7 +105,7 @@ static void tile_to_rows(real *rows, const vec *tile, int64_t length, int64_t ro
         vec_transpose(square);
         VEC_UNROLL for (int row = 0; row < VEC_LANES; row++) {
             int64_t at = cti_min(row * length + first, room);
-            store_spilling(rows + at, square[row], room - at);
+            vec_store_up_to(rows + at, square[row], room - at);
         }
     }
 }
@@ -131,8 +123,9 @@ static void run_short_rows(void *context, int64_t begin, int64_t end, int worker
         rows_to_tile(x, tile.x, length, room);
         if (tile.y)
             rows_to_tile(y, tile.y, length, room);
-        tile.x = tile.out = x;
+        tile.x = x;
         tile.y = y;
+        tile.out = out ? x : NULL;
         tile.step = VEC_LANES;
         tile.lines = (int)cti_min(VEC_LANES, last - row);
         job->op->tile(&tile);
@@ -207,7 +200,7 @@ static void unpack_panel(real *slab, const vec *tiles, panel part, cti_along alo
     if (inner < VEC_LANES) {
         for (int64_t i = 0; i < along.length; i++, slab += inner) {
             __builtin_prefetch(slab + 2048 / REAL_BYTES, 1, 2);
-            store_spilling(slab, tiles[i], room - i * inner);
+            vec_store_up_to(slab, tiles[i], room - i * inner);
         }
         return;
     }
@@ -233,7 +226,8 @@ static void run_columns_packed(void *context, int64_t begin, int64_t end, int wo
             pack_panel(y, whole.y, part, job->along);
         for (int64_t i = 0; i < part.tiles; i++) {
             cti_line tile = line_at(job, 0, part.outer * inner + tile_column(part, i, inner));
-            tile.x = tile.out = x + i * stride;
+            tile.x = x + i * stride;
+            tile.out = whole.out ? x + i * stride : NULL;
             tile.y = whole.y ? y + i * stride : NULL;
             tile.step = VEC_LANES;
             tile.lines = (int)cti_min(VEC_LANES, inner);
@@ -273,7 +267,7 @@ static void run(const cti_line_op *op, const cti_line *all, cti_along along, cti
     } else if (cti_rows_are_long(along.outer, along.length)) {
         for (int64_t i = 0; i < along.outer; i++) {
             cti_line row = line_at(&job, i * along.length, i);
-            row.ahead = MIN_CHUNK;
+            row.ahead = cti_row_lookahead(along.length);
             op->long_row(&row);
         }
     } else if (op->tile && along.length > 0 && along.length < SHORT_ROW &&

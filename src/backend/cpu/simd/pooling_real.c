@@ -68,13 +68,8 @@ VEC_INLINE void pool_rows(const cti_max_pool *shared, int64_t begin, int64_t end
                 best_of_windows(&pool, plane, y * pool.down.stride - pool.down.padding,
                                 x * pool.across.stride - pool.across.padding, &positions, form);
             int64_t at = row * windows + x, room = end * windows - at;
-            if (room >= VEC_LANES) {
-                vec_store(values + at, best);
-                vec_store_positions(pool.indices + at, positions, VEC_LANES);
-            } else {
-                vec_store_first(values + at, best, (int)room);
-                vec_store_positions(pool.indices + at, positions, (int)room);
-            }
+            vec_store_up_to(values + at, best, room);
+            vec_store_positions(pool.indices + at, positions, room);
         }
         if (++y == pool.down.windows) {
             y = 0;

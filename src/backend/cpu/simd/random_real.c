@@ -10,17 +10,10 @@ VEC_INLINE vec to_real(uvec integers) {
     return __builtin_convertvector((ivec)integers, vec);
 }
 
-VEC_INLINE void store_up_to(real *to, vec value, int64_t room) {
-    if (room >= VEC_LANES)
-        vec_store(to, value);
-    else if (room > 0)
-        vec_store_first(to, value, (int)room);
-}
-
 static void uniform(void *values, const uint32_t *words, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES) {
         uvec bits = (uvec)vec_load((const real *)words + i) >> (REAL_BITS - FRACTION_BITS - 1);
-        store_up_to((real *)values + i, to_real(bits) * (1 / FIRST_COARSE_REAL / 2), count - i);
+        vec_store_up_to((real *)values + i, to_real(bits) * (1 / FIRST_COARSE_REAL / 2), count - i);
     }
 }
 
@@ -68,9 +61,10 @@ static void normal(void *values, const uint32_t *words, int64_t count) {
         sine_and_cosine((uvec)vec_odd_lanes(first, second), &sine, &cosine);
         sine *= radius;
         cosine *= radius;
-        store_up_to((real *)values + i, vec_interleave_low(cosine, sine), count - i);
-        store_up_to((real *)values + i + VEC_LANES, vec_interleave_high(cosine, sine),
-                    count - i - VEC_LANES);
+        vec_store_up_to((real *)values + i, vec_interleave_low(cosine, sine), count - i);
+        if (count - i > VEC_LANES)
+            vec_store_up_to((real *)values + i + VEC_LANES, vec_interleave_high(cosine, sine),
+                            count - i - VEC_LANES);
     }
 }
 

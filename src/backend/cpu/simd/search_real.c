@@ -1,6 +1,5 @@
 /* The first position of a line's greatest value, after a multiplication by its setting. */
 #include "backend/cpu/simd/lines.h"
-#include "backend/cpu/simd/vec_lanes.h"
 
 /* Position p is folded as the float whose bits are this minus p: earlier ones are greater, and all
  * are normal. */

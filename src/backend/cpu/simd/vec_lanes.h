@@ -1,8 +1,20 @@
-/* Interleaving lanes, and integer lanes. */
+/* Loading and storing some lanes, interleaving them, and integer lanes. */
 #ifndef COTAN_BACKEND_CPU_SIMD_VEC_LANES_H
 #define COTAN_BACKEND_CPU_SIMD_VEC_LANES_H
 
 #include "backend/cpu/simd/vec.h"
+
+/* As many lanes as there is room for, which must not be negative. */
+VEC_INLINE vec vec_load_up_to(const real *from, int64_t room) {
+    return room >= VEC_LANES ? vec_load(from) : vec_load_first(from, (int)room);
+}
+
+VEC_INLINE void vec_store_up_to(real *to, vec value, int64_t room) {
+    if (room >= VEC_LANES)
+        vec_store(to, value);
+    else
+        vec_store_first(to, value, (int)room);
+}
 
 #define LANE_ALTERNATE(lane, first) (2 * (lane) + (first))
 #define LANE_INTERLEAVED(lane, half) ((lane) % 2 * VEC_LANES + ((half)*VEC_LANES + (lane)) / 2)
@@ -25,10 +37,10 @@ VEC_INLINE vec vec_interleave_high(vec a, vec b) {
     return VEC_SHUFFLE(a, b, LANE_INTERLEAVED, 1);
 }
 
-/* Stores the first `count` lanes, none of them negative, as int64. */
-VEC_INLINE void vec_store_positions(int64_t *to, ivec positions, int count) {
-    if (count < VEC_LANES) {
-        for (int lane = 0; lane < count; lane++)
+/* As vec_store_up_to, but of integers, which become int64. */
+VEC_INLINE void vec_store_positions(int64_t *to, ivec positions, int64_t room) {
+    if (room < VEC_LANES) {
+        for (int lane = 0; lane < room; lane++)
             to[lane] = positions[lane];
         return;
     }

@@ -1,0 +1,56 @@
+/* The softmax family. */
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/lines.h"
+
+/* Up to this many elements, float64 throughout costs little, and leaves only the last rounding. */
+enum { SMALL_LOGSUMEXP = 1024 };
+
+static ct_status logsumexp(const cti_arg *args, ct_tensor *const *outputs) {
+    ct_tensor *input = args[0].tensor;
+    ct_dtype dtype =
+        input->numel <= SMALL_LOGSUMEXP ? CT_FLOAT64 : cti_compute_dtype(input->layout.dtype);
+    return cti_run_along(&(cti_along_call){.op = CTI_PICK_REAL(cti_logsumexp_line, dtype),
+                                           .dtype = dtype,
+                                           .axes = cti_arg_axes(&args[1], input->layout.rank),
+                                           .x = input,
+                                           .reduced = outputs[0]});
+}
+
+static ct_status map_lines(const cti_line_op *op, ct_tensor *x, ct_tensor *y, const cti_arg *dim,
+                           ct_tensor *output) {
+    return cti_run_along(&(cti_along_call){.op = op,
+                                           .dtype = cti_compute_dtype(output->layout.dtype),
+                                           .axes = cti_arg_axes(dim, x->layout.rank),
+                                           .x = x,
+                                           .y = y,
+                                           .out = output});
+}
+
+static ct_status softmax_along(const cti_arg *args, ct_tensor *const *outputs) {
+    return map_lines(CTI_PICK_REAL(cti_softmax_line, outputs[0]->layout.dtype), args[0].tensor,
+                     NULL, &args[1], outputs[0]);
+}
+
+static ct_status log_softmax_along(const cti_arg *args, ct_tensor *const *outputs) {
+    return map_lines(CTI_PICK_REAL(cti_log_softmax_line, outputs[0]->layout.dtype), args[0].tensor,
+                     NULL, &args[1], outputs[0]);
+}
+
+static ct_status softmax_backward(const cti_arg *args, ct_tensor *const *outputs) {
+    return map_lines(CTI_PICK_REAL(cti_softmax_backward_line, outputs[0]->layout.dtype),
+                     args[0].tensor, args[1].tensor, &args[2], outputs[0]);
+}
+
+static ct_status log_softmax_backward(const cti_arg *args, ct_tensor *const *outputs) {
+    return map_lines(CTI_PICK_REAL(cti_log_softmax_backward_line, outputs[0]->layout.dtype),
+                     args[0].tensor, args[1].tensor, &args[2], outputs[0]);
+}
+
+const cti_kernel cti_cpu_softmax_kernels[] = {
+    {"logsumexp", NULL, logsumexp},
+    {"softmax_along", NULL, softmax_along},
+    {"log_softmax_along", NULL, log_softmax_along},
+    {"softmax_backward", NULL, softmax_backward},
+    {"log_softmax_backward", NULL, log_softmax_backward},
+    {0},
+};

@@ -1,0 +1,162 @@
+/* The optimizers' updates: one pass over all of the parameters. */
+#include "backend/cpu/update.h"
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/primitives.h"
+#include "backend/cpu/split.h"
+#include "base/memory.h"
+#include "base/numbers.h"
+#include "ir/update.h"
+#include <math.h>
+
+enum { UNIT = 256 /* the elements in an item of work */, HALF_PIECE = 1024 };
+
+static const int state_counts[CTI_UPDATE_KINDS] = {[CTI_SGD] = 1, [CTI_ADAM] = 3, [CTI_ADAMAX] = 2};
+
+typedef struct update_job {
+    cti_update_kind optimizer;
+    const cti_arg *args;
+    int count;
+    int64_t *starts; /* each parameter's first unit, and then the number of units */
+    cti_update_rule *rules;
+} update_job;
+
+static bool is_laid_out_like(const ct_tensor *tensor, const ct_tensor *param) {
+    if (tensor->numel == 0 || (tensor->contiguous && param->contiguous))
+        return true;
+    return cti_same_strides(&tensor->layout, &param->layout) && cti_is_dense(&param->layout);
+}
+
+static bool accepts(cti_update_kind optimizer, const cti_arg *args) {
+    for (int i = 0; i < args[CTI_UPDATE_PARAMS].count; i++) {
+        const ct_tensor *param = args[CTI_UPDATE_PARAMS].tensors[i];
+        if (!is_laid_out_like(args[CTI_UPDATE_GRADS].tensors[i], param))
+            return false;
+        for (int which = 0; which < state_counts[optimizer]; which++)
+            if (!is_laid_out_like(args[CTI_UPDATE_STATE + which].tensors[i], param))
+                return false;
+    }
+    return true;
+}
+
+static double setting(const ct_tensor *settings, int which) {
+    return ((const double *)cti_data(settings))[which * settings->layout.strides[0]];
+}
+
+static cti_update_rule rule_for(cti_update_kind optimizer, const ct_tensor *settings, double step) {
+    double lr = setting(settings, CTI_SETTING_LR);
+    cti_update_rule rule = {.grad_sign = setting(settings, CTI_SETTING_GRAD_SIGN),
+                            .weight_decay = setting(settings, CTI_SETTING_WEIGHT_DECAY),
+                            .shrink = 1 - lr * setting(settings, CTI_SETTING_DECOUPLED_DECAY),
+                            .rate = lr,
+                            .beta1 = setting(settings, CTI_SETTING_BETA1),
+                            .beta2 = setting(settings, CTI_SETTING_BETA2),
+                            .eps = setting(settings, CTI_SETTING_EPS),
+                            .nesterov = setting(settings, CTI_SETTING_NESTEROV) != 0,
+                            .first_step = step == 1};
+    rule.gain1 = 1 - (optimizer == CTI_SGD ? rule.beta2 : rule.beta1);
+    rule.gain2 = 1 - rule.beta2;
+    if (optimizer != CTI_SGD)
+        rule.rate /= 1 - pow(rule.beta1, step);
+    if (optimizer == CTI_ADAM)
+        rule.unbias2 = 1 / sqrt(1 - pow(rule.beta2, step));
+    return rule;
+}
+
+static void *element(const ct_tensor *tensor, int64_t at) {
+    return (char *)cti_data(tensor) + at * (int64_t)cti_itemsize(tensor->layout.dtype);
+}
+
+static cti_update_arrays arrays_at(const update_job *job, int index, int64_t at) {
+    cti_update_arrays arrays = {.param = element(job->args[CTI_UPDATE_PARAMS].tensors[index], at),
+                                .grad = element(job->args[CTI_UPDATE_GRADS].tensors[index], at)};
+    if (job->optimizer == CTI_SGD && job->rules[index].beta1 == 0)
+        return arrays;
+    for (int which = 0; which < state_counts[job->optimizer]; which++) {
+        const ct_tensor *state = job->args[CTI_UPDATE_STATE + which].tensors[index];
+        arrays.state[which] = state->numel > 0 ? element(state, at) : NULL;
+    }
+    return arrays;
+}
+
+static void update_halves(const update_job *job, int index, ct_dtype dtype, int64_t at,
+                          int64_t end) {
+    _Alignas(CTI_ALIGNMENT) float param[HALF_PIECE], grad[HALF_PIECE];
+    cti_map_fn *widen = cti_find_conversion(dtype, CT_FLOAT32);
+    for (; at < end; at += HALF_PIECE) {
+        int64_t count = cti_min(HALF_PIECE, end - at);
+        cti_update_arrays arrays = arrays_at(job, index, at);
+        void *halves = arrays.param;
+        widen(param, halves, NULL, NULL, count, 0);
+        widen(grad, arrays.grad, NULL, NULL, count, 0);
+        arrays.param = param;
+        arrays.grad = grad;
+        CTI_PICK_REAL(cti_updates, dtype)->of[job->optimizer](&job->rules[index], &arrays, count);
+        cti_find_conversion(CT_FLOAT32, dtype)(halves, param, NULL, NULL, count, 0);
+    }
+}
+
+static void update_units(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const update_job *job = context;
+    for (int i = cti_find_owner(job->starts, job->count, begin); job->starts[i] < end; i++) {
+        const ct_tensor *param = job->args[CTI_UPDATE_PARAMS].tensors[i];
+        int64_t first = cti_max(begin - job->starts[i], 0) * UNIT;
+        int64_t last = cti_min((end - job->starts[i]) * UNIT, param->numel);
+        ct_dtype dtype = param->layout.dtype;
+        if (cti_is_half(dtype)) {
+            update_halves(job, i, dtype, first, last);
+        } else {
+            cti_update_arrays arrays = arrays_at(job, i, first);
+            CTI_PICK_REAL(cti_updates, dtype)
+                ->of[job->optimizer](&job->rules[i], &arrays, last - first);
+        }
+    }
+}
+
+static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
+    update_job job = {.optimizer = optimizer, .args = args, .count = args[CTI_UPDATE_PARAMS].count};
+    size_t bytes =
+        (size_t)job.count * (sizeof *job.starts + sizeof *job.rules) + sizeof *job.starts;
+    job.starts = cti_alloc(bytes);
+    if (!job.starts)
+        return cti_failed();
+    job.rules = (cti_update_rule *)(job.starts + job.count + 1);
+    job.starts[0] = 0;
+    ct_tensor *const *settings = args[CTI_UPDATE_SETTINGS].tensors;
+    float previous = 0;
+    for (int i = 0; i < job.count; i++) {
+        float step = ++*(float *)cti_data(args[CTI_UPDATE_STEPS].tensors[i]);
+        if (i > 0 && settings[i] == settings[i - 1] && step == previous)
+            job.rules[i] = job.rules[i - 1];
+        else
+            job.rules[i] = rule_for(optimizer, settings[i], step);
+        previous = step;
+        job.starts[i + 1] =
+            job.starts[i] + cti_ceil_div(args[CTI_UPDATE_PARAMS].tensors[i]->numel, UNIT);
+    }
+    cti_run_split(cti_split_items(job.starts[job.count], (optimizer == CTI_SGD ? 0.2 : 0.4) * UNIT),
+                  update_units, &job);
+    cti_free(job.starts, bytes);
+    return CT_OK;
+}
+
+#define DEFINE_KERNEL(name, optimizer)                                                             \
+    static bool name##_accepts(const cti_arg *args) {                                              \
+        return accepts(optimizer, args);                                                           \
+    }                                                                                              \
+    static ct_status name(const cti_arg *args, ct_tensor *const *outputs) {                        \
+        (void)outputs;                                                                             \
+        return update(optimizer, args);                                                            \
+    }
+
+DEFINE_KERNEL(sgd_update, CTI_SGD)
+DEFINE_KERNEL(adam_update, CTI_ADAM)
+DEFINE_KERNEL(adamax_update, CTI_ADAMAX)
+
+const cti_kernel cti_cpu_update_kernels[] = {
+    {"sgd_update", sgd_update_accepts, sgd_update},
+    {"adam_update", adam_update_accepts, adam_update},
+    {"adamax_update", adamax_update_accepts, adamax_update},
+    {0},
+};
