@@ -3,6 +3,7 @@ project(cotan VERSION 0.1.0 LANGUAGES C DESCRIPTION "A deep-learning training fr
 
 option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
 option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
@@ -11,6 +12,17 @@ if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
 endif()
 
 include(cmake/library.cmake)
+
+if(SKBUILD)
+  # A wheel holds the extension module alone.
+  set_target_properties(cotan cotan_static PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
+  include(cmake/install.cmake)
+endif()
+
+if(COTAN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
 
 if(COTAN_BUILD_TESTS)
   enable_testing()

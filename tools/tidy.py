@@ -4,37 +4,30 @@ The folder needs a compile_commands.json, from GCC or Clang.
 """
 
 import argparse
-import json
 import os
 import re
-import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from compile_commands import Compilation, read_compilations
+
 # A SIMD file has up to six builds, which differ in little but the vector header.
-SIMD_BUILDS = ("/cotan_avx512.dir/", "/cotan_portable_f64.dir/")
-GCC_ONLY = re.compile(r"-mtls-dialect=|-fno-semantic-interposition|-Werror$")
+SIMD_BUILDS = {"cotan_avx512.dir", "cotan_portable_f64.dir"}
+DROPPED_FLAGS = re.compile(r"-mtls-dialect=|-fno-semantic-interposition|-Werror$")
 NOISE = re.compile(r"^\d+ warnings? (and \d+ errors? )?generated\.\n", re.MULTILINE)
 
 
-def commands_by_file(build: Path) -> dict[Path, list[list[str]]]:
-    commands: dict[Path, list[list[str]]] = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        commands.setdefault(Path(entry["file"]).resolve(), []).append(shlex.split(entry["command"]))
-    return commands
+def builds_to_check(source: Path, compilations: list[Compilation]) -> list[Compilation]:
+    builds = [each for each in compilations if each.source == source]
+    return [each for each in builds if SIMD_BUILDS & set(each.output.parts)] or builds[:1]
 
 
-def builds_to_check(commands: list[list[str]]) -> list[list[str]]:
-    chosen = [c for c in commands if any(build in " ".join(c) for build in SIMD_BUILDS)]
-    return chosen or commands[:1]
-
-
-def tidy(source: Path, command: list[str]) -> bool:
-    flags = [flag for flag in command[1 : command.index("-o")] if not GCC_ONLY.match(flag)]
+def tidy(compilation: Compilation) -> bool:
+    flags = [flag for flag in compilation.flags if not DROPPED_FLAGS.match(flag)]
     result = subprocess.run(
-        ["clang-tidy", "--quiet", str(source), "--", *flags],
+        ["clang-tidy", "--quiet", str(compilation.source), "--", *flags],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -50,15 +43,15 @@ def main() -> int:
     parser.add_argument("files", type=Path, nargs="*", help="by default, all that it builds")
     args = parser.parse_args()
 
-    commands = commands_by_file(args.build)
-    sources = [file.resolve() for file in args.files] or list(commands)
-    for source in sources:
-        if source not in commands:
-            parser.error(f"{args.build} does not build {source}")
-    sources.sort(key=lambda source: -source.stat().st_size)  # so that no long job starts last
-    jobs = [(source, build) for source in sources for build in builds_to_check(commands[source])]
+    compilations = read_compilations(args.build)
+    built = {each.source for each in compilations}
+    sources = {file.resolve() for file in args.files} or built
+    for source in sources - built:
+        parser.error(f"{args.build} does not build {source}")
+    jobs = [job for source in sources for job in builds_to_check(source, compilations)]
+    jobs.sort(key=lambda job: -job.source.stat().st_size)  # so that no long job starts last
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        passed = list(pool.map(lambda job: tidy(*job), jobs))
+        passed = list(pool.map(tidy, jobs))
     print(f"clang-tidy: {sum(passed)} of {len(passed)} translation units are clean")
     return 0 if all(passed) else 1
 

@@ -1,0 +1,148 @@
+# The front door. Each goal installs what it needs first; `make help` lists the goals.
+
+PYTHON ?= python3
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+DEBIAN_DATA := /usr/share/datasets/fashion-mnist
+DATA_URL := http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
+export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
+export PYTHON DATA DEBIAN_DATA
+
+VENV := build/venv
+PEERS := build/peers
+C_FILES = $(shell find include src python tests examples -name '*.[ch]')
+
+.NOTPARALLEL:
+.PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
+        test-packaging test-demo lint format bench clean help setup data release-python \
+        checked-build sanitized-build
+
+# ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
+
+data_needs := $(if $(DATA)$(wildcard build/data/t10k-labels-idx1-ubyte.gz),,dataset)
+needs.all := cc cmake
+needs.install := $(needs.all)
+needs.demo := $(needs.all) zlib $(data_needs)
+needs.demo-python := $(needs.all) python $(data_needs)
+needs.test := $(needs.all) zlib python pkg-config cmocka
+needs.test-c := $(needs.test)
+needs.test-sanitize := $(needs.test)
+needs.test-python := $(needs.test)
+needs.test-avx512 := $(needs.all) pkg-config cmocka simde
+needs.test-packaging := $(needs.test) c++ git
+needs.test-demo := $(needs.test) $(data_needs)
+needs.lint := $(needs.test) clang-format clang-tidy
+needs.format := python clang-format
+needs.bench := $(needs.all) python c++
+
+setup:
+	@tools/setup.sh $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$(needs.$(goal))))
+
+# The copy of the requirements is written last, so an interrupted install starts again.
+$(VENV)/requirements.txt: tools/requirements.txt | setup
+	$(PYTHON) -m venv --clear $(VENV)
+	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
+	@cp $< $@
+
+$(PEERS)/ready: | setup
+	tools/setup_peers.sh $(PEERS)
+	@touch $@
+
+data: setup
+	@[ -n "$$DATA" ] || [ -d $(DEBIAN_DATA) ] || \
+	    tools/fetch.sh $(DATA_URL) tools/fashion-mnist.sha256 build/data || { \
+	    echo "Name a folder that has the files in DATA=, or on Debian run:" \
+	         "sudo apt-get update && sudo apt-get install -y dataset-fashion-mnist" >&2; exit 1; }
+
+# For the shell to work out, since `data` may have only just installed it.
+data_folder := "$${DATA:-$$([ -d $(DEBIAN_DATA) ] && echo $(DEBIAN_DATA) || echo build/data)}"
+
+# ---- Builds ----
+
+# $(call build,FOLDER,CMAKE OPTIONS,TARGETS): all the targets, if none is named.
+define build
+@cmake -S . -B build/$(1) --log-level=WARNING $(2) >/dev/null
+@MAKEFLAGS=--no-print-directory cmake --build build/$(1) --parallel $(JOBS) $(if $(3),--target $(3))
+endef
+
+with_python := -DCOTAN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python"
+with_tests := -DCOTAN_BUILD_TESTS=ON -DCOTAN_WERROR=ON
+with_examples := -DCOTAN_BUILD_EXAMPLES=ON
+checked := $(with_tests) $(with_examples) $(with_python) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+ctest = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+.DEFAULT_GOAL := all
+all: setup ## build the C library, in build/release
+	$(call build,release,,cotan cotan_static)
+
+install: all ## install the library, its headers and its package files under PREFIX=
+	cmake --install build/release --prefix "$(PREFIX)"
+	@if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi
+
+release-python: $(VENV)/requirements.txt setup
+	$(call build,release,$(with_python))
+
+checked-build: $(VENV)/requirements.txt setup
+	$(call build,test,$(checked))
+
+sanitized-build: setup
+	$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
+	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
+
+# ---- Running ----
+
+demo: data ## train a network on Fashion-MNIST, from C; DATA= names a folder that has the files
+	$(call build,release,$(with_examples),fashion_mnist)
+	@build/release/examples/fashion_mnist $(data_folder) $(EPOCHS)
+
+demo-python: data release-python ## the same, from Python
+	@PYTHONPATH=python $(VENV)/bin/python examples/fashion_mnist.py $(data_folder) $(EPOCHS)
+
+bench: release-python $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside PyTorch and JAX; see ARGS=--help
+	@PYTHONPATH=python $(VENV)/bin/python bench/run.py \
+	    --peers-python "$(or $(PEERS_PYTHON),$(PEERS)/bin/python)" $(ARGS)
+
+# ---- Checks ----
+
+test: test-c test-sanitize test-python ## run the next three
+
+test-c: checked-build ## the C tests
+	$(call ctest,test)
+
+test-sanitize: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
+test-sanitize: export UBSAN_OPTIONS := print_stacktrace=1
+test-sanitize: sanitized-build ## the C tests under AddressSanitizer, LeakSanitizer and UBSan
+	$(call ctest,sanitize)
+
+test-python: checked-build sanitized-build ## pytest: the package, the examples and the tools
+	COTAN_EXAMPLES=build/sanitize/examples $(VENV)/bin/python -m pytest $(ARGS)
+
+test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
+	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)
+	$(call ctest,avx512)
+
+test-packaging: checked-build ## install with pip and CMake, and use the result outside the checkout
+	$(VENV)/bin/python -m pytest tests/packaging $(ARGS)
+
+test-demo: data checked-build ## check the accuracy that both demos reach
+	FASHION_MNIST=$(data_folder) $(VENV)/bin/python -m pytest tests/demo $(ARGS)
+
+lint: $(VENV)/requirements.txt setup ## check formatting, types, static analysis and the layers
+	@clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy
+	$(call build,test,$(checked),cotan)
+	$(VENV)/bin/python tools/check_layers.py build/test
+	$(VENV)/bin/python tools/tidy.py build/test
+
+format: $(VENV)/requirements.txt setup ## format the C and Python sources
+	@clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff check --quiet --select I --fix
+	$(VENV)/bin/ruff format
+
+clean: ## remove what was built, but keep the downloads: tools, peers and data
+	rm -rf $(filter-out $(VENV) $(PEERS) build/data,$(wildcard build/*)) dist python/cotan/*.so
+
+help: ## show this list
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s%s\n", $$1, $$2 }'

@@ -1,0 +1,97 @@
+"""One contestant's process. It answers each request of run.py, a line of JSON, with another."""
+
+import json
+import operator
+import os
+import sys
+import time
+import timeit
+import traceback
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+
+import problems
+import workloads
+
+FRAMEWORKS = {
+    "cotan": "cotan",
+    "torch": "torch",
+    "compile": "torch",
+    "jax": "jax",
+    "numpy": "numpy",
+}
+CHECKED_CALLS = 4
+CHECKED_ELEMENTS = 257
+WARM_UP_SHARE = 0.25
+
+
+def sample(result) -> list[float]:
+    elements = np.asarray(result).reshape(-1)
+    positions = np.linspace(0, elements.size - 1, min(elements.size, CHECKED_ELEMENTS))
+    return elements[positions.astype(np.int64)].tolist()
+
+
+class Worker:
+    def __init__(self, contestant: str) -> None:
+        self.contestant = contestant
+        self.framework = import_module(FRAMEWORKS[contestant])
+
+    def make(self, row: str) -> problems.Workload:
+        match self.contestant:
+            case "jax":
+                return import_module("workloads_jax").make(row)
+            case "numpy":
+                operands = problems.matmul_operands(row, np.asarray)
+                return problems.Workload(partial(operator.matmul, *operands))
+            case "compile":
+                return workloads.make(self.framework, row, self.framework.compile)
+        return workloads.make(self.framework, row)
+
+    def version(self) -> str:
+        version = self.framework.__version__
+        if self.contestant == "cotan":
+            version += f" ({self.framework.get_isa()}, threads: {self.framework.get_num_threads()})"
+        return version
+
+    def load(self, row: str) -> dict:
+        """Sets a row up and makes its first calls, which compile it where there is a compiler."""
+        self.workload = self.make(row)
+        seconds, results = [], []
+        for _ in range(CHECKED_CALLS):
+            start = time.perf_counter()
+            result = self.workload.run()
+            seconds.append(time.perf_counter() - start)
+            results.append(sample(self.workload.read(result)))
+        self.estimate = min(seconds)
+        return {"first_call": seconds[0], "results": results}
+
+    def time_calls(self, seconds: float) -> float:
+        calls = max(1, round(seconds / self.estimate))
+        self.estimate = timeit.timeit(self.workload.run, number=calls) / calls
+        return self.estimate
+
+    def round(self, seconds: float) -> float:
+        """The mean time of a call, over about `seconds`, once the caches and threads are warm."""
+        self.workload.rewind()
+        self.time_calls(WARM_UP_SHARE * seconds)
+        return self.time_calls(seconds)
+
+
+def main() -> None:
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a framework prints must not pass for a reply
+    worker = None
+    for line in sys.stdin:
+        method, *args = json.loads(line)
+        try:
+            worker = worker or Worker(sys.argv[1])
+            reply = {"value": getattr(worker, method)(*args)}
+        except Exception:
+            reply = {"error": traceback.format_exc()}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

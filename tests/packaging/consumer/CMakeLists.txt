@@ -1,0 +1,10 @@
+cmake_minimum_required(VERSION 3.18)
+project(consumer LANGUAGES C)
+
+find_package(cotan ${WANTED_VERSION} REQUIRED)
+
+add_executable(train_shared train.c)
+target_link_libraries(train_shared PRIVATE cotan::cotan)
+
+add_executable(train_static train.c)
+target_link_libraries(train_static PRIVATE cotan::cotan_static)

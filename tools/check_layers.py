@@ -1,0 +1,91 @@
+"""Checks the library's structure, from the symbols of a build.
+
+A layer uses only itself and earlier layers, every global symbol has the library's prefix, and the
+shared library exports exactly the functions of the public headers.
+"""
+
+import argparse
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from compile_commands import read_compilations
+
+LAYERS = (
+    ("base",),
+    ("tensor",),
+    ("ir",),
+    ("backend",),
+    ("dispatch",),
+    ("ops",),
+    ("autograd",),
+    ("compiler",),
+    ("optim", "io", "dist"),
+)
+LEVELS = {layer: level for level, layers in enumerate(LAYERS) for layer in layers}
+
+
+def symbols(binary: Path, *options: str) -> set[str]:
+    listing = subprocess.check_output(["nm", "--portability", *options, binary], text=True)
+    return {line.split()[0] for line in listing.splitlines()}
+
+
+def public_functions(include: Path) -> set[str]:
+    text = "\n".join(header.read_text() for header in include.rglob("*.h"))
+    text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+    text = re.sub(r"\btypedef\b[^;]*;", "", text)
+    return set(re.findall(r"\b(ct_\w+)\(", text))
+
+
+def layer_faults(objects: list[tuple[Path, Path]]) -> Iterator[str]:
+    """Takes each object file after its source, which is relative to src/."""
+    homes = {}
+    for source, binary in objects:
+        if source.parts[0] not in LEVELS:
+            yield f"src/{source} is in no known layer"
+            return
+        for name in symbols(binary, "--extern-only", "--defined-only"):
+            homes[name] = source
+            if not name.startswith(("ct_", "cti_")):
+                yield f"src/{source} defines {name}, which could clash in a static link"
+    for source, binary in objects:
+        for name in symbols(binary, "--undefined-only") & homes.keys():
+            if LEVELS[homes[name].parts[0]] > LEVELS[source.parts[0]]:
+                yield f"src/{source} uses {name} of src/{homes[name]}, a later layer"
+
+
+def export_faults(library: Path, include: Path) -> Iterator[str]:
+    exported = symbols(library, "--dynamic", "--defined-only")
+    declared = public_functions(include)
+    for name in declared - exported:
+        yield f"{name} is in a public header, but {library.name} does not export it"
+    for name in exported - declared:
+        yield f"{library.name} exports {name}, which is in no public header"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="has libcotan.so and compile_commands.json")
+    parser.add_argument("--root", type=Path, default=Path(__file__).parents[1])
+    args = parser.parse_args()
+
+    src = args.root.resolve() / "src"
+    objects = [
+        (each.source.relative_to(src), each.output)
+        for each in read_compilations(args.build)
+        if each.source.is_relative_to(src)
+    ]
+    if not objects:
+        parser.error(f"{args.build} builds nothing from {src}")
+    faults = {
+        *layer_faults(objects),
+        *export_faults(args.build / "libcotan.so", args.root / "include"),
+    }
+    print("\n".join(sorted(faults)) or f"layers and exports: {len(objects)} objects are in order")
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
