@@ -5,9 +5,9 @@
 
 /* Each file of kernels exports one table, which ends with an entry that has no name. */
 #define KERNEL_TABLES(TABLE)                                                                       \
-    TABLE(indexing)                                                                                \
-    TABLE(layer_norm) TABLE(matmul) TABLE(norm) TABLE(pooling) TABLE(random) TABLE(search)         \
-        TABLE(sequences) TABLE(softmax) TABLE(sort) TABLE(update)
+    TABLE(convolution)                                                                             \
+    TABLE(indexing) TABLE(layer_norm) TABLE(matmul) TABLE(norm) TABLE(pooling) TABLE(random)       \
+        TABLE(search) TABLE(sequences) TABLE(softmax) TABLE(sort) TABLE(update)
 
 #define DECLARE_TABLE(name) extern const cti_kernel cti_cpu_##name##_kernels[];
 #define LIST_TABLE(name) cti_cpu_##name##_kernels,

@@ -3,6 +3,7 @@
 #define COTAN_BACKEND_CPU_GEMM_H
 
 #include "backend/cpu/variant.h"
+#include "base/numbers.h"
 
 /* Strides count elements. */
 typedef struct cti_matrix {
@@ -72,6 +73,11 @@ static inline void cti_gemm_batch_offsets(const cti_gemm_batch *batch, int64_t i
         *b += index * batch->b_strides[axis];
         item = outer;
     }
+}
+
+/* The size of the fewest equal blocks, none over `limit`, that cover `size`. */
+static inline int64_t cti_even_block(int64_t size, int64_t limit) {
+    return size <= limit ? size : cti_ceil_div(size, cti_ceil_div(size, limit));
 }
 
 /* Roughly how long one core takes over this many multiply-adds. */

@@ -7,6 +7,7 @@
 #include "backend/cpu/simd/vec.h"
 #include "base/numbers.h"
 
+#define LINE (64 / REAL_BYTES) /* elements in a line of the cache */
 #define TILE_ROWS 6
 #define TILE_VECTORS (VEC_REGISTERS / 8)
 #define TILE_COLUMNS ((int64_t)TILE_VECTORS * VEC_LANES)
@@ -78,10 +79,10 @@ static inline int64_t next_tile_rows(int64_t left) {
 void cti_transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride, int64_t rows,
                    int64_t columns);
 
-/* Copies a matrix with any strides to one whose columns are adjacent. */
-#define cti_copy_matrix CTI_PER_REAL(cti_copy_matrix)
-void cti_copy_matrix(real *to, int64_t to_stride, const real *from, int64_t row_stride,
-                     int64_t column_stride, int64_t rows, int64_t columns);
+/* The same, but it fills up the last vector of each row that it writes with zeros. */
+#define cti_transpose_padded CTI_PER_REAL(cti_transpose_padded)
+void cti_transpose_padded(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                          int64_t rows, int64_t columns);
 
 /* Copies a matrix into panels that are TILE_COLUMNS wide and follow one another. The last vector of
  * each row is filled up with zeros. */

@@ -53,22 +53,11 @@ void cti_transpose(real *to, int64_t to_stride, const real *from, int64_t from_s
     }
 }
 
-void cti_copy_matrix(real *to, int64_t to_stride, const real *from, int64_t row_stride,
-                     int64_t column_stride, int64_t rows, int64_t columns) {
-    if (row_stride == 1 && column_stride != 1 && columns > 1) {
-        cti_transpose(to, to_stride, from, column_stride, columns, rows);
-        return;
-    }
-    for (int64_t row = 0; row < rows; row++, to += to_stride, from += row_stride) {
-        if (column_stride == 1 && columns >= VEC_LANES) {
-            for (int64_t column = 0; column < columns - VEC_LANES; column += VEC_LANES)
-                vec_store(to + column, vec_load(from + column));
-            vec_store(to + columns - VEC_LANES, vec_load(from + columns - VEC_LANES));
-        } else {
-            for (int64_t column = 0; column < columns; column++)
-                to[column] = from[column * column_stride];
-        }
-    }
+void cti_transpose_padded(real *to, int64_t to_stride, const real *from, int64_t from_stride,
+                          int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row += VEC_LANES)
+        transpose_strip(to + row, to_stride, from + row * from_stride, from_stride,
+                        (int)cti_min(VEC_LANES, rows - row), columns, VEC_LANES);
 }
 
 static void pack_adjacent_columns(real *to, const real *from, int64_t row_stride, int64_t rows,

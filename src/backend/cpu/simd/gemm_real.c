@@ -14,7 +14,7 @@ enum {
     STREAM_DEPTH_BLOCK = 16,
     DOT_DEPTH_BLOCK = 256 * VEC_LANES,
     ROW_BLOCK = 16 * TILE_ROWS,
-    LINE = 64 / REAL_BYTES,
+
 };
 
 /* Tiles of one shape, side by side. */
@@ -183,11 +183,6 @@ static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratc
     }
 }
 
-/* The size of the fewest equal blocks, none over `limit`, that cover `size`. */
-static int64_t even_block(int64_t size, int64_t limit) {
-    return size <= limit ? size : cti_ceil_div(size, cti_ceil_div(size, limit));
-}
-
 /* Dots end in a sum across lanes for every result, where tiles begin by transposing b. */
 static bool suits_dots(const cti_gemm *product) {
     if (product->a.column_stride != 1 || product->b.row_stride != 1)
@@ -205,7 +200,7 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
     }
     int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
     int64_t level_2 = (int64_t)(cti_cache_bytes(2) / sizeof(real));
-    int64_t depth = even_block(k, MAX_DEPTH_BLOCK);
+    int64_t depth = cti_even_block(k, MAX_DEPTH_BLOCK);
     bool adjacent = product->b.column_stride == 1 || n == 1;
     bool compact =
         product->b.row_stride <= TILE_COLUMNS || depth * product->b.row_stride <= level_1 * 3 / 4;
@@ -217,7 +212,7 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
     }
     int64_t panels = cti_ceil_div(n, TILE_COLUMNS);
     if (panels * TILE_COLUMNS * depth > level_2 / 2)
-        panels = even_block(panels, cti_max(1, level_2 / 2 / (depth * TILE_COLUMNS)));
+        panels = cti_even_block(panels, cti_max(1, level_2 / 2 / (depth * TILE_COLUMNS)));
     /* Read in place, each step down a column of a takes another line of the cache. */
     bool scattered = product->a.column_stride > LINE && depth * product->a.column_stride > level_1;
     *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,

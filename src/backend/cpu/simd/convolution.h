@@ -1,0 +1,88 @@
+/* What the convolutions' vector code shares. */
+#ifndef COTAN_BACKEND_CPU_SIMD_CONVOLUTION_H
+#define COTAN_BACKEND_CPU_SIMD_CONVOLUTION_H
+
+#include "backend/cpu/convolution.h"
+#include "backend/cpu/simd/gemm.h"
+#include "base/threads.h"
+
+typedef struct tile_loop {
+    int64_t count, a_step, b_step;
+} tile_loop;
+
+/* A matrix product whose rows lie anywhere, and whose k is a nest of three loops, the innermost
+ * last. The rows of b and c are whole vectors. */
+typedef struct tile_sum {
+    const real *a, *b;
+    real *c;
+    const int64_t *a_rows, *c_rows; /* offsets */
+    tile_loop loops[3];
+    bool accumulate;
+    const real *bias; /* NULL, or a row to add if it does not accumulate */
+    bool lanewise;    /* a has an element for each column, as in a depthwise convolution */
+} tile_sum;
+
+/* `columns` is at most TILE_COLUMNS. It may rewrite `sum` into an equal one. */
+#define cti_sum_tiles CTI_PER_REAL(cti_sum_tiles)
+void cti_sum_tiles(tile_sum *sum, int64_t rows, int64_t columns);
+
+/* Row-major [batch, channels, height, width]. */
+typedef struct planes {
+    real *data;
+    int64_t channels, height, width;
+} planes;
+
+static inline planes input_planes(const cti_conv *conv) {
+    return (planes){conv->input, conv->groups * conv->inputs, conv->y.input, conv->x.input};
+}
+
+static inline planes output_planes(const cti_conv *conv) {
+    return (planes){conv->output, conv->groups * conv->outputs, conv->y.output, conv->x.output};
+}
+
+static inline real *pixel_at(const planes *p, int64_t image, int64_t channel, int64_t y,
+                             int64_t x) {
+    return p->data + ((image * p->channels + channel) * p->height + y) * p->width + x;
+}
+
+/* Copies some channels of a window into [image][y][x][channel] order, with `pixel_stride` between
+ * pixels. The last vector of each is filled up with zeros. */
+#define cti_interleave CTI_PER_REAL(cti_interleave)
+void cti_interleave(real *to, int64_t pixel_stride, const planes *from, cti_range channels,
+                    const cti_box *window);
+
+/* Block number `index` of `size` values that are cut into blocks of `length`. */
+static inline cti_range block_at(int64_t size, int64_t length, int64_t index) {
+    return (cti_range){index * length, cti_min(length, size - index * length)};
+}
+
+/* How many workers a pass is worth. */
+#define cti_conv_workers CTI_PER_REAL(cti_conv_workers)
+int cti_conv_workers(const cti_conv *conv);
+
+/* A task of a pass. `result` is where a weight gradient's task puts its slice's sums. */
+typedef void conv_task_fn(const void *job, int64_t task, real *scratch);
+typedef void slice_task_fn(const void *job, int64_t task, cti_range boxes, real *result,
+                           real *scratch);
+
+/* Runs tasks with `scratch` elements for each worker. */
+#define cti_run_conv_tasks CTI_PER_REAL(cti_run_conv_tasks)
+ct_status cti_run_conv_tasks(int workers, int64_t tasks, conv_task_fn *run, const void *job,
+                             int64_t scratch);
+
+/* Cuts the boxes into slices by shape alone, runs the tasks on each, and adds up the slices' weight
+ * gradients. `tasks` must depend only on shapes too. */
+#define cti_sum_over_boxes CTI_PER_REAL(cti_sum_over_boxes)
+ct_status cti_sum_over_boxes(const cti_conv *conv, int64_t boxes, int64_t tasks, slice_task_fn *run,
+                             const void *job, int64_t scratch);
+
+#define cti_direct_forward CTI_PER_REAL(cti_direct_forward)
+#define cti_direct_input_grad CTI_PER_REAL(cti_direct_input_grad)
+#define cti_direct_weight_grad CTI_PER_REAL(cti_direct_weight_grad)
+#define cti_patches_forward CTI_PER_REAL(cti_patches_forward)
+#define cti_patches_input_grad CTI_PER_REAL(cti_patches_input_grad)
+#define cti_patches_weight_grad CTI_PER_REAL(cti_patches_weight_grad)
+cti_conv_fn cti_direct_forward, cti_direct_input_grad, cti_direct_weight_grad;
+cti_conv_fn cti_patches_forward, cti_patches_input_grad, cti_patches_weight_grad;
+
+#endif

@@ -1,0 +1,229 @@
+/* Convolution as matrix products with patches: a matrix with a row for each input channel and tap,
+ * and a column for each output pixel. Only a block of it that fits in the cache exists at a time.
+ */
+#include "backend/cpu/simd/convolution.h"
+
+#include "base/platform.h"
+
+enum {
+    BLOCK_ROWS = 160,
+    MIN_BOX_PIXELS = 256,
+    FEW_IMAGES = 8,
+};
+
+typedef struct patch_job {
+    const cti_conv *conv;
+    planes input, output;
+    cti_boxes boxes; /* each within one image */
+    int64_t input_block, input_blocks;
+    int64_t stride; /* between rows of patches */
+    int64_t patches_size;
+    cti_conv_pass pass;
+    cti_gemm_plan plan;
+} patch_job;
+
+static const cti_gemm_functions *const gemm = &CTI_PER_REAL(cti_gemm_functions);
+
+/* These two may write up to a vector too many. */
+VEC_INLINE void clear_run(real *to, int64_t count) {
+    for (int64_t i = 0; i < count; i += VEC_LANES)
+        vec_store(to + i, (vec){0});
+}
+
+VEC_INLINE void copy_run(real *to, const real *from, int64_t step, int64_t count) {
+    int64_t i = 0;
+    if (step != 1) {
+        for (; i < count; i++)
+            to[i] = from[i * step];
+        return;
+    }
+    for (; i + VEC_LANES <= count; i += VEC_LANES)
+        vec_store(to + i, vec_load(from + i));
+    vec_store(to + i, vec_load_first(from + i, (int)(count - i)));
+}
+
+VEC_INLINE void add_run(real *restrict to, int64_t step, const real *restrict from, int64_t count) {
+    int64_t i = 0;
+    if (step == 1)
+        for (; i + VEC_LANES <= count; i += VEC_LANES)
+            vec_store(to + i, vec_load(to + i) + vec_load(from + i));
+    for (; i < count; i++)
+        to[i * step] += from[i];
+}
+
+/* Fills one row of patches from a plane of the input. */
+static void read_tap(real *row, const real *plane, const cti_conv *conv, const cti_box *box,
+                     int64_t tap_y, int64_t tap_x) {
+    cti_range y = cti_conv_reach(&conv->y, tap_y, box->y),
+              x = cti_conv_reach(&conv->x, tap_x, box->x);
+    int64_t filled = 0;
+    for (int64_t i = y.first; x.count > 0 && i < y.first + y.count; i++) {
+        int64_t start = (i - box->y.first) * box->x.count + x.first - box->x.first;
+        clear_run(row + filled, start - filled);
+        copy_run(row + start,
+                 plane + cti_conv_source(&conv->y, i, tap_y) * conv->x.input +
+                     cti_conv_source(&conv->x, x.first, tap_x),
+                 conv->x.stride, x.count);
+        filled = start + x.count;
+    }
+    clear_run(row + filled, cti_box_pixels(box) - filled);
+}
+
+/* Adds one row of patches to where read_tap would take it from. */
+static void add_tap(real *row, real *plane, const cti_conv *conv, const cti_box *box, int64_t tap_y,
+                    int64_t tap_x) {
+    cti_range y = cti_conv_reach(&conv->y, tap_y, box->y),
+              x = cti_conv_reach(&conv->x, tap_x, box->x);
+    for (int64_t i = y.first; x.count > 0 && i < y.first + y.count; i++)
+        add_run(plane + cti_conv_source(&conv->y, i, tap_y) * conv->x.input +
+                    cti_conv_source(&conv->x, x.first, tap_x),
+                conv->x.stride, row + (i - box->y.first) * box->x.count + x.first - box->x.first,
+                x.count);
+}
+
+/* Reads the patches from the input or, for its gradient, adds them to it. */
+static void move_patches(const patch_job *job, const cti_box *box, int64_t group, cti_range inputs,
+                         real *patches) {
+    const cti_conv *conv = job->conv;
+    for (int64_t channel = inputs.first; channel < inputs.first + inputs.count; channel++) {
+        real *plane =
+            pixel_at(&job->input, box->images.first, group * conv->inputs + channel, 0, 0);
+        for (int64_t tap_y = 0; tap_y < conv->y.taps; tap_y++)
+            for (int64_t tap_x = 0; tap_x < conv->x.taps; tap_x++, patches += job->stride) {
+                if (job->pass == CTI_CONV_INPUT_GRAD)
+                    add_tap(patches, plane, conv, box, tap_y, tap_x);
+                else
+                    read_tap(patches, plane, conv, box, tap_y, tap_x);
+            }
+    }
+}
+
+/* The product of this pass among a block of patches, the weights and the output. */
+static cti_gemm product_for(const patch_job *job, const cti_box *box, int64_t group,
+                            cti_range inputs, real *weights, real *patches) {
+    const cti_conv *conv = job->conv;
+    int64_t taps = cti_conv_taps(conv), rows = inputs.count * taps, pixels = cti_box_pixels(box);
+    int64_t filter = conv->inputs * taps, plane = conv->y.output * conv->x.output;
+    real *output = pixel_at(&job->output, box->images.first, group * conv->outputs, box->y.first,
+                            box->x.first);
+    weights += group * conv->outputs * filter + inputs.first * taps;
+    if (job->pass == CTI_CONV_FORWARD)
+        return (cti_gemm){.m = conv->outputs,
+                          .n = pixels,
+                          .k = rows,
+                          .a = {weights, filter, 1},
+                          .b = {patches, job->stride, 1},
+                          .c = output,
+                          .c_stride = plane};
+    if (job->pass == CTI_CONV_INPUT_GRAD)
+        return (cti_gemm){.m = rows,
+                          .n = pixels,
+                          .k = conv->outputs,
+                          .a = {weights, 1, filter},
+                          .b = {output, plane, 1},
+                          .c = patches,
+                          .c_stride = job->stride};
+    return (cti_gemm){.m = conv->outputs,
+                      .n = rows,
+                      .k = pixels,
+                      .a = {output, plane, 1},
+                      .b = {patches, 1, job->stride},
+                      .c = weights,
+                      .c_stride = filter};
+}
+
+static void forward_task(const void *context, int64_t task, real *patches) {
+    const patch_job *job = context;
+    const cti_conv *conv = job->conv;
+    int64_t group = task % conv->groups;
+    cti_box box = cti_box_at(&job->boxes, task / conv->groups);
+    for (int64_t block = 0; block < job->input_blocks; block++) {
+        cti_range inputs = block_at(conv->inputs, job->input_block, block);
+        move_patches(job, &box, group, inputs, patches);
+        cti_gemm product = product_for(job, &box, group, inputs, conv->weight, patches);
+        product.accumulate = block > 0;
+        if (block == 0 && conv->bias)
+            product.row_bias = (const real *)conv->bias + group * conv->outputs;
+        gemm->run(&product, &job->plan, patches + job->patches_size);
+    }
+}
+
+/* Boxes overlap in the input, so a task takes whole planes of it. */
+static void input_grad_task(const void *context, int64_t task, real *patches) {
+    const patch_job *job = context;
+    const cti_conv *conv = job->conv;
+    int64_t group = task / job->input_blocks % conv->groups,
+            image = task / job->input_blocks / conv->groups;
+    int64_t boxes = job->boxes.count / conv->batch;
+    cti_range inputs = block_at(conv->inputs, job->input_block, task % job->input_blocks);
+    memset(pixel_at(&job->input, image, group * conv->inputs + inputs.first, 0, 0), 0,
+           (size_t)(inputs.count * conv->y.input * conv->x.input) * sizeof(real));
+    for (int64_t i = 0; i < boxes; i++) {
+        cti_box box = cti_box_at(&job->boxes, image * boxes + i);
+        cti_gemm product = product_for(job, &box, group, inputs, conv->weight, patches);
+        gemm->run(&product, &job->plan, patches + job->patches_size);
+        move_patches(job, &box, group, inputs, patches);
+    }
+}
+
+static void weight_grad_task(const void *context, int64_t task, cti_range boxes, real *result,
+                             real *patches) {
+    const patch_job *job = context;
+    int64_t group = task / job->input_blocks;
+    cti_range inputs = block_at(job->conv->inputs, job->input_block, task % job->input_blocks);
+    for (int64_t i = 0; i < boxes.count; i++) {
+        cti_box box = cti_box_at(&job->boxes, boxes.first + i);
+        move_patches(job, &box, group, inputs, patches);
+        cti_gemm product = product_for(job, &box, group, inputs, result, patches);
+        product.accumulate = i > 0;
+        gemm->run(&product, &job->plan, patches + job->patches_size);
+    }
+}
+
+/* Returns how many elements of scratch a task needs. Nothing here depends on the threads. */
+static int64_t plan_job(patch_job *job, const cti_conv *conv, cti_conv_pass pass) {
+    int64_t taps = cti_conv_taps(conv), plane = conv->y.output * conv->x.output;
+    int64_t longest = cti_max(1, BLOCK_ROWS / taps);
+    if (pass == CTI_CONV_INPUT_GRAD && conv->batch * conv->groups < FEW_IMAGES)
+        longest = cti_min(longest, cti_ceil_div(conv->inputs, FEW_IMAGES));
+    *job = (patch_job){.conv = conv,
+                       .input = input_planes(conv),
+                       .output = output_planes(conv),
+                       .input_block = cti_even_block(conv->inputs, longest),
+                       .pass = pass};
+    job->input_blocks = cti_ceil_div(conv->inputs, job->input_block);
+    int64_t rows = job->input_block * taps;
+    int64_t pixels =
+        cti_max(MIN_BOX_PIXELS, (int64_t)(cti_cache_bytes(1) / sizeof(real)) * 5 / 8 / rows);
+    job->boxes =
+        cti_cut_into_boxes(conv->batch, conv->y.output, conv->x.output, cti_min(pixels, plane));
+    cti_box largest = cti_box_at(&job->boxes, 0);
+    /* An odd number of lines spreads the rows over the cache's sets. */
+    job->stride = (cti_ceil_div(cti_box_pixels(&largest) + VEC_LANES, LINE) | 1) * LINE;
+    job->patches_size = rows * job->stride;
+    cti_gemm product =
+        product_for(job, &largest, 0, (cti_range){0, job->input_block}, conv->weight, NULL);
+    gemm->plan(&product, &job->plan);
+    return job->patches_size + (int64_t)(job->plan.scratch_bytes / sizeof(real));
+}
+
+ct_status cti_patches_forward(const cti_conv *conv) {
+    patch_job job;
+    int64_t scratch = plan_job(&job, conv, CTI_CONV_FORWARD);
+    return cti_run_conv_tasks(cti_conv_workers(conv), job.boxes.count * conv->groups, forward_task,
+                              &job, scratch);
+}
+
+ct_status cti_patches_input_grad(const cti_conv *conv) {
+    patch_job job;
+    int64_t scratch = plan_job(&job, conv, CTI_CONV_INPUT_GRAD);
+    return cti_run_conv_tasks(cti_conv_workers(conv), conv->batch * conv->groups * job.input_blocks,
+                              input_grad_task, &job, scratch);
+}
+
+ct_status cti_patches_weight_grad(const cti_conv *conv) {
+    patch_job job;
+    int64_t scratch = plan_job(&job, conv, CTI_CONV_WEIGHT_GRAD);
+    return cti_sum_over_boxes(conv, job.boxes.count, conv->groups * job.input_blocks,
+                              weight_grad_task, &job, scratch);
+}
