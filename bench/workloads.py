@@ -163,16 +163,25 @@ def single_op(fw, accelerate, row):
     return Workload(partial(accelerate(op), *map(fw.tensor, p.operands(row))), to_numpy)
 
 
-def adamax(fw, accelerate):
+def many_parameters(fw):
     params = [fw.nn.Parameter(fw.tensor(array)) for array in p.many_tensors("param")]
     for param, grad in zip(params, p.many_tensors("grad")):
         param.grad = fw.tensor(grad)
+    return params
+
+
+def adamax(fw, accelerate):
+    params = many_parameters(fw)
     optimizer = fw.optim.Adamax(params, p.LEARNING_RATE)
     return Workload(accelerate(optimizer.step), lambda _: to_numpy(params[-1]))
 
 
 def grad_norm(fw, accelerate):
-    grads = [fw.tensor(array) for array in p.many_tensors("grad")]
+    params = many_parameters(fw)
+    if fw.__name__ == "cotan":
+        norms = partial(fw.grad_norm, fw.nn.ParameterList(params), digits=None)
+        return Workload(norms, operator.itemgetter("grad_2.0_norm_total"))
+    grads = [param.grad for param in params]
     return Workload(partial(accelerate(fw.nn.utils.get_total_norm), grads), to_numpy)
 
 

@@ -31,7 +31,7 @@ missing_packages() {
     esac
 }
 
-# shellcheck disable=SC2046 # splitting joins the lines
+# shellcheck disable=SC2005,SC2046 # splitting joins the lines
 list_missing() { echo $(for need; do missing_packages "$need"; done); }
 
 fail() {
