@@ -11,6 +11,7 @@
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
 #include <simde/x86/avx512/mul.h>
+#include <simde/x86/avx512/roundscale.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/test.h>
 #include <string.h>
@@ -21,6 +22,10 @@
 #define _mm512_max_pd simde_mm512_max_pd
 #define _mm512_min_ps simde_mm512_min_ps
 #define _mm512_min_pd simde_mm512_min_pd
+#undef _mm512_roundscale_ps
+#undef _mm512_roundscale_pd
+#define _mm512_roundscale_ps simde_mm512_roundscale_ps
+#define _mm512_roundscale_pd simde_mm512_roundscale_pd
 #define _mm512_sqrt_ps simde_mm512_sqrt_ps
 #define _mm512_sqrt_pd simde_mm512_sqrt_pd
 #define _mm512_mul_epu32(a, b)                                                                     \

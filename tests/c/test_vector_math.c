@@ -158,12 +158,6 @@ static wide sigmoid_slope(wide y) {
 
 /* ---- Tests ---- */
 
-/* float64's GELU has no more than a subnormal's precision in its last stretch. */
-static wide vanishing_error(cti_opcode opcode, ct_dtype dtype, wide x) {
-    bool is_gelu = opcode == CTI_GELU || opcode == CTI_GELU_BACKWARD;
-    return is_gelu && dtype == CT_FLOAT64 && x < -37 ? 64 * (wide)DBL_TRUE_MIN : 0;
-}
-
 /* Takes over the references to the operands. `b` may be NULL. */
 static ct_tensor *begin_opcode(program *p, cti_opcode opcode, ct_dtype dtype, ct_tensor *a,
                                ct_tensor *b) {
@@ -219,7 +213,6 @@ static void functions_keep_their_bounds(void **state) {
             for (int64_t i = 0; i < SAMPLES; i++) {
                 wide x = value_at(p.inputs[0], i);
                 exact[i] = functions[f].reference(x);
-                slack[i] = vanishing_error(functions[f].opcode, dtype, x);
             }
             check_results(&p, functions[f].ulps);
         }
@@ -243,9 +236,7 @@ static void slopes_keep_their_bounds(void **state) {
             for (int64_t i = 0; i < SAMPLES; i++) {
                 wide x = value_at(p.inputs[1], i);
                 exact[i] = -slopes[f].reference(x);
-                slack[i] = fabsl(x) < 3
-                               ? 2 * ulp_of(1, dtype)
-                               : ulp_of(0, dtype) + vanishing_error(slopes[f].opcode, dtype, x);
+                slack[i] = fabsl(x) < 3 ? 2 * ulp_of(1, dtype) : ulp_of(0, dtype);
             }
             check_results(&p, 8);
         }

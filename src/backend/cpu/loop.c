@@ -1,106 +1,172 @@
-/* Runs a loop program on tensors. Most eager calls are one instruction on a few contiguous
- * elements, and go straight to their primitive. The rest are planned first. */
+/* Runs a loop program on tensors. Most eager calls are one instruction on few elements, where a
+ * plan would cost more than the work, so those go straight to their primitives. */
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/loop_plan.h"
+#include "base/memory.h"
 #include "base/threads.h"
 
-enum { NEVER_THREADED = 512 }; /* elements */
+enum { NEVER_THREADED = 512 /* elements */, ROOM_BYTES = 8192 };
 
-/* A LOAD's or a CONSTANT's one element, in the instruction's dtype. NULL if it needs a plan. */
-static inline const void *scalar_of(const cti_instruction *made, ct_tensor *const *inputs,
-                                    cti_element *room) {
-    if (made->opcode == CTI_CONSTANT) {
-        cti_store_constant(room, made);
-        return room;
+/* Holds an operand that had to be repacked or converted. */
+typedef struct room {
+    _Alignas(CTI_ALIGNMENT) char bytes[ROOM_BYTES];
+} room;
+
+static inline bool suits_one_thread(int64_t count, cti_opcode opcode) {
+    double each = cti_opcode_nanoseconds(CTI_LOAD) + cti_opcode_nanoseconds(opcode);
+    return count <= NEVER_THREADED || cti_workers_for(each * (double)count) == 1;
+}
+
+/* Copies an input to `to`, in the row-major order of the loop's shape. False if its elements do not
+ * lie in rows and columns. */
+static bool try_packing(char *to, const ct_tensor *input, const cti_loop *loop) {
+    int64_t sizes[2] = {1, 1}, strides[2] = {0, 0};
+    for (int axis = loop->rank - 1, run = 0; axis >= 0; axis--) {
+        if (loop->shape[axis] == 1)
+            continue;
+        int64_t stride = cti_broadcast_stride(&input->layout, loop->rank, axis);
+        if (sizes[run] > 1 && stride != strides[run] * sizes[run] && ++run == 2)
+            return false;
+        if (sizes[run] == 1)
+            strides[run] = stride;
+        sizes[run] *= loop->shape[axis];
     }
-    const ct_tensor *input = inputs[made->source[0]];
-    if (input->numel != 1)
-        return NULL;
-    if (input->layout.dtype == made->dtype)
-        return cti_data(input);
-    if (cti_is_float(input->layout.dtype))
-        cti_store_float(room, made->dtype, cti_load_float(cti_data(input), input->layout.dtype));
-    else
-        cti_store_int(room, made->dtype, cti_load_int(cti_data(input), input->layout.dtype));
-    return room;
+    int itemsize = (int)cti_itemsize(input->layout.dtype);
+    cti_find_move()(&(cti_grid){to, sizes[0] * itemsize, itemsize},
+                    &(cti_grid){cti_data(input), strides[1] * itemsize, strides[0] * itemsize},
+                    sizes[1], sizes[0], itemsize);
+    return true;
 }
 
-/* The input that a LOAD reads, if that has `count` elements in row-major order. */
-static inline const ct_tensor *flat_input(const cti_instruction *made, ct_tensor *const *inputs,
-                                          int64_t count) {
-    if (made->opcode != CTI_LOAD)
-        return NULL;
-    const ct_tensor *input = inputs[made->source[0]];
-    return input->contiguous && input->numel == count ? input : NULL;
+static inline bool is_flat(const ct_tensor *input, int64_t count) {
+    return input->contiguous && input->numel == count;
 }
 
-static bool try_flat_copy(const cti_instruction *made, ct_tensor *const *inputs,
-                          ct_tensor *output) {
-    ct_dtype dtype = output->layout.dtype;
-    if (made->dtype != dtype)
+/* Writes the `count` values of a LOAD of several elements to `to`. False if that needs a plan. */
+static bool try_loading(char *to, const ct_tensor *input, ct_dtype dtype, const cti_loop *loop,
+                        int64_t count) {
+    if (input->layout.dtype == dtype)
+        return (is_flat(input, count) || count * (int64_t)cti_itemsize(dtype) <= ROOM_BYTES) &&
+               try_packing(to, input, loop);
+    cti_map_fn *convert = cti_find_conversion(input->layout.dtype, dtype);
+    if (!convert || !is_flat(input, count))
         return false;
-    const ct_tensor *input = flat_input(made, inputs, output->numel);
-    if (input && input->layout.dtype != dtype) {
-        cti_map_fn *convert = cti_find_conversion(input->layout.dtype, dtype);
-        if (convert)
-            convert(cti_data(output), cti_data(input), NULL, NULL, output->numel, 0);
-        return convert != NULL;
-    }
-    cti_element room;
-    int itemsize = (int)cti_itemsize(dtype);
-    cti_grid to = {cti_data(output), 0, itemsize};
-    cti_grid from = {input ? cti_data(input) : (char *)scalar_of(made, inputs, &room), 0,
-                     input ? itemsize : 0};
-    if (from.data)
-        cti_find_move()(&to, &from, 1, output->numel, itemsize);
-    return from.data != NULL;
+    convert(to, cti_data(input), NULL, NULL, count, 0);
+    return true;
 }
 
-static inline bool try_flat_map(const cti_loop *loop, const cti_instruction *last,
-                                ct_tensor *const *inputs, ct_tensor *output) {
+static inline bool is_scalar(const cti_instruction *made, ct_tensor *const *inputs) {
+    return made->opcode == CTI_CONSTANT || inputs[made->source[0]]->numel == 1;
+}
+
+/* The one element of such a CONSTANT or LOAD, in the instruction's dtype. */
+static inline char *scalar_of(const cti_instruction *made, ct_tensor *const *inputs, room *spare) {
+    if (made->opcode == CTI_CONSTANT) {
+        cti_store_constant(spare->bytes, made);
+        return spare->bytes;
+    }
+    const ct_tensor *input = inputs[made->source[0]];
+    ct_dtype own = input->layout.dtype;
+    if (own == made->dtype)
+        return cti_data(input);
+    if (cti_is_float(own))
+        cti_store_float(spare->bytes, made->dtype, cti_load_float(cti_data(input), own));
+    else
+        cti_store_int(spare->bytes, made->dtype, cti_load_int(cti_data(input), own));
+    return spare->bytes;
+}
+
+static bool try_copy(const cti_loop *loop, ct_tensor *const *inputs, ct_tensor *output,
+                     room *spare) {
+    const cti_instruction *only = loop->instructions;
+    if (only->dtype != output->layout.dtype)
+        return false;
+    if (!is_scalar(only, inputs))
+        return try_loading(cti_data(output), inputs[only->source[0]], only->dtype, loop,
+                           output->numel);
+    int itemsize = (int)cti_itemsize(only->dtype);
+    cti_find_move()(&(cti_grid){cti_data(output), 0, itemsize},
+                    &(cti_grid){scalar_of(only, inputs, spare), 0, 0}, 1, output->numel, itemsize);
+    return true;
+}
+
+static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
+                           ct_tensor *const *inputs, ct_tensor *output, room rooms[3]) {
     cti_map_fn *map = cti_find_map(last->opcode, last->dtype);
-    if (!map || cti_divides_integers(last) ||
+    int arity = cti_opcode_arity(last->opcode);
+    if (!map || cti_divides_integers(last) || loop->instruction_count > arity + 1 ||
         output->layout.dtype != (cti_is_comparison(last->opcode) ? CT_BOOL : last->dtype))
         return false;
-    int arity = cti_opcode_arity(last->opcode);
-    if (loop->instruction_count > arity + 1)
-        return false;
     const void *operands[3] = {NULL};
-    cti_element rooms[3];
+    int64_t count = output->numel;
     unsigned uniform = 0;
     for (int i = 0; i < arity; i++) {
         const cti_instruction *made = &loop->instructions[last->source[i]];
-        if (made->opcode > CTI_CONSTANT || made->dtype != cti_compute_dtype(made->dtype))
+        ct_dtype dtype = last->opcode == CTI_WHERE && i == 0 ? CT_BOOL : last->dtype;
+        if (made->opcode > CTI_CONSTANT || made->dtype != dtype)
             return false;
-        const ct_tensor *input = flat_input(made, inputs, output->numel);
-        if (input && input->layout.dtype == made->dtype) {
-            operands[i] = cti_data(input);
+        if (is_scalar(made, inputs)) {
+            operands[i] = scalar_of(made, inputs, &rooms[i]);
+            uniform |= (unsigned)(count > 1) << i;
             continue;
         }
-        operands[i] = scalar_of(made, inputs, &rooms[i]);
-        if (!operands[i])
+        const ct_tensor *input = inputs[made->source[0]];
+        if (is_flat(input, count) && input->layout.dtype == dtype)
+            operands[i] = cti_data(input);
+        else if (count * (int64_t)cti_itemsize(dtype) <= ROOM_BYTES &&
+                 try_loading(rooms[i].bytes, input, dtype, loop, count))
+            operands[i] = rooms[i].bytes;
+        else
             return false;
-        uniform |= (unsigned)(output->numel > 1) << i;
     }
     if (uniform == (1U << arity) - 1)
         return false;
-    map(cti_data(output), operands[0], operands[1], operands[2], output->numel, uniform);
+    map(cti_data(output), operands[0], operands[1], operands[2], count, uniform);
+    return true;
+}
+
+/* One tile's worth of a contiguous input, over its first axes or its last ones. */
+static bool try_reduction(const cti_loop *loop, ct_tensor *const *inputs, ct_tensor *output) {
+    const cti_instruction *only = loop->instructions;
+    ct_dtype dtype = output->layout.dtype;
+    if (only->opcode != CTI_LOAD || only->dtype != dtype || dtype != cti_compute_dtype(dtype))
+        return false;
+    const ct_tensor *input = inputs[only->source[0]];
+    int64_t sizes[2] = {1, 1}, itemsize = (int64_t)cti_itemsize(dtype);
+    bool across = true;
+    for (int axis = loop->rank - 1, run = 0; axis >= 0; axis--) {
+        bool reduced = loop->reduced >> axis & 1;
+        if (loop->shape[axis] == 1)
+            continue;
+        if (run == 0 && sizes[0] == 1)
+            across = reduced;
+        if (reduced != (across ^ run) && ++run == 2)
+            return false;
+        sizes[run] *= loop->shape[axis];
+    }
+    const cti_reducer *reducer = cti_find_reducer(loop->results[0].reduction, dtype);
+    cti_fold_fn *fold = across ? reducer->across : reducer->down;
+    if (!fold || input->layout.dtype != dtype || !is_flat(input, sizes[0] * sizes[1]) ||
+        input->numel == 0 || input->numel * itemsize > CTI_UNBUFFERED_TILE_BYTES ||
+        (!across && sizes[1] > CTI_MOST_ROWS_DOWN) || cti_data(input) == cti_data(output))
+        return false;
+    fold(cti_data(output), cti_data(input), sizes[0] * itemsize, sizes[1], sizes[0]);
     return true;
 }
 
 static inline bool try_without_plan(const cti_loop *loop, ct_tensor *const *inputs,
                                     ct_tensor *output) {
-    const cti_instruction *last = &loop->instructions[loop->results[0].value];
-    if (loop->results[0].reduction != CTI_STORE || !output->contiguous || output->numel == 0)
+    if (!output->contiguous || output->numel == 0)
         return false;
-    if (output->numel > NEVER_THREADED) {
-        double each = cti_opcode_nanoseconds(CTI_LOAD) + cti_opcode_nanoseconds(last->opcode);
-        if (cti_workers_for(each * (double)output->numel) > 1)
-            return false;
-    }
+    if (loop->results[0].reduction != CTI_STORE)
+        return loop->instruction_count == 1 && try_reduction(loop, inputs, output);
+    const cti_instruction *last = &loop->instructions[loop->results[0].value];
+    if (!suits_one_thread(output->numel, last->opcode))
+        return false;
+    room rooms[3];
     if (last->opcode > CTI_CAST)
-        return try_flat_map(loop, last, inputs, output);
-    return loop->instruction_count == 1 && try_flat_copy(last, inputs, output);
+        return try_map(loop, last, inputs, output, rooms);
+    return loop->instruction_count == 1 && try_copy(loop, inputs, output, rooms);
 }
 
 /* Apart, so that the short path does not pay for the plan's stack frame. */

@@ -19,6 +19,8 @@ enum {
     CTI_LOOP_MAX_STEPS = 4 * (CTI_LOOP_MAX_INSTRUCTIONS + CTI_LOOP_MAX_OPERANDS),
     /* A step makes one value, except that a reduction has two more buffers of its own. */
     CTI_LOOP_MAX_SLOTS = CTI_LOOP_MAX_STEPS + 3 * CTI_LOOP_MAX_OPERANDS,
+    CTI_UNBUFFERED_TILE_BYTES = 32768, /* for plain copies and reductions, which keep no values */
+    CTI_MOST_ROWS_DOWN = 512,          /* in one fold; more would cost a float sum its accuracy */
 };
 
 typedef enum cti_step_kind {

@@ -5,7 +5,7 @@
 #include "base/threads.h"
 #include <string.h>
 
-enum { STACK_SCRATCH_BYTES = 32768, TASKS_PER_WORKER = 32 };
+enum { STACK_SCRATCH_BYTES = 32768, MOST_TASKS_PER_WORKER = 32, TASK_NANOSECONDS = 5000 };
 
 typedef struct job {
     const cti_loop_plan *plan;
@@ -66,7 +66,7 @@ static inline void start_at(cursor *at, const job *work, int worker, int64_t til
     measure_tile(at);
 }
 
-static inline void advance(cursor *at) {
+static void advance_with_care(cursor *at) {
     const cti_loop_tiling *tiling = &at->plan->tiling;
     for (int i = 0; i < tiling->walked_count; i++) {
         int axis = tiling->walked[i];
@@ -77,6 +77,17 @@ static inline void advance(cursor *at) {
         shift(at, axis, -at->starts[axis]);
     }
     measure_tile(at);
+}
+
+/* There must be a next tile. It is mostly a full one, further along the fastest axis. */
+static inline void advance(cursor *at) {
+    const cti_loop_tiling *tiling = &at->plan->tiling;
+    int fastest = tiling->walked[0];
+    const cti_loop_axis *axis = &tiling->axes[fastest];
+    if (at->starts[fastest] + 2 * axis->block <= axis->size)
+        shift(at, fastest, axis->block);
+    else
+        advance_with_care(at);
 }
 
 static inline int64_t total_rows(const cursor *at) {
@@ -251,10 +262,13 @@ static void check_divisors_task(void *context, int64_t task, int worker) {
     job *work = context;
     const cti_loop_plan *plan = work->plan;
     int64_t tiles = plan->tiling.groups * plan->tiling.group_tiles;
-    int64_t tile = share_start(tiles, task, work->tasks);
+    int64_t first = share_start(tiles, task, work->tasks);
     cursor at;
-    start_at(&at, work, worker, tile);
-    for (; tile < share_start(tiles, task + 1, work->tasks); tile++, advance(&at)) {
+    start_at(&at, work, worker, first);
+    for (int64_t tile = first, end = share_start(tiles, task + 1, work->tasks); tile < end;
+         tile++) {
+        if (tile > first)
+            advance(&at);
         for (int i = 0; i < plan->checking_steps; i++) {
             const cti_loop_step *step = &plan->steps[i];
             if (step->kind != CTI_STEP_CHECK_DIVISOR)
@@ -291,9 +305,14 @@ static ct_status run_in_chunks(job *work, int workers) {
     return CT_OK;
 }
 
+static int64_t tasks_per_worker(const cti_loop_plan *plan, int workers) {
+    double worthwhile = plan->nanoseconds / workers / TASK_NANOSECONDS;
+    return worthwhile < MOST_TASKS_PER_WORKER ? (int64_t)worthwhile + 1 : MOST_TASKS_PER_WORKER;
+}
+
 static ct_status run_job(job *work, int workers) {
     const cti_loop_tiling *tiling = &work->plan->tiling;
-    int64_t most_tasks = workers == 1 ? 1 : (int64_t)workers * TASKS_PER_WORKER;
+    int64_t most_tasks = workers == 1 ? 1 : workers * tasks_per_worker(work->plan, workers);
     if (work->plan->checking_steps > 0) {
         work->tasks = cti_min(tiling->groups * tiling->group_tiles, most_tasks);
         cti_parallel(workers, work->tasks, check_divisors_task, work);

@@ -5,12 +5,11 @@
 enum {
     TILE_BYTES = 4096,
     SHORT_PROGRAM = 4, /* instructions; so few values leave room for tiles twice as big */
-    UNBUFFERED_TILE_BYTES = 32768, /* for plain copies and reductions, which keep no values */
     TRANSPOSED_SIDE = 64,
-    SMALL_TILE = 64,      /* elements; below this, a tile costs more to set up than to run */
-    LONG_ROW = 192,       /* elements; from here, it is quicker to go row by row than to repack */
-    FEWEST_ROWS_DOWN = 8, /* for an unbuffered reduction down the columns */
-    MOST_ROWS_DOWN = 512, /* more would cost a float sum its accuracy */
+    SMALL_TILE = 64, /* elements; below this, a tile costs more to set up than to run */
+    LONG_ROW = 128,  /* elements; from here, it is quicker to go row by row than to repack */
+    LONG_REPEATED_ROW = 512, /* likewise, for a row that would be repacked only once */
+    FEWEST_ROWS_DOWN = 8,    /* for an unbuffered reduction down the columns */
     TASKS_WANTED = 64,
     CHUNK_ELEMENTS = 16384, /* the least work that is worth a chunk */
     CHUNK_DEPTH = 64,       /* the fewest elements that a chunk reduces into each result */
@@ -121,12 +120,13 @@ static int plain_row_axis(const cti_loop_tiling *tiling) {
     return best;
 }
 
-/* Would a tile of several rows have to repack some operand each time? */
+/* Would a tile of several rows have to repack some operand? */
 static bool has_broken_rows(const cti_loop_tiling *tiling, const voters *list) {
     const cti_loop_axis *columns = &tiling->axes[0], *rows = &tiling->axes[tiling->row_axis];
     for (int i = 0; i < list->count; i++) {
         int64_t stride = rows->strides[list->operands[i]];
-        if (stride != 0 && stride != columns->strides[list->operands[i]] * columns->size)
+        if (stride != columns->strides[list->operands[i]] * columns->size &&
+            (stride != 0 || columns->size >= LONG_REPEATED_ROW))
             return true;
     }
     return false;
@@ -144,7 +144,7 @@ static void choose_tile(cti_loop_tiling *tiling, const voters *list, int64_t cap
     cti_loop_axis *columns = &tiling->axes[0], *rows = &tiling->axes[tiling->row_axis];
     bool sums_down = rows->reduced && !columns->reduced;
 
-    int64_t fewest_rows = 1, most_rows = sums_down ? MOST_ROWS_DOWN : rows->size;
+    int64_t fewest_rows = 1, most_rows = sums_down ? CTI_MOST_ROWS_DOWN : rows->size;
     if (transposed) {
         capacity = (int64_t)TRANSPOSED_SIDE * TRANSPOSED_SIDE;
         fewest_rows = TRANSPOSED_SIDE;
@@ -210,7 +210,9 @@ void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t 
     order_axes(tiling, loop, shape, layouts, used, &list);
 
     bool unbuffered = is_unbuffered(loop, layouts);
-    int bytes = unbuffered                                 ? UNBUFFERED_TILE_BYTES
+    if (unbuffered)
+        widest_itemsize = (int)cti_itemsize(loop->instructions->dtype);
+    int bytes = unbuffered                                 ? CTI_UNBUFFERED_TILE_BYTES
                 : loop->instruction_count <= SHORT_PROGRAM ? 2 * TILE_BYTES
                                                            : TILE_BYTES;
     choose_tile(tiling, &list, bytes >> __builtin_ctz((unsigned)widest_itemsize), unbuffered);

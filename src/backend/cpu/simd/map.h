@@ -7,6 +7,7 @@
 
 #include "backend/cpu/primitives.h"
 #include "backend/cpu/simd/vec_bytes.h"
+#include "base/numbers.h"
 
 typedef vec real_lanes;
 typedef ivec signed_lanes;
@@ -48,21 +49,25 @@ VEC_INLINE ivec mask_load(const void *from, int count) {
 }
 
 VEC_INLINE void mask_store(void *to, ivec mask, int count) {
+    if (count == VEC_LANES) {
+        vec_store_bools(to, mask);
+        return;
+    }
     uint8_t bytes[VEC_LANES];
     vec_store_bools(bytes, mask);
     memcpy(to, bytes, (size_t)count);
 }
 
-/* Walks over an operand. A uniform one stays on a vector of copies. */
+/* Walks over an operand, two vectors at a time. A uniform one stays on two vectors of copies. */
 typedef struct stream {
     const char *at;
     int64_t step;
 } stream;
 
-VEC_INLINE stream open_stream(const void *from, int size, bool uniform, bvec *copies) {
+VEC_INLINE stream open_stream(const void *from, int size, bool uniform, bvec copies[2]) {
     if (size == 0 || !uniform)
-        return (stream){from, (int64_t)size * VEC_LANES};
-    *copies = vec_repeat_element(from, size);
+        return (stream){from, (int64_t)2 * VEC_LANES * size};
+    copies[0] = copies[1] = vec_repeat_element(from, size);
     return (stream){(const char *)copies, 0};
 }
 
@@ -70,32 +75,32 @@ VEC_INLINE stream open_stream(const void *from, int size, bool uniform, bvec *co
     void *to, const void *from_a, const void *from_b, const void *from_c, int64_t count,           \
         unsigned uniform
 
-#define MAP_LANES(TO, A, B, C, expression, lanes)                                                  \
-    do {                                                                                           \
-        A##_lanes a = A##_load(in_a.at, lanes);                                                    \
-        B##_lanes b __attribute__((unused)) = B##_load(in_b.at, lanes);                            \
-        C##_lanes c __attribute__((unused)) = C##_load(in_c.at, lanes);                            \
-        TO##_store(out, expression, lanes);                                                        \
-    } while (0)
-
 #define VECTOR_MAP(name, TO, A, B, C, expression)                                                  \
+    VEC_INLINE TO##_lanes name##_at(stream in[3], int64_t first, int lanes) {                      \
+        A##_lanes a = A##_load(in[0].at + first * A##_SIZE, lanes);                                \
+        B##_lanes b __attribute__((unused)) = B##_load(in[1].at + first * B##_SIZE, lanes);        \
+        C##_lanes c __attribute__((unused)) = C##_load(in[2].at + first * C##_SIZE, lanes);        \
+        return expression;                                                                         \
+    }                                                                                              \
     static void name(MAP_PARAMETERS) {                                                             \
-        bvec copies[3];                                                                            \
-        stream in_a = open_stream(from_a, A##_SIZE, B##_SIZE > 0 && (uniform & 1), &copies[0]);    \
-        stream in_b = open_stream(from_b, B##_SIZE, uniform & 2, &copies[1]);                      \
-        stream in_c = open_stream(from_c, C##_SIZE, uniform & 4, &copies[2]);                      \
+        enum { ARITY = 1 + (B##_SIZE > 0) + (C##_SIZE > 0), PAIR = 2 * VEC_LANES };                \
+        bvec copies[3][2];                                                                         \
+        stream in[3] = {open_stream(from_a, A##_SIZE, ARITY > 1 && (uniform & 1), copies[0]),      \
+                        open_stream(from_b, B##_SIZE, uniform & 2, copies[1]),                     \
+                        open_stream(from_c, C##_SIZE, uniform & 4, copies[2])};                    \
         char *out = to;                                                                            \
-        for (; count >= VEC_LANES; count -= VEC_LANES) {                                           \
-            MAP_LANES(TO, A, B, C, expression, VEC_LANES);                                         \
-            out += (int64_t)TO##_SIZE * VEC_LANES;                                                 \
-            in_a.at += in_a.step;                                                                  \
-            if (B##_SIZE > 0)                                                                      \
-                in_b.at += in_b.step;                                                              \
-            if (C##_SIZE > 0)                                                                      \
-                in_c.at += in_c.step;                                                              \
+        for (; count >= PAIR; count -= PAIR, out += (int64_t)PAIR * TO##_SIZE) {                   \
+            TO##_lanes first = name##_at(in, 0, VEC_LANES);                                        \
+            TO##_lanes second = name##_at(in, VEC_LANES, VEC_LANES);                               \
+            TO##_store(out, first, VEC_LANES);                                                     \
+            TO##_store(out + (int64_t)VEC_LANES * TO##_SIZE, second, VEC_LANES);                   \
+            for (int i = 0; i < ARITY; i++)                                                        \
+                in[i].at += in[i].step;                                                            \
         }                                                                                          \
-        if (count > 0)                                                                             \
-            MAP_LANES(TO, A, B, C, expression, (int)count);                                        \
+        _Pragma("GCC unroll 1") for (int64_t done = 0; done < count; done += VEC_LANES) {          \
+            int lanes = (int)cti_min(count - done, VEC_LANES);                                     \
+            TO##_store(out + done * TO##_SIZE, name##_at(in, done, lanes), lanes);                 \
+        }                                                                                          \
     }
 
 #define UNARY_MAP(name, K, expression) VECTOR_MAP(name, K, K, none, none, expression)

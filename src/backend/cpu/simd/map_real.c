@@ -4,24 +4,23 @@
 #include "backend/cpu/simd/vec_trig.h"
 #include "base/numbers.h"
 
-static inline real floored_remainder(real a, real b) {
-    real remainder = LIBM(fmod)(a, b);
-    if (remainder == 0)
-        return LIBM(copysign)(0, b);
-    return (remainder < 0) != (b < 0) ? remainder + b : remainder;
+/* Where truncating the quotient, which leaves `rest`, rounded it up. */
+VEC_INLINE ivec truncation_rounds_up(vec rest, vec b) {
+    return (rest != 0) & ((rest < 0) ^ (b < 0));
+}
+
+VEC_INLINE vec floored_remainder(vec a, vec b) {
+    vec rest = vec_fmod(a, b);
+    return vec_copysign(vec_select(truncation_rounds_up(rest, b), rest + b, rest), b);
 }
 
 /* floor(a / b) can be one too large, where the quotient rounds up to a whole number. */
-static inline real floored_quotient(real a, real b) {
-    if (b == 0)
-        return a / b;
-    real remainder = LIBM(fmod)(a, b), quotient = (a - remainder) / b;
-    if (remainder != 0 && (remainder < 0) != (b < 0))
-        quotient -= 1;
-    if (quotient == 0)
-        return LIBM(copysign)(0, a / b);
-    real below = LIBM(floor)(quotient);
-    return quotient - below > (real)0.5 ? below + 1 : below;
+VEC_INLINE vec floored_quotient(vec a, vec b) {
+    vec rest = vec_fmod(a, b), quotient = (a - rest) / b;
+    quotient = vec_select(truncation_rounds_up(rest, b), quotient - 1, quotient);
+    vec below = vec_floor(quotient);
+    quotient = vec_select(quotient - below > (real)0.5, below + 1, below);
+    return vec_select(b == 0, a / b, vec_copysign(quotient, (vec)((ivec)a ^ (ivec)b)));
 }
 
 /* Unlike a square root, pow takes -0 and -inf as if they were positive. */
@@ -78,9 +77,9 @@ BINARY_MAP(map_sigmoid_backward, real, a * b * (1 - b))
 BINARY_MAP(map_gelu_backward, real, a * vec_gelu_slope(b))
 BINARY_MAP(map_gelu_tanh_backward, real, a * vec_gelu_tanh_slope(b))
 BINARY_MAP(map_silu_backward, real, a * vec_silu_slope(b))
-SCALAR_BINARY_MAP(map_floor_div, real, floored_quotient(a, b))
-SCALAR_BINARY_MAP(map_remainder, real, floored_remainder(a, b))
-SCALAR_BINARY_MAP(map_fmod, real, LIBM(fmod)(a, b))
+BINARY_MAP(map_floor_div, real, floored_quotient(a, b))
+BINARY_MAP(map_remainder, real, floored_remainder(a, b))
+BINARY_MAP(map_fmod, real, vec_fmod(a, b))
 
 TERNARY_MAP(map_muladd, real, vec_fma(b, c, a))
 TERNARY_MAP(map_clamp, real, vec_minimum(vec_maximum(a, b), c))

@@ -111,24 +111,59 @@ VEC_INLINE vec vec_gelu_tanh_slope(vec x) {
     return vec_unfold_slope(x, vec_logistic_slope(growth, vec_gelu_tanh_power(a)));
 }
 
-/* ---- The normal distribution ---- */
+/* ---- The normal distribution ----
+ *
+ * A tail is a bell curve, times a factor that falls off like 1 / a. That factor times a + shift is
+ * smooth in the ratio a / (a + shift), and is fitted as a polynomial about a ratio of 1/2. */
 
+#define ERFC_SHIFT BY_PRECISION(2.0F, 2.5)
+#define GELU_SHIFT BY_PRECISION(2.5F, 3.5)
 #define GELU_LIMIT BY_PRECISION(15, 40)
 
-VEC_INLINE vec_unscaled vec_bell(vec a) {
-    return vec_exp_of_product(a, a * (real)-0.5, vec_splat(-(real)0));
-}
-
-#if REAL_BYTES == 4
-
+/* erfc(|x|) */
 VEC_INLINE vec vec_erfc_of_size(vec x) {
-    /* (a + 1.5) erfc(a) e^(a^2), in a / (a + 1.5) */
-    static const real terms[] = {0x1.8p+0F,       -0x1.09f20cp+0F, -0x1.9f83ecp-3F, 0x1.a09bc8p-3F,
-                                 0x1.092826p-3F,  0x1.67afacp-3F,  -0x1.f146bep-2F, 0x1.9f9548p-1F,
-                                 -0x1.01678cp+0F, 0x1.3c73b2p-1F,  -0x1.213c6ap-3F};
-    vec a = vec_size_up_to(x, 10.5F), shifted = a + 1.5F;
-    return vec_times_unscaled(VEC_POLYNOMIAL(a / shifted, terms) / shifted,
-                              vec_exp_of_product(a, -a, vec_splat(-0.0F)));
+    static const real terms[] = {
+#if REAL_BYTES == 4
+        0x1.058672p+0F,
+        -0x1.5fd39p+0F,
+        0x1.1e2dcp+0F,
+        -0x1.2a7a4ep-2F,
+        -0x1.604bp-2F,
+        0x1.a5936cp-3F,
+        0x1.8ea572p-3F,
+        -0x1.7b2d0ep-4F,
+        -0x1.14792ap-3F,
+        -0x1.8c9abap-6F,
+#else
+        0x1.0dd50785280a5p+0,
+        -0x1.9bfb53c4039d8p+0,
+        0x1.d0cedcb8c8fc8p+0,
+        -0x1.5eb8eba1dfc01p+0,
+        0x1.d0acf6920767ap-2,
+        0x1.1305f565438e9p-2,
+        -0x1.3bcdce3e93b07p-2,
+        -0x1.cc8b11d5aeb02p-5,
+        0x1.7069f5c411f0fp-3,
+        0x1.e91ee8b1335e7p-6,
+        -0x1.d84cc52cc8933p-4,
+        -0x1.47b0198c11efap-5,
+        0x1.321b50ad14443p-4,
+        0x1.c520cc198511ap-5,
+        -0x1.396f4eb4d55fep-5,
+        -0x1.06a691c0eeca8p-4,
+        0x1.705a12f861301p-17,
+        0x1.d6c2f4a21a982p-5,
+        0x1.15c46e8d9c6d6p-5,
+        -0x1.01fd14a26193cp-5,
+        -0x1.7f41d73ff053p-5,
+        -0x1.b442d59275733p-10,
+        0x1.bfe7b6f379b19p-6,
+        0x1.b7b428f31ca1p-7,
+#endif
+    };
+    vec a = vec_size_up_to(x, BY_PRECISION(10.5F, 28.0)), shifted = a + ERFC_SHIFT;
+    return vec_times_unscaled(VEC_POLYNOMIAL(a / shifted - (real)0.5, terms) / shifted,
+                              vec_exp_of_product(a, -a, vec_splat(-(real)0)));
 }
 
 VEC_INLINE vec vec_erfc(vec x) {
@@ -137,67 +172,92 @@ VEC_INLINE vec vec_erfc(vec x) {
 }
 
 VEC_INLINE vec vec_erf(vec x) {
-    static const real terms[] = {0x1.06eba8p-3F, -0x1.81273ep-2F,  0x1.ce2d2p-4F,  -0x1.b7fbb4p-6F,
-                                 0x1.5419f4p-8F, -0x1.a485ecp-11F, 0x1.4ae4d2p-14F};
-    vec a = vec_size_up_to(x, 4), near_zero = vec_fma(VEC_POLYNOMIAL(a * a, terms), a, a);
+    static const real terms[] = {
+#if REAL_BYTES == 4
+        0x1.06eba8p-3F,
+        -0x1.81273ep-2F,
+        0x1.ce2d2p-4F,
+        -0x1.b7fbb4p-6F,
+        0x1.5419f4p-8F,
+        -0x1.a485ecp-11F,
+        0x1.4ae4d2p-14F,
+#else
+        0x1.06eba8214db68p-3,
+        -0x1.812746b0379c2p-2,
+        0x1.ce2f21a041014p-4,
+        -0x1.b82ce31206203p-6,
+        0x1.565bccfa995a1p-8,
+        -0x1.c02db072d16dcp-11,
+        0x1.f9a2bf717593ap-14,
+        -0x1.f4ca947c78de2p-17,
+        0x1.b9827a4db035dp-20,
+        -0x1.5c16dfd0ee631p-23,
+        0x1.d7848677431e7p-27,
+        -0x1.acdfeaec8d9fp-31,
+#endif
+    };
+    vec a = vec_size_up_to(x, 7), near_zero = vec_fma(VEC_POLYNOMIAL(a * a, terms), a, a);
     return vec_copysign(vec_select(a < 1, near_zero, 1 - vec_erfc_of_size(a)), x);
 }
 
-/* (a + 2.5) times the upper tail at a, times e^(a^2 / 2), where `ratio` is a / (a + 2.5). */
+/* e^(-a^2 / 2) */
+VEC_INLINE vec_unscaled vec_bell(vec a) {
+    return vec_exp_of_product(a, a * (real)-0.5, vec_splat(-(real)0));
+}
+
+/* The upper tail at a, over the bell curve, times a + GELU_SHIFT. */
 VEC_INLINE vec vec_scaled_tail(vec ratio) {
-    static const real terms[] = {0x1.4p+0F,      -0x1.3e4ef4p+0F, 0x1.5b5cfp-3F,  0x1.2accb8p-2F,
-                                 0x1.cf63bp-5F,  -0x1.36e322p-3F, 0x1.23cd9ap-3F, -0x1.4697f4p-2F,
-                                 0x1.223a92p-2F, -0x1.4b013ap-4F};
-    return VEC_POLYNOMIAL(ratio, terms);
+    static const real terms[] = {
+#if REAL_BYTES == 4
+        0x1.69cee6p-1F,
+        -0x1.bc19c2p-1F,
+        0x1.0e4f8ap-1F,
+        0x1.2ea4cap-4F,
+        -0x1.0c8c1cp-2F,
+        -0x1.a41468p-5F,
+        0x1.4c5f74p-3F,
+        0x1.6a4b42p-4F,
+        -0x1.51663ap-4F,
+        -0x1.5a142cp-4F,
+#else
+        0x1.7d241a953a614p-1,
+        -0x1.2191517fa27b8p+0,
+        0x1.42fec3680acabp+0,
+        -0x1.db5837f7f5554p-1,
+        0x1.1d35bdee16a2ep-2,
+        0x1.a86cec766c6d8p-3,
+        -0x1.a200796a5bf7ep-3,
+        -0x1.d2a1410f957b7p-5,
+        0x1.f3cfaacfdcdfcp-4,
+        0x1.192861ff08ffp-5,
+        -0x1.3d066b7bd2bd7p-4,
+        -0x1.3b39a74cf14ep-5,
+        0x1.821940ae6a6b3p-5,
+        0x1.7b4a76267376ap-5,
+        -0x1.38b8bef8ee5b7p-6,
+        -0x1.8d0986e54e1eap-5,
+        -0x1.33dd1a319dbf8p-7,
+        0x1.3bf9b3c411b3ep-5,
+        0x1.0a90f43e07412p-5,
+        -0x1.018e0f58308d7p-6,
+        -0x1.39773c9b219eep-5,
+        -0x1.0f21f8fc43f61p-7,
+        0x1.5477a5a4e60bap-6,
+        0x1.a070f67772797p-7,
+#endif
+    };
+    return VEC_POLYNOMIAL(ratio - (real)0.5, terms);
 }
 
 VEC_INLINE vec vec_gelu(vec x) {
-    vec a = vec_size_up_to(x, GELU_LIMIT), ratio = a / (a + 2.5F);
+    vec a = vec_size_up_to(x, GELU_LIMIT), ratio = a / (a + GELU_SHIFT);
     return vec_unfold_value(x, vec_times_unscaled(ratio * vec_scaled_tail(ratio), vec_bell(a)));
 }
 
 VEC_INLINE vec vec_gelu_slope(vec x) {
-    vec a = vec_size_up_to(x, GELU_LIMIT), inverse = 1 / (a + 2.5F);
+    vec a = vec_size_up_to(x, GELU_LIMIT), inverse = 1 / (a + GELU_SHIFT);
     vec factor = vec_fma(vec_scaled_tail(a * inverse), inverse, a * -NORMAL_DENSITY_AT_ZERO);
     return vec_unfold_slope(x, vec_times_unscaled(factor, vec_bell(a)));
 }
-
-#else
-
-VEC_INLINE vec vec_each_lane(double (*function)(double), vec x) {
-    double lanes[VEC_LANES];
-    vec_store(lanes, x);
-    for (int lane = 0; lane < VEC_LANES; lane++)
-        lanes[lane] = function(lanes[lane]);
-    return vec_load(lanes);
-}
-
-VEC_INLINE vec vec_erfc(vec x) {
-    return vec_each_lane(erfc, x);
-}
-
-VEC_INLINE vec vec_erf(vec x) {
-    return vec_each_lane(erf, x);
-}
-
-/* The upper tail at a. Far out, erfc magnifies the rounding of a / sqrt(2), so that is undone. */
-VEC_INLINE vec vec_normal_tail(vec a) {
-    vec scaled = a * M_SQRT1_2, tail = vec_erfc(scaled) / 2;
-    vec lost = vec_fused(a, vec_splat(M_SQRT1_2), -scaled) + a * -0x1.bdd3413b26456p-55;
-    return vec_fma(tail * -2, scaled * lost, tail);
-}
-
-VEC_INLINE vec vec_gelu(vec x) {
-    vec a = vec_size_up_to(x, GELU_LIMIT);
-    return vec_unfold_value(x, a * vec_normal_tail(a));
-}
-
-VEC_INLINE vec vec_gelu_slope(vec x) {
-    vec a = vec_size_up_to(x, GELU_LIMIT);
-    return vec_unfold_slope(x, vec_normal_tail(a) -
-                                   vec_times_unscaled(a * NORMAL_DENSITY_AT_ZERO, vec_bell(a)));
-}
-
-#endif
 
 #endif

@@ -20,9 +20,19 @@
 #define EXPONENT_ROUNDER (FIRST_COARSE_REAL * 3 / 2 + 2 * EXPONENT_BIAS)
 
 VEC_INLINE vec vec_horner(vec x, const real *terms, int count) {
+    int next = count - 2;
     vec sum = vec_splat(terms[count - 1]);
-    VEC_UNROLL for (int i = count - 2; i >= 0; i--) {
-        sum = vec_fma(sum, x, vec_splat(terms[i]));
+    if (count > 16 && count % 2 == 0) {
+        /* One long chain would wait on itself, so the odd and even high terms go side by side. */
+        vec square = x * x, even = vec_splat(terms[next--]);
+        VEC_UNROLL for (; next > 4; next -= 2) {
+            sum = vec_fma(sum, square, vec_splat(terms[next]));
+            even = vec_fma(even, square, vec_splat(terms[next - 1]));
+        }
+        sum = vec_fma(sum, x, even);
+    }
+    VEC_UNROLL for (; next >= 0; next--) {
+        sum = vec_fma(sum, x, vec_splat(terms[next]));
     }
     return sum;
 }
@@ -47,15 +57,29 @@ VEC_INLINE vec vec_fused(vec a, vec b, vec c) {
 
 /* ---- Rounding ---- */
 
+#if VEC_BYTES == 64
+#define VEC_ROUND(x, mode) X86_REAL(_mm512_roundscale)(x, (mode) | _MM_FROUND_NO_EXC)
+#elif VEC_BYTES == 32
+#define VEC_ROUND(x, mode) X86_REAL(_mm256_round)(x, (mode) | _MM_FROUND_NO_EXC)
+#endif
+
 /* Ties go to even. */
 VEC_INLINE vec vec_round(vec x) {
+#ifdef VEC_ROUND
+    return VEC_ROUND(x, _MM_FROUND_TO_NEAREST_INT);
+#else
     vec size = vec_abs(x), rounded = (size + FIRST_COARSE_REAL) - FIRST_COARSE_REAL;
     return vec_select(size < FIRST_COARSE_REAL, vec_copysign(rounded, x), x);
+#endif
 }
 
 VEC_INLINE vec vec_floor(vec x) {
+#ifdef VEC_ROUND
+    return VEC_ROUND(x, _MM_FROUND_TO_NEG_INF);
+#else
     vec rounded = vec_round(x);
     return rounded - (vec)((rounded > x) & (ivec)vec_splat(1));
+#endif
 }
 
 VEC_INLINE vec vec_ceil(vec x) {
@@ -64,6 +88,22 @@ VEC_INLINE vec vec_ceil(vec x) {
 
 VEC_INLINE vec vec_trunc(vec x) {
     return vec_copysign(vec_floor(vec_abs(x)), x);
+}
+
+/* Exact, as C's fmod is. */
+VEC_INLINE vec vec_fmod(vec a, vec b) {
+    vec size = vec_abs(b), quotient = vec_floor(vec_abs(a) / size);
+    if (VEC_HAS_FMA && !vec_any(~((quotient < FIRST_COARSE_REAL) & (size < (real)INFINITY)))) {
+        /* The quotient is right or one too large, and either way no bit of the rest is lost. */
+        vec rest = vec_fma(-quotient, size, vec_abs(a));
+        return vec_copysign(vec_select(rest < 0, rest + size, rest), a);
+    }
+    real lanes[VEC_LANES], divisors[VEC_LANES];
+    vec_store(lanes, a);
+    vec_store(divisors, b);
+    for (int lane = 0; lane < VEC_LANES; lane++)
+        lanes[lane] = LIBM(fmod)(lanes[lane], divisors[lane]);
+    return vec_load(lanes);
 }
 
 /* ---- Exponentials ---- */
