@@ -1,0 +1,49 @@
+"""Reading the arguments that layers and their functions share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+
+Pair = int | Sequence[int]
+
+
+def pair(caller: str, name: str, value: Pair) -> tuple[int, int]:
+    """A height and a width, from both or from one number."""
+    items = list(value) if isinstance(value, Sequence) else [value]
+    if len(items) not in (1, 2):
+        raise ValueError(f"{caller}: {name} must be one number or two, not {value!r}")
+    return operator.index(items[0]), operator.index(items[-1])
+
+
+def refuse(caller: str, **given: object) -> None:
+    """Fails if any of these arguments, which PyTorch has and Cotan lacks, is switched on."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise NotImplementedError(f"{caller}: Cotan does not implement {name}={value!r}")
+
+
+def reduction_from(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+    """A loss's reduction. The two older flags win if either is given."""
+    if size_average is None and reduce is None:
+        return reduction
+    if reduce is not None and not reduce:
+        return "none"
+    return "mean" if size_average is None or size_average else "sum"
+
+
+def padding_row(caller: str, padding_idx: int | None, rows: int) -> int | None:
+    """An embedding's `padding_idx`, counted from the first row."""
+    if padding_idx is None:
+        return None
+    if not -rows <= padding_idx < rows:
+        raise IndexError(f"{caller}: padding_idx {padding_idx} is out of range for {rows} rows")
+    return padding_idx % rows
+
+
+def check_named_padding(caller: str, padding: str, stride: Pair) -> None:
+    """Fails unless a convolution with this stride can have the padding of this name."""
+    if padding not in ("same", "valid"):
+        raise ValueError(f"{caller}: padding must be 'same', 'valid' or numbers, not {padding!r}")
+    if padding == "same" and pair(caller, "stride", stride) != (1, 1):
+        raise ValueError(f"{caller}: padding='same' needs a stride of 1, not {stride}")

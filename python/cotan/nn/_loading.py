@@ -1,0 +1,102 @@
+"""Loading a module's state: everything is checked before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import cotan as ct
+from cotan import Tensor
+from cotan.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from cotan.nn.modules.module import Module
+
+
+class IncompatibleKeys(NamedTuple):
+    """The keys that `load_state_dict` did not find, and those that it had no place for."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+    def __repr__(self) -> str:
+        if not self.missing_keys and not self.unexpected_keys:
+            return "<All keys matched successfully>"
+        return (
+            f"IncompatibleKeys(missing_keys={self.missing_keys}, "
+            f"unexpected_keys={self.unexpected_keys})"
+        )
+
+
+class _Place(NamedTuple):
+    owner: Module
+    name: str
+    tensor: Tensor
+
+
+def _places(root: Module) -> Iterator[tuple[str, _Place]]:
+    for path, module in root.named_modules(remove_duplicate=False):
+        for name, tensor in module._saved_tensors():
+            yield f"{path}.{name}" if path else name, _Place(module, name, tensor)
+
+
+def _objection(target: Tensor, value: object, assign: bool) -> str | None:
+    """Why `value` cannot be loaded into `target`, if it cannot."""
+    if not isinstance(value, Tensor):
+        return f"expected a tensor, not {type(value).__name__}"
+    if value.shape != target.shape:
+        return f"size mismatch: the module has {list(target.shape)}, not {list(value.shape)}"
+    if assign:
+        if target.requires_grad and not value.is_floating_point():
+            return f"a tensor that requires grad cannot be {value.dtype}"
+        return None
+    try:
+        # A write that changes nothing finds memory that is read-only or overlaps itself.
+        target.data.copy_(target.data)
+    except (RuntimeError, ValueError) as error:
+        return str(error)
+    return None
+
+
+def _copy_all(loads: list[tuple[_Place, Tensor]]) -> None:
+    # A value may be another of the module's own tensors, which an earlier copy would overwrite.
+    written = {place.tensor.data_ptr() for place, _ in loads}
+    with ct.no_grad():
+        values = [value.clone() if value.data_ptr() in written else value for _, value in loads]
+        for (place, _), value in zip(loads, values):
+            place.tensor.copy_(value)
+
+
+def _assign_all(loads: list[tuple[_Place, Tensor]]) -> None:
+    replacements: dict[int, Tensor] = {}  # by the old tensor, so that tied ones stay tied
+    for (_, _, old), value in loads:
+        is_parameter = isinstance(old, Parameter)
+        replacements[id(old)] = Parameter(value, old.requires_grad) if is_parameter else value.data
+    for (owner, name, old), _ in loads:
+        setattr(owner, name, replacements[id(old)])
+
+
+def load_state(
+    module: Module, state: Mapping[str, Tensor], strict: bool, assign: bool
+) -> IncompatibleKeys:
+    """The work of `Module.load_state_dict`."""
+    if not isinstance(state, Mapping):
+        raise TypeError(f"load_state_dict: expected a mapping, not {type(state).__name__}")
+    places = dict(_places(module))
+    keys = IncompatibleKeys(
+        [key for key in places if key not in state], [key for key in state if key not in places]
+    )
+    problems = [
+        f"{kind} key(s): {', '.join(map(repr, names))}"
+        for kind, names in zip(("Missing", "Unexpected"), keys)
+        if strict and names
+    ]
+    loads = {key: (place, state[key]) for key, place in places.items() if key in state}
+    for key, (place, value) in loads.items():
+        if objection := _objection(place.tensor, value, assign):
+            problems.append(f"{key!r}: {objection}")
+    if problems:
+        heading = f"load_state_dict: this state does not fit {type(module).__name__}"
+        raise RuntimeError("\n  ".join([heading + ", which is unchanged", *problems]))
+    (_assign_all if assign else _copy_all)(list(loads.values()))
+    return keys

@@ -1,0 +1,1 @@
+"""The layers, one file per family. `cotan.nn` exports them all."""

@@ -1,0 +1,26 @@
+"""What the layers with weights share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cotan as ct
+from cotan.nn import init
+from cotan.nn.parameter import Parameter
+
+Device = ct.device | str | None
+
+
+def empty_parameter(shape: Sequence[int], device: Device, dtype: ct.dtype | None) -> Parameter:
+    """A parameter for `reset_parameters` to fill."""
+    return Parameter(ct.empty(shape, device=device, dtype=dtype))
+
+
+def reset_by_fan_in(weight: Parameter, bias: Parameter | None) -> None:
+    """Draws both uniformly within 1 / sqrt(the number of inputs to each output)."""
+    fan_in = math.prod(weight.shape[1:])
+    bound = 1 / math.sqrt(fan_in) if fan_in else 0.0
+    init.uniform_(weight, -bound, bound)
+    if bias is not None:
+        init.uniform_(bias, -bound, bound)

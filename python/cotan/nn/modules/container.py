@@ -1,0 +1,253 @@
+"""Modules that hold other modules, or parameters, in a list or a dict."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
+from typing import Any, Generic, Self, TypeVar, overload
+
+from cotan import Tensor
+from cotan.nn.modules.module import Module
+from cotan.nn.parameter import Parameter
+
+Item = TypeVar("Item")
+
+
+class _Container(Module, Generic[Item]):
+    """Members of one kind, in order. A subclass says which kind."""
+
+    def _items(self) -> dict[str, Item]:
+        raise NotImplementedError
+
+    def _put(self, name: str, item: Item) -> None:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return len(self._items())
+
+
+class _OfModules(_Container[Module]):
+    def _items(self) -> dict[str, Any]:
+        return self._own_modules
+
+    def _put(self, name: str, item: Module) -> None:
+        self.add_module(name, item)
+
+
+class _OfParameters(_Container[Tensor]):
+    def _items(self) -> dict[str, Any]:
+        return self._own_parameters
+
+    def _put(self, name: str, item: Tensor) -> None:
+        if isinstance(item, Tensor) and not isinstance(item, Parameter):
+            item = Parameter(item)
+        self.register_parameter(name, item)
+
+    def _describe_children(self) -> list[str]:
+        return [
+            f"({name}): Parameter({list(param.shape)}, {param.dtype})"
+            for name, param in self._own_parameters.items()
+            if param is not None
+        ] + super()._describe_children()
+
+
+class _List(_Container[Item]):
+    """A list whose items are named by their positions, unless they came with names."""
+
+    def _name_at(self, index: int) -> str:
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"{type(self).__name__}: no item {index} among {len(self)}")
+        return list(self._items())[index]
+
+    def _refill(self, items: list[Item]) -> None:
+        for name in list(self._items()):
+            delattr(self, name)
+        self.extend(items)
+
+    def _from_named(self, items: Iterable[tuple[str, Item]]) -> Any:
+        """A new container, for a slice or a sum."""
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._items().values())
+
+    @overload
+    def __getitem__(self, index: int) -> Item: ...
+    @overload
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        if isinstance(index, slice):
+            return self._from_named(list(self._items().items())[index])
+        return self._items()[self._name_at(index)]
+
+    def __setitem__(self, index: int, item: Item) -> None:
+        self._put(self._name_at(index), item)
+
+    def __delitem__(self, index: int | slice) -> None:
+        items = list(self)
+        del items[index]
+        self._refill(items)
+
+    def __iadd__(self, items: Iterable[Item]) -> Self:
+        return self.extend(items)
+
+    def __add__(self, items: Iterable[Item]) -> Self:
+        joined: Self = self._from_named([])
+        return joined.extend([*self, *items])
+
+    def append(self, item: Item) -> Self:
+        """Adds an item at the end."""
+        names = map(str, itertools.count(len(self)))
+        self._put(next(name for name in names if name not in self._items()), item)
+        return self
+
+    def extend(self, items: Iterable[Item]) -> Self:
+        """Adds items at the end."""
+        for item in list(items):
+            self.append(item)
+        return self
+
+    def insert(self, index: int, item: Item) -> Self:
+        """Adds an item before position `index`, and numbers them all afresh."""
+        *items, checked = self.append(item)
+        items.insert(index, checked)
+        self._refill(items)
+        return self
+
+    def pop(self, key: int = -1) -> Item:
+        """Removes and returns the item at a position, and numbers the others afresh."""
+        item = self[key]
+        del self[key]
+        return item
+
+
+class _Dict(_Container[Item]):
+    """A dict with string keys, in the order of insertion."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items())
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._items()
+
+    def __getitem__(self, key: str) -> Item:
+        return self._items()[key]
+
+    def __setitem__(self, key: str, item: Item) -> None:
+        self._put(key, item)
+
+    def __delitem__(self, key: str) -> None:
+        self.pop(key)
+
+    def keys(self) -> KeysView[str]:
+        """The keys."""
+        return self._items().keys()
+
+    def values(self) -> ValuesView[Item]:
+        """The items, without their keys."""
+        return self._items().values()
+
+    def items(self) -> ItemsView[str, Item]:
+        """Pairs of a key and its item."""
+        return self._items().items()
+
+    def pop(self, key: str) -> Item:
+        """Removes and returns an item."""
+        item = self[key]
+        delattr(self, key)
+        return item
+
+    def clear(self) -> None:
+        """Removes every item."""
+        for key in list(self):
+            delattr(self, key)
+
+    def update(self, items: Mapping[str, Item] | Iterable[tuple[str, Item]]) -> None:
+        """Adds or replaces items, from a mapping or from pairs."""
+        for key, item in dict(items).items():
+            self[key] = item
+
+
+class Sequential(_OfModules, _List[Module]):
+    """Calls its modules in turn, each on the output of the one before.
+
+    It takes the modules themselves, or one dict that names them.
+    """
+
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        super().__init__()
+        first = modules[0] if len(modules) == 1 else None
+        named: Any = first.items() if isinstance(first, Mapping) else enumerate(modules)
+        for name, module in named:
+            self.add_module(str(name), module)
+
+    def _from_named(self, items: Iterable[tuple[str, Module]]) -> Sequential:
+        return Sequential(dict(items))
+
+    def forward(self, input: Any) -> Any:
+        module: Any
+        for module in self._own_modules.values():
+            input = module(input)
+        return input
+
+
+class ModuleList(_OfModules, _List[Module]):
+    """A list whose modules are registered as submodules."""
+
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        super().__init__()
+        self.extend(() if modules is None else modules)
+
+    def _from_named(self, items: Iterable[tuple[str, Module]]) -> ModuleList:
+        return ModuleList(module for _, module in items)
+
+    def _describe_children(self) -> list[str]:
+        lines, start = [], 0
+        for text, run in itertools.groupby(map(repr, self)):
+            count = len(list(run))
+            last = start + count - 1
+            lines.append(
+                f"({start}-{last}): {count} x {text}" if count > 1 else f"({start}): {text}"
+            )
+            start += count
+        return lines
+
+
+class ModuleDict(_OfModules, _Dict[Module]):
+    """A dict whose modules are registered as submodules."""
+
+    def __init__(
+        self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(() if modules is None else modules)
+
+
+class ParameterList(_OfParameters, _List[Tensor]):
+    """A list of registered parameters. A plain tensor becomes a `Parameter` as it is added."""
+
+    def __init__(self, values: Iterable[Tensor] | None = None) -> None:
+        super().__init__()
+        self.extend(() if values is None else values)
+
+    def _from_named(self, items: Iterable[tuple[str, Tensor]]) -> ParameterList:
+        return ParameterList(param for _, param in items)
+
+
+class ParameterDict(_OfParameters, _Dict[Tensor]):
+    """A dict of registered parameters. A plain tensor becomes a `Parameter` as it is added."""
+
+    def __init__(
+        self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(() if parameters is None else parameters)
+
+    def update(self, items: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]) -> None:
+        """Adds or replaces parameters. As in PyTorch, those of a plain dict go in by sorted key."""
+        super().update(sorted(items.items()) if type(items) is dict else items)
+
+    def get(self, key: str, default: Tensor | None = None) -> Tensor | None:
+        """The parameter with this key, or else `default`."""
+        return self._items().get(key, default)

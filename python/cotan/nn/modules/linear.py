@@ -1,0 +1,55 @@
+"""Fully connected layers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cotan._C import ops
+
+import cotan as ct
+from cotan import Tensor
+from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
+from cotan.nn.modules.module import Module
+from cotan.nn.parameter import Parameter
+
+
+class Identity(Module):
+    """Returns its input. It takes and ignores any settings, so it can stand in for any layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class Linear(Module):
+    """x @ weight.T + bias, from [..., in_features] to [..., out_features]."""
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: ct.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features = in_features
+        self.out_features = out_features
+        self.weight = empty_parameter((out_features, in_features), device, dtype)
+        offsets = empty_parameter((out_features,), device, dtype) if bias else None
+        self.register_parameter("bias", offsets)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and the bias uniformly within 1 / sqrt(in_features)."""
+        reset_by_fan_in(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.linear(input, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"

@@ -1,0 +1,177 @@
+"""The base class of optimizers: parameter groups, and saving and loading state."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import cotan as ct
+from cotan import Tensor
+from cotan._gradients import clear_gradients
+from cotan._nested import map_leaves
+
+Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+
+
+class _Required:
+    def __repr__(self) -> str:
+        return "<required>"
+
+
+# As a default, it makes each group give that setting itself.
+required = _Required()
+
+
+def _copied(value: Any) -> Any:
+    return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
+
+
+class Optimizer:
+    """Updates parameters from their gradients. A subclass defines `step`.
+
+    Args:
+        params: tensors, pairs of a name and a tensor, or dicts that each give a group's "params"
+            and any settings of its own.
+        defaults: the settings of groups that do not give them.
+
+    Attributes:
+        param_groups: a dict for each group. Its settings may be changed between steps.
+        state: for each parameter, a dict of what is kept from step to step.
+    """
+
+    def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        self.param_groups: list[dict[str, Any]] = []
+        if isinstance(params, Tensor):
+            raise TypeError(f"{type(self).__name__}: expected a list of tensors, not one tensor")
+        entries = self._in_order(params)
+        if not entries:
+            raise ValueError(f"{type(self).__name__}: got an empty parameter list")
+        for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
+            self.add_param_group(group)
+
+    def _in_order(self, params: Iterable[Any]) -> list[Any]:
+        if isinstance(params, set | frozenset):
+            raise TypeError(
+                f"{type(self).__name__}: saved state goes by the order of the parameters, "
+                "and a set has none"
+            )
+        return list(params)
+
+    def _check_group(self, group: dict[str, Any]) -> None:
+        """Fails if a group that is about to be added or loaded has a wrong setting."""
+
+    def _check_params(self, params: list[Any]) -> None:
+        name = type(self).__name__
+        known = {param for group in self.param_groups for param in group["params"]}
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{name}: a parameter must be a tensor, not {type(param).__name__}")
+            if not param.is_leaf:
+                raise ValueError(f"{name}: a parameter must be a leaf, not the result of an op")
+            if param in known:
+                raise ValueError(f"{name}: a parameter of shape {list(param.shape)} is given twice")
+            known.add(param)
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Adds a dict of "params" and settings. Those that it lacks come from `defaults`."""
+        name = type(self).__name__
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError(f"{name}: a parameter group must be a dict with the key 'params'")
+        given = param_group["params"]
+        params = [given] if isinstance(given, Tensor) else self._in_order(given)
+        listing: dict[str, Any] = {"params": params}
+        if params and all(isinstance(entry, tuple) and len(entry) == 2 for entry in params):
+            listing = {"params": [p for _, p in params], "param_names": [n for n, _ in params]}
+        self._check_params(listing["params"])
+        group = param_group | listing
+        for key, default in self.defaults.items():
+            if group.setdefault(key, default) is required:
+                raise ValueError(f"{name}: a parameter group lacks the setting {key!r}")
+        self._check_group(group)
+        param_group.update(group)  # the caller's dict stays the group, and may change its settings
+        self.param_groups.append(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Removes the parameters' gradients, or else fills them with zeros."""
+        for group in self.param_groups:
+            clear_gradients(group["params"], set_to_none)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates each parameter that has a gradient.
+
+        A `closure` is called first to compute the loss and the gradients. Its result is returned.
+        """
+        raise NotImplementedError(f"{type(self).__name__} does not define step()")
+
+    def state_dict(self) -> dict[str, Any]:
+        """The "state" and the "param_groups", with each parameter replaced by its number.
+
+        The tensors are the optimizer's own, so later steps change them. To keep a snapshot, save
+        it or use `copy.deepcopy`.
+        """
+        params = (param for group in self.param_groups for param in group["params"])
+        numbers = {param: number for number, param in enumerate(params)}
+        groups = [
+            {key: value for key, value in group.items() if key != "params"}
+            | {"params": [numbers[param] for param in group["params"]]}
+            for group in self.param_groups
+        ]
+        state = {numbers.get(key, key): copy.copy(value) for key, value in self.state.items()}
+        return {"state": state, "param_groups": groups}
+
+    def _loaded_state(self, param: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
+        """A copy of a parameter's saved state, in the form that `step` needs."""
+
+        def convert(value: Any) -> Any:
+            is_float = isinstance(value, Tensor) and value.is_floating_point()
+            # Rounding the state of a half parameter to its dtype would lose small moments.
+            if is_float and param.dtype in (ct.float32, ct.float64):
+                value = value.to(param.dtype)
+            return _copied(value)
+
+        return {
+            name: map_leaves(_copied if name == "step" else convert, value)
+            for name, value in saved.items()
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes a copy of the state and the settings. A load that fails changes nothing."""
+        caller = f"{type(self).__name__}.load_state_dict"
+        if not isinstance(state_dict, Mapping) or {"state", "param_groups"} - state_dict.keys():
+            raise ValueError(f"{caller}: expected a dict with 'state' and 'param_groups'")
+        saved_groups = state_dict["param_groups"]
+        sizes = [len(group["params"]) for group in self.param_groups]
+        saved_sizes = [len(group["params"]) for group in saved_groups]
+        if sizes != saved_sizes:
+            raise ValueError(f"{caller}: the groups have {sizes} parameters, not {saved_sizes}")
+
+        groups: list[dict[str, Any]] = []
+        params: dict[Any, Tensor] = {}
+        for group, saved in zip(self.param_groups, saved_groups):
+            params.update(zip(saved["params"], group["params"]))
+            groups.append(group | map_leaves(_copied, dict(saved)) | {"params": group["params"]})
+            self._check_group(groups[-1])
+        state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
+        for key, saved in state_dict["state"].items():
+            if key in params:
+                state[params[key]] = self._loaded_state(params[key], saved)
+            elif isinstance(key, int):
+                raise ValueError(f"{caller}: no group has parameter {key}, which has state")
+            else:  # a subclass may keep more than its parameters' state
+                state[key] = map_leaves(_copied, saved)
+        self.param_groups, self.state = groups, state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Subclasses written for PyTorch extend this method.
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for number, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {number}")
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
