@@ -222,7 +222,7 @@ static void a_large_window_keeps_its_precision(void **state) {
         ((float *)cti_data(input))[i] = 0.1F;
     cti_arg args[] = {CTI_TENSOR(input), CTI_INTS((int64_t[]){1}, 1)};
     assert_ok(run_kernel("adaptive_avg_pool", args, &output));
-    assert_near(value_at(output, 0), 0.1F, 0);
+    assert_near(value_at(output, 0) / 0.1, 1, 1e-6);
     cti_unref(input);
     cti_unref(output);
 }

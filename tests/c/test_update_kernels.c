@@ -1,7 +1,7 @@
+#include "backend/cpu/update.h"
 #include "ir/update.h"
 #include "line_support.h"
 
-enum { SGD, ADAM, ADAMAX, KINDS };
 enum { MAX_PARAMS = 7, LISTS = CTI_UPDATE_STATE + 3 };
 
 static const char *const ops[] = {"sgd_update", "adam_update", "adamax_update"};
@@ -71,16 +71,16 @@ static double reference(int kind, const double *setting, double step, double par
     double beta1 = setting[CTI_SETTING_BETA1], beta2 = setting[CTI_SETTING_BETA2];
     param *= 1 - lr * setting[CTI_SETTING_DECOUPLED_DECAY];
     grad = grad * setting[CTI_SETTING_GRAD_SIGN] + param * setting[CTI_SETTING_WEIGHT_DECAY];
-    if (kind == SGD && beta1 == 0)
+    if (kind == CTI_SGD && beta1 == 0)
         return param - lr * grad;
-    if (kind == SGD) {
+    if (kind == CTI_SGD) {
         state[0] = step == 1 ? grad : beta1 * state[0] + (1 - beta2) * grad;
         return param -
                lr * (setting[CTI_SETTING_NESTEROV] != 0 ? grad + beta1 * state[0] : state[0]);
     }
     state[0] += (1 - beta1) * (grad - state[0]);
     double move = lr * state[0] / (1 - pow(beta1, step));
-    if (kind == ADAMAX) {
+    if (kind == CTI_ADAMAX) {
         state[1] = fmax(beta2 * state[1], fabs(grad) + eps);
         return param - move / state[1];
     }
@@ -133,27 +133,27 @@ static void step_and_check(call *update) {
 }
 
 static ct_tensor *random_settings(int kind) {
-    bool decoupled = kind == ADAM && random_below(2);
+    bool decoupled = kind == CTI_ADAM && random_below(2);
     double values[CTI_SETTING_COUNT] = {[CTI_SETTING_LR] = 0.01, [CTI_SETTING_EPS] = 0.01};
     values[CTI_SETTING_BETA1] = random_below(4) ? random_between(0.3, 0.95) : 0;
     values[CTI_SETTING_BETA2] = random_between(0.5, 0.999);
     values[CTI_SETTING_GRAD_SIGN] = random_below(2) ? 1 : -1;
     values[decoupled ? CTI_SETTING_DECOUPLED_DECAY : CTI_SETTING_WEIGHT_DECAY] =
         0.1 * (double)random_below(2);
-    values[CTI_SETTING_NESTEROV] = kind == SGD && random_below(2);
+    values[CTI_SETTING_NESTEROV] = kind == CTI_SGD && random_below(2);
     return settings_of(values);
 }
 
 static void mixed_parameters_follow_the_formulas(void **state) {
     (void)state;
     static const int64_t rows[MAX_PARAMS] = {1, 0, 7001, 5, 700, 86, 0};
-    FOR_EACH_ISA for (int trial = 0; trial < 4 * KINDS; trial++) {
-        call update = {.kind = trial % KINDS};
+    FOR_EACH_ISA for (int trial = 0; trial < 4 * CTI_UPDATE_KINDS; trial++) {
+        call update = {.kind = trial % CTI_UPDATE_KINDS};
         ct_tensor *groups[] = {random_settings(update.kind), random_settings(update.kind)};
         for (int i = 0; i < MAX_PARAMS; i++) {
             ct_tensor *settings = groups[i / 4];
-            bool spare = update.kind == SGD ? value_at(settings, CTI_SETTING_BETA1) == 0
-                                            : update.kind == ADAM && random_below(2);
+            bool spare = update.kind == CTI_SGD ? value_at(settings, CTI_SETTING_BETA1) == 0
+                                                : update.kind == CTI_ADAM && random_below(2);
             add_param(&update, (ct_dtype)(CT_FLOAT16 + (i + trial) % 4), rows[i], settings,
                       state_counts[update.kind] - spare);
         }
@@ -180,7 +180,7 @@ static const double usual[CTI_SETTING_COUNT] = {[CTI_SETTING_LR] = 0.125,
 static void a_zero_gradient_leaves_a_float16_parameter_alone(void **state) {
     (void)state;
     ct_tensor *settings = settings_of(usual);
-    FOR_EACH_ISA for (int kind = ADAM; kind <= ADAMAX; kind++) {
+    FOR_EACH_ISA for (int kind = CTI_ADAM; kind <= CTI_ADAMAX; kind++) {
         call update = {.kind = kind};
         add_param(&update, CT_FLOAT16, 1, settings, 2);
         for (int at = 0; at < 2; at++) {
@@ -203,12 +203,12 @@ static double times(ct_dtype dtype, double value, double factor) {
 static void subnormal_moments_are_not_flushed(void **state) {
     (void)state;
     ct_tensor *settings = settings_of(usual);
-    FOR_EACH_ISA for (int trial = 0; trial < 2 * KINDS; trial++) {
+    FOR_EACH_ISA for (int trial = 0; trial < 2 * CTI_UPDATE_KINDS; trial++) {
         ct_dtype dtype = trial % 2 ? CT_FLOAT64 : CT_FLOAT32;
         call update = {.kind = trial / 2};
-        add_param(&update, dtype, 100, settings, update.kind == SGD ? 1 : 2);
+        add_param(&update, dtype, 100, settings, update.kind == CTI_SGD ? 1 : 2);
         set_value(update.lists[CTI_UPDATE_STEPS][0], 0, 1e6);
-        int moments = update.kind == ADAM ? 2 : 1;
+        int moments = update.kind == CTI_ADAM ? 2 : 1;
         for (int at = 0; at < 300; at++) {
             double size = ldexp(random_between(1, 2), (trial % 2 ? -1074 : -149) + at / 5);
             set_value(update.lists[CTI_UPDATE_PARAMS][0], at, at % 2);
@@ -226,7 +226,7 @@ static void subnormal_moments_are_not_flushed(void **state) {
                                   usual[CTI_SETTING_BETA1 + which]),
                             0);
             double moment = value_at(update.lists[CTI_UPDATE_STATE][0], at);
-            double moved = times(dtype, update.kind == SGD ? moment : moment / 1e-8, -0.125);
+            double moved = times(dtype, update.kind == CTI_SGD ? moment : moment / 1e-8, -0.125);
             assert_near(value_at(update.lists[CTI_UPDATE_PARAMS][0], at), at % 2 ? 1 : moved,
                         1e-5 * fabs(moved));
         }
@@ -236,10 +236,49 @@ static void subnormal_moments_are_not_flushed(void **state) {
     cti_unref(settings);
 }
 
+static void avoiding_subnormals_changes_no_bit(void **state) {
+    (void)state;
+    enum { COUNT = 512, ARRAYS = 2 + CTI_MAX_UPDATE_STATE };
+    FOR_EACH_ISA for (int trial = 0; trial < 40 * CTI_UPDATE_KINDS; trial++) {
+        ct_dtype dtype = trial % 2 ? CT_FLOAT64 : CT_FLOAT32;
+        int least = trial % 2 ? -1074 : -149, kind = trial % CTI_UPDATE_KINDS;
+        ct_tensor *routes[2];
+        for (int careful = 0; careful < 2; careful++)
+            routes[careful] = blank_tensor(dtype, 2, (int64_t[]){ARRAYS, COUNT});
+        for (int at = 0; at < ARRAYS * COUNT; at++) {
+            int exponent = (int)(random_below(2) ? least + random_below(60) : -random_below(60));
+            double value = ldexp(random_between(at < 3 * COUNT ? -1 : 0, 1), exponent);
+            value *= at / COUNT == 1 && random_below(4) ? 0 : 1;
+            set_value(routes[0], at, value);
+            set_value(routes[1], at, value);
+        }
+        cti_update_rule rule = {
+            .grad_sign = 1, .shrink = 1, .gain1 = 0.1, .gain2 = 0.001, .unbias2 = 3};
+        rule.rate = random_below(4) ? 0.01 : 1e30;
+        rule.eps = random_below(4) ? 1e-8 : 1e-25;
+        rule.beta1 = random_between(0, 1.2);
+        rule.beta2 = random_between(0, 1);
+        rule.nesterov = random_below(2);
+        bool amsgrad = random_below(2);
+        for (int careful = 0; careful < 2; careful++) {
+            cti_update_arrays arrays = {
+                element_at(routes[careful], 0), element_at(routes[careful], COUNT), {NULL}};
+            for (int which = 0; which < 2 + amsgrad; which++)
+                arrays.state[which] = element_at(routes[careful], (2 + which) * COUNT);
+            rule.avoid_subnormals = careful;
+            CTI_PICK_REAL(cti_updates, dtype)->of[kind](&rule, &arrays, COUNT);
+        }
+        assert_memory_equal(cti_data(routes[0]), cti_data(routes[1]),
+                            ARRAYS * COUNT * cti_itemsize(dtype));
+        cti_unref(routes[0]);
+        cti_unref(routes[1]);
+    }
+}
+
 static void strides_must_agree(void **state) {
     (void)state;
     ct_tensor *settings = settings_of(usual);
-    call update = {.kind = SGD};
+    call update = {.kind = CTI_SGD};
     add_param(&update, CT_FLOAT32, 3, settings, 1);
     static const int lists[] = {CTI_UPDATE_PARAMS, CTI_UPDATE_GRADS, CTI_UPDATE_STATE};
     for (int i = 0; i < CTI_COUNT(lists); i++) {
@@ -248,7 +287,8 @@ static void strides_must_agree(void **state) {
         transposed.strides[0] = 1;
         transposed.strides[1] = 3;
         cti_tensor_rebind(tensor, tensor->storage, &transposed);
-        assert_int_equal(cti_cpu_backend.find_kernel(ops[SGD])->accepts(args_of(&update)), i == 2);
+        assert_int_equal(cti_cpu_backend.find_kernel(ops[CTI_SGD])->accepts(args_of(&update)),
+                         i == 2);
     }
     call before = copy_of(&update);
     run(&update);
@@ -263,6 +303,7 @@ int main(void) {
         cmocka_unit_test(mixed_parameters_follow_the_formulas),
         cmocka_unit_test(a_zero_gradient_leaves_a_float16_parameter_alone),
         cmocka_unit_test(subnormal_moments_are_not_flushed),
+        cmocka_unit_test(avoiding_subnormals_changes_no_bit),
         cmocka_unit_test(strides_must_agree),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -244,12 +244,14 @@ typedef struct index_scan {
 
 static void survey_run(void *context, const int64_t *at, const int64_t *step, int64_t count) {
     index_scan *scan = context;
-    const int64_t *indices = scan->indices + at[INDEX];
+    const uint64_t *indices = (const uint64_t *)scan->indices + at[INDEX];
     uint64_t signs = 0, greatest = (uint64_t)scan->size - 1;
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i * step[INDEX]];
-        signs |= index | (greatest - index);
-    }
+    if (step[INDEX] == 1) /* apart, so that it becomes vector code */
+        for (int64_t i = 0; i < count; i++)
+            signs |= indices[i] | (greatest - indices[i]);
+    else
+        for (int64_t at_index = 0; count-- > 0; at_index += step[INDEX])
+            signs |= indices[at_index] | (greatest - indices[at_index]);
     if (signs >> 63)
         atomic_store_explicit(&scan->unusual, true, memory_order_relaxed);
 }

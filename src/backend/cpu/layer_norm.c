@@ -111,7 +111,7 @@ static ct_status layer_norm_backward(const cti_arg *args, ct_tensor *const *outp
     cti_along along = cti_along_axes(&input->layout, last_axes(input, args[2].count));
     backward_job job = {.op = CTI_PICK_REAL(cti_layer_norm_backward_line, dtype),
                         .all = {.length = along.length,
-                                .ahead = cti_row_lookahead(along.length),
+
                                 .eps = args[4].real,
                                 .weight_sums = cti_data(outputs[1]),
                                 .bias_sums = cti_data(outputs[2])},

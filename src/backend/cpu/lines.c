@@ -45,7 +45,8 @@ ct_status cti_run_along(const cti_along_call *call) {
     }
     cti_stage stage;
     cti_stage_begin(&stage);
-    cti_line all = {.length = along.length, .setting = call->setting, .eps = call->eps};
+    cti_line all;
+    cti_line_init(&all, along.length, call->setting, call->eps);
     all.x = cti_stage_input(&stage, x, call->dtype);
     all.y = cti_stage_input(&stage, y, call->dtype);
     all.weight = cti_stage_input(&stage, call->weight, call->dtype);

@@ -9,7 +9,8 @@
 #include "backend/cpu/stage.h"
 #include "backend/cpu/variant.h"
 
-/* One *row*, whose elements are adjacent, or a *tile* of lines, one in each lane of a vector. */
+/* Up to a vector's worth of lines: *rows*, each with its elements adjacent and one after the other,
+ * or a *tile*, whose lines lie side by side. */
 typedef struct cti_line {
     const void *x, *y; /* y is a second input, if any */
     void *out;         /* NULL for a reduction; it may be x */
@@ -17,15 +18,26 @@ typedef struct cti_line {
     int64_t length;
     int64_t step;  /* a tile's, in elements */
     int64_t ahead; /* from an element to one that will soon be needed */
-    int lines;     /* how many lanes of a tile count */
+    int lines;
     double setting, eps;
     const void *weight, *bias; /* these four are the same for all rows */
     void *weight_sums, *bias_sums;
 } cti_line;
 
+/* With no arrays. Field by field, since compilers clear a struct of this size with a string
+ * instruction that takes longer than a short row does. */
+static inline void cti_line_init(cti_line *line, int64_t length, double setting, double eps) {
+    line->x = line->y = line->weight = line->bias = NULL;
+    line->out = line->reduced = line->weight_sums = line->bias_sums = NULL;
+    line->length = length;
+    line->step = line->ahead = line->lines = 0;
+    line->setting = setting;
+    line->eps = eps;
+}
+
 typedef struct cti_line_op {
-    void (*rows)(const cti_line *first, int64_t count);
-    void (*long_row)(const cti_line *row); /* shares one row among the threads */
+    void (*rows)(const cti_line *first, int64_t count); /* sets `lines` and `ahead` itself */
+    void (*long_row)(const cti_line *row); /* likewise, and shares one row among the threads */
     void (*tile)(const cti_line *tile);    /* NULL if the op is only for the last axes */
     size_t reduced_size;                   /* the bytes of a reduced value */
     double nanoseconds;                    /* for one element */
@@ -34,11 +46,6 @@ typedef struct cti_line_op {
 /* A few long rows are each cut into chunks, by a rule that reads only the shape. */
 static inline bool cti_rows_are_long(int64_t rows, int64_t length) {
     return length >= 1 << 16 && rows < 32;
-}
-
-/* The next row, unless that is too near to arrive in time or too far to stay in the cache. */
-static inline int64_t cti_row_lookahead(int64_t length) {
-    return length < 512 ? 512 : length < 16384 ? length : 16384;
 }
 
 /* Longer lines would make tiles that do not fit in the cache. */
@@ -65,6 +72,9 @@ CTI_DECLARE_PER_REAL(cti_lines_code, cti_lines);
 /* `setting` is 1 for the largest and -1 for the smallest. */
 CTI_DECLARE_PER_REAL(cti_line_op, cti_arg_extreme_line);
 enum { CTI_MAX_FLOAT32_SEARCH = 1 << 30 };
+
+/* The sum, over `setting`. */
+CTI_DECLARE_PER_REAL(cti_line_op, cti_mean_line);
 
 CTI_DECLARE_PER_REAL(cti_line_op, cti_logsumexp_line);
 CTI_DECLARE_PER_REAL(cti_line_op, cti_softmax_line);

@@ -53,8 +53,11 @@ static double norm_of(const void *values, ct_dtype dtype, int64_t count, double 
         float narrow;
         double wide;
     } norm;
-    CTI_PICK_REAL(cti_norm_line, dtype)
-        ->rows(&(cti_line){.x = values, .reduced = &norm, .length = count, .setting = p}, 1);
+    cti_line row;
+    cti_line_init(&row, count, p, 0);
+    row.x = values;
+    row.reduced = &norm;
+    CTI_PICK_REAL(cti_norm_line, dtype)->rows(&row, 1);
     return dtype == CT_FLOAT64 ? norm.wide : norm.narrow;
 }
 

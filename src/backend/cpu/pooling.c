@@ -2,6 +2,7 @@
 #include "backend/cpu/pooling.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/lines.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
 #include "base/numbers.h"
@@ -212,14 +213,34 @@ static void list_windows(cti_window *windows, const cti_arg *settings, const ct_
     }
 }
 
-/* A single window over a small plane is quicker as one row. */
-static void join_rows(cti_average_pool *pool, cti_window *down, cti_window *across) {
-    if (pool->pooled_height * pool->pooled_width != 1 ||
-        across->end - across->begin != pool->width || down->end - down->begin != pool->height ||
-        pool->width >= 64 || pool->height >= 64)
-        return;
-    across->end = pool->width *= pool->height;
-    down->end = pool->height = 1;
+static bool is_whole(const cti_window *window, int64_t count, int64_t size) {
+    return count == 1 && window->begin == 0 && window->end == size;
+}
+
+/* These two are for one window that covers the plane. */
+static ct_status average_planes(ct_tensor *input, double divisor, ct_tensor *output) {
+    ct_dtype dtype = cti_compute_dtype(input->layout.dtype);
+    return cti_run_along(&(cti_along_call){.op = CTI_PICK_REAL(cti_mean_line, dtype),
+                                           .dtype = dtype,
+                                           .axes = (cti_axes)3 << (input->layout.rank - 2),
+                                           .x = input,
+                                           .reduced = output,
+                                           .setting = divisor});
+}
+
+static ct_status fill_planes(ct_tensor *grad, double divisor, ct_tensor *output) {
+    uint8_t dtype = (uint8_t)cti_compute_dtype(grad->layout.dtype);
+    cti_instruction steps[] = {{.opcode = CTI_LOAD, .dtype = dtype},
+                               {.opcode = CTI_CONSTANT, .dtype = dtype, .constant.real = divisor},
+                               {.opcode = CTI_DIV, .dtype = dtype, .source = {0, 1}}};
+    cti_loop loop = {.instructions = steps,
+                     .instruction_count = CTI_COUNT(steps),
+                     .results = &(cti_loop_result){.value = 2, .reduction = CTI_STORE},
+                     .output_count = 1,
+                     .input_count = 1,
+                     .rank = output->layout.rank,
+                     .shape = output->layout.shape};
+    return cti_cpu_run_loop(&loop, &grad, &output);
 }
 
 static ct_status average(const cti_arg *settings, ct_tensor *from, ct_tensor *to, bool backward) {
@@ -242,7 +263,12 @@ static ct_status average(const cti_arg *settings, ct_tensor *from, ct_tensor *to
     pool.across = windows + pool.pooled_height;
     list_windows(windows, settings, whole, pooled, DOWN);
     list_windows(windows + pool.pooled_height, settings, whole, pooled, ACROSS);
-    join_rows(&pool, windows, windows + 1);
+    if (is_whole(pool.down, pool.pooled_height, pool.height) &&
+        is_whole(pool.across, pool.pooled_width, pool.width)) {
+        stage.status = (backward ? fill_planes : average_planes)(
+            from, pool.down->weight * pool.across->weight, to);
+        return cti_stage_end(&stage);
+    }
 
     int64_t items = plane_count(pooled) * (backward ? 1 : pool.pooled_height);
     double nanoseconds = 0.3 * (double)whole->numel + 2 * (double)pooled->numel;

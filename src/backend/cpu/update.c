@@ -39,6 +39,15 @@ static bool accepts(cti_update_kind optimizer, const cti_arg *args) {
     return true;
 }
 
+/* Elsewhere they cost less than avoiding them does. */
+static bool subnormals_are_slow(void) {
+#ifdef __x86_64__
+    return __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
+
 static double setting(const ct_tensor *settings, int which) {
     return ((const double *)cti_data(settings))[which * settings->layout.strides[0]];
 }
@@ -53,7 +62,8 @@ static cti_update_rule rule_for(cti_update_kind optimizer, const ct_tensor *sett
                             .beta2 = setting(settings, CTI_SETTING_BETA2),
                             .eps = setting(settings, CTI_SETTING_EPS),
                             .nesterov = setting(settings, CTI_SETTING_NESTEROV) != 0,
-                            .first_step = step == 1};
+                            .first_step = step == 1,
+                            .avoid_subnormals = subnormals_are_slow()};
     rule.gain1 = 1 - (optimizer == CTI_SGD ? rule.beta2 : rule.beta1);
     rule.gain2 = 1 - rule.beta2;
     if (optimizer != CTI_SGD)

@@ -17,6 +17,7 @@ typedef struct cti_update_rule {
     double gain1, gain2; /* the gradient's factor in each moment */
     double unbias2;      /* the factor of the second moment's root */
     bool nesterov, first_step;
+    bool avoid_subnormals; /* changes only the speed */
 } cti_update_rule;
 
 /* Arrays of the computing type. State that is not in use is NULL. */

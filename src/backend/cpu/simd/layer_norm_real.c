@@ -17,13 +17,13 @@ VEC_INLINE vec take_standardized(const cti_line *row, cursor at, const vec *give
 }
 
 VEC_INLINE vec weighted(const cti_line *row, cursor at, vec value) {
-    return row->weight ? value * take(row->weight, at) : value;
+    return row->weight ? value * take(row->weight, within_row(at)) : value;
 }
 
 VEC_INLINE void sum_distances_step(const cti_line *row, cursor at, const vec *given, vec *sum) {
     *sum += take_distance(row, at, given);
 }
-DEFINE_PASS(sum_distances, FOLD_SUM, 1, 4)
+DEFINE_PASS(sum_distances, PIVOT + 1, FOLD_SUM, 1, 4)
 
 VEC_INLINE void sum_moments_step(const cti_line *row, cursor at, const vec *given, vec *sums) {
     vec distance = take_distance(row, at, given);
@@ -31,7 +31,7 @@ VEC_INLINE void sum_moments_step(const cti_line *row, cursor at, const vec *give
     sums[DISTANCES] += distance;
     sums[SQUARES] = vec_fma(distance, distance, sums[SQUARES]);
 }
-DEFINE_PASS(sum_moments, FOLD_SUM, 2, 2)
+DEFINE_PASS(sum_moments, PIVOT + 1, FOLD_SUM, 2, 2)
 
 VEC_INLINE void sum_with_grads_step(const cti_line *row, cursor at, const vec *given, vec *sums) {
     vec distance = take_distance(row, at, given), grad = weighted(row, at, take(row->y, at));
@@ -39,15 +39,18 @@ VEC_INLINE void sum_with_grads_step(const cti_line *row, cursor at, const vec *g
     sums[GRADS] += grad;
     sums[PRODUCTS] = vec_fma(grad, distance, sums[PRODUCTS]);
 }
-DEFINE_PASS(sum_with_grads, FOLD_SUM, 4, 1)
+DEFINE_PASS(sum_with_grads, PIVOT + 1, FOLD_SUM, 4, 1)
 
 VEC_INLINE void measure(const cti_line *row, line_form form, bool with_grads, vec *given) {
     real share = 1 / (real)row->length, eps = (real)row->eps;
-    vec sums[MAX_TALLIES], offset, variance;
+    vec sums[MAX_TALLIES], offset, variance, firsts = {0};
+    VEC_UNROLL for (int lane = 0; lane < VEC_LANES; lane++) {
+        firsts[lane] = ((const real *)row->x)[lane < row->lines ? lane * row->length : 0];
+    }
     given[SCALE] = vec_splat(1);
     for (bool rescaled = false;; rescaled = true) {
         /* Starting from an element, a constant row has no distances to overflow. */
-        given[PIVOT] = *(const real *)row->x * given[SCALE];
+        given[PIVOT] = firsts * given[SCALE];
         sum_distances(row, form, given, sums);
         given[PIVOT] += sums[DISTANCES] * share;
         if (with_grads)
@@ -77,9 +80,9 @@ VEC_INLINE void write_output_step(const cti_line *row, cursor at, const vec *giv
     (void)tally;
     vec value = weighted(row, at, take_standardized(row, at, given));
     fetch_ahead(row, row->out, at);
-    put(row->out, at, row->bias ? value + take(row->bias, at) : value);
+    put(row->out, at, row->bias ? value + take(row->bias, within_row(at)) : value);
 }
-DEFINE_PASS(write_output, NO_TALLIES)
+DEFINE_PASS(write_output, LIFT + 1, NO_TALLIES)
 
 VEC_INLINE void layer_norm(const cti_line *row, line_form form) {
     vec given[GIVEN_COUNT];
@@ -95,10 +98,11 @@ VEC_INLINE void write_grads_step(const cti_line *row, cursor at, const vec *give
     fetch_ahead(row, row->y, at);
     fetch_ahead(row, row->out, at);
     put(row->out, at, vec_fma(-standardized, given[GRAD_SLOPE], centered) * given[GRAD_GAIN]);
+    at = within_row(at);
     put(row->weight_sums, at, vec_fma(grad, standardized, take(row->weight_sums, at)));
     put(row->bias_sums, at, grad + take(row->bias_sums, at));
 }
-DEFINE_PASS(write_grads, NO_TALLIES)
+DEFINE_PASS(write_grads, GIVEN_COUNT, NO_TALLIES)
 
 VEC_INLINE void layer_norm_backward(const cti_line *row, line_form form) {
     vec given[GIVEN_COUNT];

@@ -4,8 +4,7 @@
 
 enum {
     MIN_CHUNK = 8192,
-    SHORT_ROW = 2 * VEC_LANES, /* shorter rows spend more time across lanes than along them */
-    MAX_STREAMS = 16,          /* of addresses, that caches and prefetchers keep up with */
+    MAX_STREAMS = 16, /* of addresses, that caches and prefetchers keep up with */
     SMALL_SLAB = 32768 / REAL_BYTES,
     PACKED_VECTORS = 262144 / VEC_BYTES, /* in a panel, unless it is then too narrow */
     MIN_PANEL = 128 / VEC_BYTES,
@@ -27,11 +26,9 @@ static void run_chunk(void *context, int64_t chunk, int worker) {
     (void)worker;
     const chunk_job *job = context;
     int64_t begin = chunk * job->chunk_length;
-    vec tally[MAX_TALLIES] = {0};
+    real *tally = job->tallies[chunk];
     job->run(job->row, begin, cti_min(begin + job->chunk_length, job->row->length), job->given,
              tally);
-    for (int i = 0; i < MAX_TALLIES; i++)
-        job->tallies[chunk][i] = tally[i][0];
 }
 
 int run_chunks(chunk_fn *run, const cti_line *row, const vec *given,
@@ -76,62 +73,7 @@ static void run_rows(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const lines_job *job = context;
     cti_line first = line_at(job, begin * job->along.length, begin);
-    first.ahead = cti_row_lookahead(first.length);
     job->op->rows(&first, end - begin);
-}
-
-static void rows_to_tile(vec *tile, const real *rows, int64_t length, int64_t room) {
-    for (int64_t first = 0; first < length; first += VEC_LANES) {
-        vec square[VEC_LANES];
-        VEC_UNROLL for (int row = 0; row < VEC_LANES; row++) {
-            int64_t at = cti_min(row * length + first, room);
-            square[row] = vec_load_up_to(rows + at, room - at);
-        }
-        vec_transpose(square);
-        VEC_UNROLL for (int i = 0; i < VEC_LANES; i++) {
-            tile[first + i] = square[i];
-        }
-    }
-}
-
-/* Vectors are stored whole where there is room, and so spill into the next row's start. That is
- * written afterwards. */
-static void tile_to_rows(real *rows, const vec *tile, int64_t length, int64_t room) {
-    for (int64_t first = (length - 1) / VEC_LANES * VEC_LANES; first >= 0; first -= VEC_LANES) {
-        vec square[VEC_LANES];
-        VEC_UNROLL for (int i = 0; i < VEC_LANES; i++) {
-            square[i] = tile[first + i];
-        }
-        vec_transpose(square);
-        VEC_UNROLL for (int row = 0; row < VEC_LANES; row++) {
-            int64_t at = cti_min(row * length + first, room);
-            vec_store_up_to(rows + at, square[row], room - at);
-        }
-    }
-}
-
-/* Each item is a vector's worth of rows, which are transposed into a tile. */
-static void run_short_rows(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
-    const lines_job *job = context;
-    int64_t length = job->along.length, last = cti_min(end * VEC_LANES, job->along.outer);
-    vec x[SHORT_ROW], y[SHORT_ROW];
-    for (int64_t row = begin * VEC_LANES; row < last; row += VEC_LANES) {
-        cti_line tile = line_at(job, row * length, row);
-        real *out = tile.out;
-        int64_t room = (last - row) * length;
-        rows_to_tile(x, tile.x, length, room);
-        if (tile.y)
-            rows_to_tile(y, tile.y, length, room);
-        tile.x = x;
-        tile.y = y;
-        tile.out = out ? x : NULL;
-        tile.step = VEC_LANES;
-        tile.lines = (int)cti_min(VEC_LANES, last - row);
-        job->op->tile(&tile);
-        if (out)
-            tile_to_rows(out, x, length, room);
-    }
 }
 
 /* ---- Columns ----
@@ -259,7 +201,7 @@ static void run_columns(lines_job *job, double nanoseconds, cti_stage *stage) {
 }
 
 static void run(const cti_line_op *op, const cti_line *all, cti_along along, cti_stage *stage) {
-    const double row_overhead = 10;
+    const double row_overhead = 3;
     lines_job job = {.op = op, .all = all, .along = along};
     double per_line = op->nanoseconds * (double)along.length;
     if (along.inner > 1) {
@@ -267,16 +209,14 @@ static void run(const cti_line_op *op, const cti_line *all, cti_along along, cti
     } else if (cti_rows_are_long(along.outer, along.length)) {
         for (int64_t i = 0; i < along.outer; i++) {
             cti_line row = line_at(&job, i * along.length, i);
-            row.ahead = cti_row_lookahead(along.length);
             op->long_row(&row);
         }
-    } else if (op->tile && along.length > 0 && along.length < SHORT_ROW &&
-               along.outer >= VEC_LANES) {
-        cti_run_split(
-            cti_split_items(cti_ceil_div(along.outer, VEC_LANES), (per_line + 2) * VEC_LANES),
-            run_short_rows, &job);
     } else {
-        cti_run_split(cti_split_items(along.outer, per_line + row_overhead), run_rows, &job);
+        cti_split split = cti_split_items(along.outer, per_line + row_overhead);
+        if (split.workers == 1)
+            op->rows(all, along.outer);
+        else
+            cti_run_split(split, run_rows, &job);
     }
 }
 

@@ -7,18 +7,18 @@ VEC_INLINE void sum_squares_step(const cti_line *line, cursor at, const vec *giv
     vec x = take(line->x, at) * given[SCALE];
     *sum = vec_fma(x, x, *sum);
 }
-DEFINE_PASS(sum_squares, FOLD_SUM, 1, 4)
+DEFINE_PASS(sum_squares, 1, FOLD_SUM, 1, 4)
 
 VEC_INLINE void sum_sizes_step(const cti_line *line, cursor at, const vec *given, vec *sum) {
     *sum += vec_abs(take(line->x, at)) * given[SCALE];
 }
-DEFINE_PASS(sum_sizes, FOLD_SUM, 1, 4)
+DEFINE_PASS(sum_sizes, 1, FOLD_SUM, 1, 4)
 
 VEC_INLINE void find_largest_step(const cti_line *line, cursor at, const vec *given, vec *largest) {
     (void)given;
     *largest = vec_maximum(vec_abs(take(line->x, at)), *largest);
 }
-DEFINE_PASS(find_largest, FOLD_MAXIMUM, 1, 2)
+DEFINE_PASS(find_largest, 0, FOLD_MAXIMUM, 1, 2)
 
 VEC_INLINE void divide_step(const cti_line *line, cursor at, const vec *given, vec *tally) {
     (void)tally;
@@ -26,7 +26,7 @@ VEC_INLINE void divide_step(const cti_line *line, cursor at, const vec *given, v
     fetch_ahead(line, line->out, at);
     put(line->out, at, take(line->x, at) * given[SCALE] / given[DIVISOR]);
 }
-DEFINE_PASS(divide, NO_TALLIES)
+DEFINE_PASS(divide, GIVEN_COUNT, NO_TALLIES)
 
 /* The sum of the powers of the scaled values. It changes the scale from 1 only if it has to.
  * `floor` is a sum so small that less would make no difference to the result. */
@@ -62,7 +62,7 @@ VEC_INLINE void norm(const cti_line *line, line_form form) {
         size = vec_max(vec_splat(0), size);
     }
     if (line->reduced)
-        put_reduced(line, form, rescaled ? size / given[SCALE] : size);
+        put_reduced(line, rescaled ? size / given[SCALE] : size);
     if (!line->out)
         return;
     given[DIVISOR] = eps_inside ? size : vec_max(eps * given[SCALE], size);

@@ -1,6 +1,5 @@
 #include "backend/cpu/pooling.h"
-#include "backend/cpu/simd/vec_lanes.h"
-#include "base/numbers.h"
+#include "backend/cpu/simd/lines.h"
 
 /* ---- Maxima. Each lane has one window of a pooled row. ---- */
 
@@ -11,17 +10,20 @@ typedef struct window_form {
     bool inside; /* no window reaches into the padding */
 } window_form;
 
-VEC_INLINE vec load_taps(const real *row, int64_t first, int64_t stride, ivec valid,
-                         window_form form) {
+VEC_INLINE vec load_taps(const real *row, int64_t first, ivec columns, window_form form) {
     if (form.stride == 1)
         return vec_load(row + first);
     if (form.stride == 2)
-        return vec_even_lanes(vec_load(row + first), vec_load(row + first + VEC_LANES));
+        return vec_even_lanes_mixed(vec_load(row + first), vec_load(row + first + VEC_LANES));
     vec taps = {0};
     VEC_UNROLL for (int lane = 0; lane < VEC_LANES; lane++) {
-        taps[lane] = row[valid[lane] ? first + lane * stride : 0];
+        taps[lane] = row[columns[lane]];
     }
     return taps;
+}
+
+VEC_INLINE vec in_order(vec lanes, window_form form) {
+    return form.stride == 2 ? vec_unmix(lanes) : lanes;
 }
 
 /* Taps go from last to first, so that the first of equal values and the last NaN are left. */
@@ -30,28 +32,30 @@ VEC_INLINE vec best_of_windows(const cti_max_pool *pool, const real *plane, int6
     int64_t width = pool->across.size, stride = form.stride ? form.stride : pool->across.stride;
     int64_t rows = form.taps ? form.taps : pool->down.taps;
     int64_t columns = form.taps ? form.taps : pool->across.taps;
-    ivec lefts = vec_lane_numbers() * (real_bits)stride + (real_bits)left, where = {0};
-    vec best = vec_splat(-(real)INFINITY);
+    ivec lefts =
+        (ivec)in_order((vec)vec_lane_numbers(), form) * (real_bits)stride + (real_bits)left;
+    ivec corners = lefts + (real_bits)(top * width);
+    vec best = vec_splat(-(real)INFINITY), offsets = (vec)-corners;
     for (int64_t i = rows - 1; i >= 0; i--) {
-        int64_t y = top + i * (form.taps ? 1 : pool->down.dilation);
-        if (!form.inside && (y < 0 || y >= pool->down.size))
+        int64_t drop = i * (form.taps ? 1 : pool->down.dilation);
+        if (!form.inside && (uint64_t)(top + drop) >= (uint64_t)pool->down.size)
             continue;
-        ivec starts = lefts + (real_bits)(y * width);
         for (int64_t j = columns - 1; j >= 0; j--) {
             int64_t shift = j * (form.taps ? 1 : pool->across.dilation);
-            ivec x = lefts + (real_bits)shift, valid = (x >= 0) & (x < (real_bits)width);
-            vec taps = load_taps(plane + y * width, left + shift, stride, valid, form);
+            ivec x = lefts + (real_bits)shift, outside = (x < 0) | (x > (real_bits)(width - 1));
+            vec taps = load_taps(plane + (top + drop) * width, left + shift, x & ~outside, form);
             ivec keep = (taps < best) | vec_is_nan(best);
             if (form.inside && i == rows - 1 && j == columns - 1)
                 keep = (ivec){0};
             else if (!form.inside)
-                keep |= ~valid;
+                keep |= outside;
             best = vec_select(keep, best, taps);
-            where = (ivec)vec_select(keep, (vec)where, (vec)(starts + (real_bits)shift));
+            offsets =
+                vec_select(keep, offsets, (vec)((ivec){0} + (real_bits)(drop * width + shift)));
         }
     }
-    *positions = where;
-    return best;
+    *positions = (ivec)in_order((vec)(corners + (ivec)offsets), form);
+    return in_order(best, form);
 }
 
 /* Vectors that pass the end of a row are stored whole, where later rows will cover them. */
@@ -105,7 +109,9 @@ static void pool_rows_by_lane(const cti_max_pool *pool, int64_t begin, int64_t e
 static void pool_rows_by_vector(const cti_max_pool *pool, int64_t begin, int64_t end) {
     const cti_pool_axis *down = &pool->down, *across = &pool->across;
     bool square = down->taps == across->taps && down->dilation == 1 && across->dilation == 1;
-    if (across->stride == 1)
+    if (across->stride == 1 && square && across->taps == 3)
+        pool_rows(pool, begin, end, (window_form){.taps = 3, .stride = 1});
+    else if (across->stride == 1)
         pool_rows(pool, begin, end, (window_form){.stride = 1});
     else if (square && across->taps == 2 && stays_inside(down) && stays_inside(across))
         pool_rows(pool, begin, end, (window_form){.taps = 2, .stride = 2, .inside = true});
@@ -195,5 +201,18 @@ static void spread_planes(void *context, int64_t begin, int64_t end, int worker)
         }
     }
 }
+
+VEC_INLINE void sum_values_step(const cti_line *line, cursor at, const vec *given, vec *sum) {
+    (void)given;
+    *sum += take(line->x, at);
+}
+DEFINE_PASS(sum_values, 0, FOLD_SUM, 1, 4)
+
+VEC_INLINE void mean(const cti_line *line, line_form form) {
+    vec sum;
+    sum_values(line, form, NULL, &sum);
+    put_reduced(line, sum / (real)line->setting);
+}
+DEFINE_LINE_OP(mean, sizeof(real), 0.08)
 
 const cti_pooling_code CTI_PER_REAL(cti_pooling) = {max_rows, average_rows, spread_planes};

@@ -10,7 +10,7 @@ enum { SIGN, EXTREME };
 VEC_INLINE void find_extreme_step(const cti_line *line, cursor at, const vec *given, vec *extreme) {
     *extreme = vec_maximum(take(line->x, at) * given[SIGN], *extreme);
 }
-DEFINE_PASS(find_extreme, FOLD_MAXIMUM, 1, 4)
+DEFINE_PASS(find_extreme, 1, FOLD_MAXIMUM, 1, 4)
 
 VEC_INLINE void find_first_step(const cti_line *line, cursor at, const vec *given, vec *earliest) {
     vec x = take(line->x, at);
@@ -20,13 +20,13 @@ VEC_INLINE void find_first_step(const cti_line *line, cursor at, const vec *give
     *earliest =
         vec_max(*earliest, (vec)((uvec)matches & (EARLIEST - lanes - (real_unsigned)at.position)));
 }
-DEFINE_PASS(find_first, FOLD_MAX, 1, 2)
+DEFINE_PASS(find_first, 2, FOLD_MAX, 1, 2)
 
 VEC_INLINE void arg_extreme(const cti_line *line, line_form form) {
     vec given[2] = {[SIGN] = vec_splat((real)line->setting)}, extreme, earliest;
     find_extreme(line, form, given, &extreme);
     given[EXTREME] = extreme * given[SIGN];
     find_first(line, form, given, &earliest);
-    vec_store_positions(line->reduced, (ivec)(EARLIEST - (uvec)earliest), line_count(line, form));
+    vec_store_positions(line->reduced, (ivec)(EARLIEST - (uvec)earliest), line->lines);
 }
 DEFINE_LINE_OP(arg_extreme, sizeof(int64_t), 0.15)

@@ -28,6 +28,27 @@ VEC_INLINE vec vec_odd_lanes(vec a, vec b) {
     return VEC_SHUFFLE(a, b, LANE_ALTERNATE, 1);
 }
 
+/* vec_even_lanes in whatever order is quickest, and the shuffle that puts that order right, which
+ * is its own inverse. AVX2 is slow to move lanes between its blocks of 16 bytes. */
+#if VEC_BYTES == 32
+#define LANE_IN_BLOCK(lane, n)                                                                     \
+    (2 * (lane) % BLOCK_LANES + (lane) / BLOCK_LANES * BLOCK_LANES +                               \
+     2 * (lane) / BLOCK_LANES % 2 * VEC_LANES)
+#define LANE_UNMIXED(lane, run)                                                                    \
+    ((lane) / (run) == 1 ? (lane) + (run) : (lane) / (run) == 2 ? (lane) - (run) : (lane))
+
+VEC_INLINE vec vec_even_lanes_mixed(vec a, vec b) {
+    return VEC_SHUFFLE(a, b, LANE_IN_BLOCK, 0);
+}
+
+VEC_INLINE vec vec_unmix(vec x) {
+    return VEC_SHUFFLE(x, x, LANE_UNMIXED, VEC_LANES / 4);
+}
+#else
+#define vec_even_lanes_mixed vec_even_lanes
+#define vec_unmix(x) (x)
+#endif
+
 /* The two halves of a[0], b[0], a[1], b[1], ... */
 VEC_INLINE vec vec_interleave_low(vec a, vec b) {
     return VEC_SHUFFLE(a, b, LANE_INTERLEAVED, 0);
@@ -37,7 +58,7 @@ VEC_INLINE vec vec_interleave_high(vec a, vec b) {
     return VEC_SHUFFLE(a, b, LANE_INTERLEAVED, 1);
 }
 
-/* As vec_store_up_to, but of integers, which become int64. */
+/* As vec_store_up_to, but of integers, none negative, which become int64. */
 VEC_INLINE void vec_store_positions(int64_t *to, ivec positions, int64_t room) {
     if (room < VEC_LANES) {
         for (int lane = 0; lane < room; lane++)
@@ -47,9 +68,10 @@ VEC_INLINE void vec_store_positions(int64_t *to, ivec positions, int64_t room) {
 #if REAL_BYTES == 8
     memcpy(to, &positions, sizeof positions);
 #else
-    typedef int64_t widened __attribute__((vector_size(2 * VEC_BYTES)));
-    widened wide = __builtin_convertvector(positions, widened);
-    memcpy(to, &wide, sizeof wide);
+    vec low = vec_interleave_low((vec)positions, (vec){0});
+    vec high = vec_interleave_high((vec)positions, (vec){0});
+    memcpy(to, &low, sizeof low);
+    memcpy(to + VEC_LANES / 2, &high, sizeof high);
 #endif
 }
 
