@@ -24,8 +24,8 @@
 #define _mm512_min_pd simde_mm512_min_pd
 #undef _mm512_roundscale_ps
 #undef _mm512_roundscale_pd
-#define _mm512_roundscale_ps simde_mm512_roundscale_ps
-#define _mm512_roundscale_pd simde_mm512_roundscale_pd
+#define _mm512_roundscale_ps(a, mode) simde_mm512_roundscale_ps((a), (mode))
+#define _mm512_roundscale_pd(a, mode) simde_mm512_roundscale_pd((a), (mode))
 #define _mm512_sqrt_ps simde_mm512_sqrt_ps
 #define _mm512_sqrt_pd simde_mm512_sqrt_pd
 #define _mm512_mul_epu32(a, b)                                                                     \

@@ -208,7 +208,7 @@ static void emit_random_instruction(program *p) {
     cti_opcode opcode = opcodes[random_below((int64_t)strlen((const char *)opcodes))];
     int sources[3] = {0};
     for (int i = 0; i < cti_opcode_arity(opcode); i++)
-        sources[i] = random_operand(p, opcode == CTI_WHERE && i == 0 ? CT_BOOL : dtype);
+        sources[i] = random_operand(p, cti_operand_dtype(opcode, dtype, i));
     emit(p, opcode, dtype, sources[0], sources[1], sources[2]);
 }
 
@@ -254,13 +254,13 @@ static void check_random_program(int64_t most_elements, int most_instructions, i
 
 static void small_random_programs(void **state) {
     (void)state;
-    for (int i = 0; i < 1500; i++)
+    for (int i = 0; i < 4000; i++)
         check_random_program(200, i % 2 ? 6 : 16, i % 3 ? 6 : 2);
 }
 
 static void random_programs_of_many_tiles(void **state) {
     (void)state;
-    for (int i = 0; i < 120; i++)
+    for (int i = 0; i < 300; i++)
         check_random_program(20000, 8, 4);
 }
 
@@ -272,7 +272,7 @@ static void the_longest_programs(void **state) {
 
 static void copies_and_reductions_of_any_layout(void **state) {
     (void)state;
-    for (int i = 0; i < 500; i++) {
+    for (int i = 0; i < 1000; i++) {
         program p;
         begin_random_program(&p, i % 8 ? 3000 : 100000);
         ct_dtype dtype = random_dtype();
@@ -293,26 +293,26 @@ static void check_opcode(cti_opcode opcode, ct_dtype dtype, int64_t count, int s
     begin_program(&p, 1, &count, 0);
     int sources[3] = {0};
     for (int i = 0; i < cti_opcode_arity(opcode); i++) {
-        ct_dtype own = opcode == CTI_WHERE && i == 0 ? CT_BOOL : dtype;
+        ct_dtype own = cti_operand_dtype(opcode, dtype, i);
         ct_tensor *input = random_values(own, !(scalars >> i & 1), &count, false);
-        for (int64_t at = 0; i == 1 && own == CT_INT64 && at < input->numel; at++)
+        for (int64_t at = 0; i == 1 && cti_is_integer(own) && at < input->numel; at++)
             if (opcode <= CTI_FMOD && value_at(input, at) == 0)
                 cti_store_int(element_at(input, at), own, -1);
         sources[i] = emit_load(&p, input, own);
     }
-    int value = emit(&p, opcode, dtype, sources[0], sources[1], sources[2]);
-    new_output(&p, type_of(&p, value), value, CTI_STORE, false);
+    int value = emit(&p, opcode, cti_compute_dtype(dtype), sources[0], sources[1], sources[2]);
+    new_output(&p, cti_is_comparison(opcode) ? CT_BOOL : dtype, value, CTI_STORE, false);
     check_program(&p);
 }
 
 static void every_exact_opcode(void **state) {
     (void)state;
     static const int64_t counts[] = {1, 2, 3, 5, 6, 15, 16, 71, 139};
-    for (int type = 0; type < CTI_COUNT(computing_types); type++)
-        for (const uint8_t *opcode = opcodes_of(computing_types[type]); *opcode; opcode++)
+    for (ct_dtype dtype = CT_BOOL; dtype <= CT_FLOAT64; dtype++)
+        for (const uint8_t *opcode = opcodes_of(cti_compute_dtype(dtype)); *opcode; opcode++)
             for (int scalars = 0; scalars < 1 << cti_opcode_arity(*opcode); scalars++)
                 for (int i = 0; i < CTI_COUNT(counts); i++)
-                    check_opcode(*opcode, computing_types[type], counts[i], scalars);
+                    check_opcode(*opcode, dtype, counts[i], scalars);
 }
 
 static void every_conversion(void **state) {

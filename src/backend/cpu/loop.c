@@ -102,7 +102,7 @@ static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
     unsigned uniform = 0;
     for (int i = 0; i < arity; i++) {
         const cti_instruction *made = &loop->instructions[last->source[i]];
-        ct_dtype dtype = last->opcode == CTI_WHERE && i == 0 ? CT_BOOL : last->dtype;
+        ct_dtype dtype = cti_operand_dtype(last->opcode, last->dtype, i);
         if (made->opcode > CTI_CONSTANT || made->dtype != dtype)
             return false;
         if (is_scalar(made, inputs)) {

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include <math.h>
+#include <string.h>
 
 enum { NONE = UINT16_MAX };
 
@@ -89,10 +90,10 @@ static inline int add_map(builder *b, cti_opcode opcode, cti_map_fn *map, ct_dty
 }
 
 static int add_constant(builder *b, const cti_instruction *instruction) {
-    cti_element element = {0};
-    cti_store_constant(&element, instruction);
+    _Alignas(uint64_t) char element[sizeof(uint64_t)] = {0};
+    cti_store_constant(element, instruction);
     int to = add_value(b, instruction->dtype, true);
-    add_step(b, CTI_STEP_CONSTANT, to, 0, NULL)->constant = element.bits;
+    memcpy(&add_step(b, CTI_STEP_CONSTANT, to, 0, NULL)->constant, element, sizeof element);
     return to;
 }
 
@@ -143,6 +144,30 @@ static inline int widened(builder *b, int number) {
     return own->widened;
 }
 
+/* Is this integer instruction only from and to dtypes of 32 bits or fewer? */
+static bool needs_only_32_bits(const builder *b, const cti_instruction *instruction) {
+    const cti_loop *loop = b->loop;
+    if (instruction != &loop->instructions[loop->instruction_count - 1] || loop->output_count > 1 ||
+        loop->results[0].reduction != CTI_STORE)
+        return false;
+    for (int i = 0; i < cti_opcode_arity(instruction->opcode); i++)
+        if (b->values[b->results[instruction->source[i]]].dtype == CT_INT64)
+            return false;
+    ct_dtype output = b->values[loop->input_count].dtype;
+    return cti_is_comparison(instruction->opcode) || (cti_is_integer(output) && output != CT_INT64);
+}
+
+static int add_int32_instruction(builder *b, const cti_instruction *instruction) {
+    cti_opcode opcode = instruction->opcode;
+    int arity = cti_opcode_arity(opcode), from[3] = {0};
+    for (int i = 0; i < arity; i++) {
+        ct_dtype dtype = cti_operand_dtype(opcode, CT_INT32, i);
+        from[i] = packed(b, converted(b, b->results[instruction->source[i]], dtype));
+    }
+    return add_map(b, opcode, cti_find_int32_map(opcode),
+                   cti_is_comparison(opcode) ? CT_BOOL : CT_INT32, arity, from);
+}
+
 /* Returns the instruction's value, or NONE if its dtype lacks the opcode. */
 static int add_instruction(builder *b, const cti_instruction *instruction) {
     cti_opcode opcode = instruction->opcode;
@@ -155,6 +180,9 @@ static int add_instruction(builder *b, const cti_instruction *instruction) {
     cti_map_fn *map = cti_find_map(opcode, instruction->dtype);
     if (!map)
         return NONE;
+    if (instruction->dtype == CT_INT64 && cti_find_int32_map(opcode) &&
+        needs_only_32_bits(b, instruction))
+        return add_int32_instruction(b, instruction);
     int arity = cti_opcode_arity(opcode), from[3] = {0};
     for (int i = 0; i < arity; i++)
         from[i] = widened(b, b->results[instruction->source[i]]);

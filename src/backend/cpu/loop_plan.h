@@ -94,6 +94,10 @@ ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data);
 void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t *shape,
                    const cti_layout *const *layouts, uint32_t used, int widest_itemsize);
 
+static inline ct_dtype cti_operand_dtype(cti_opcode opcode, ct_dtype dtype, int operand) {
+    return opcode == CTI_WHERE && operand == 0 ? CT_BOOL : dtype;
+}
+
 static inline bool cti_divides_integers(const cti_instruction *instruction) {
     return instruction->opcode >= CTI_FLOOR_DIV && instruction->opcode <= CTI_FMOD &&
            instruction->dtype == CT_INT64;
@@ -115,14 +119,5 @@ static inline void cti_store_constant(void *element, const cti_instruction *inst
     else
         cti_store_int(element, instruction->dtype, instruction->constant.integer);
 }
-
-/* Room for one element of any dtype. */
-typedef union cti_element {
-    uint64_t bits;
-    uint32_t bits32;
-    uint16_t bits16;
-    float float32;
-    double float64;
-} cti_element;
 
 #endif

@@ -53,7 +53,7 @@ typedef struct cti_reducers {
 } cti_reducers;
 
 CTI_DECLARE_PER_REAL(cti_maps, cti_float_maps);
-CTI_DECLARE_PER_ISA(cti_maps, cti_integer_maps);
+CTI_DECLARE_PER_REAL(cti_maps, cti_integer_maps);
 CTI_DECLARE_PER_ISA(cti_maps, cti_bool_maps);
 CTI_DECLARE_PER_ISA(cti_conversions, cti_dtype_conversions);
 CTI_DECLARE_PER_ISA(cti_mover, cti_grid_mover);
@@ -66,10 +66,16 @@ static inline cti_map_fn *cti_find_map(cti_opcode opcode, ct_dtype dtype) {
     switch (dtype) {
     case CT_FLOAT32:
     case CT_FLOAT64: return CTI_PICK_REAL(cti_float_maps, dtype)->of[opcode];
-    case CT_INT64: return CTI_PICK_ISA(cti_integer_maps)->of[opcode];
+    case CT_INT64: return CTI_PICK_ISA(cti_integer_maps_f64)->of[opcode];
     case CT_BOOL: return CTI_PICK_ISA(cti_bool_maps)->of[opcode];
     default: return NULL;
     }
+}
+
+/* Gives the low 32 bits of int64's result, from int32 operands. NULL if the opcode has no such
+ * form. */
+static inline cti_map_fn *cti_find_int32_map(cti_opcode opcode) {
+    return CTI_PICK_ISA(cti_integer_maps_f32)->of[opcode];
 }
 
 /* For dtypes that differ. NULL for a pair that has to go through float32. */

@@ -1,7 +1,7 @@
 /* Reductions of int64 and of bools. */
-#include "backend/cpu/simd/vec_integer.h"
-
+#define CTI_BUILD_FLOAT64 /* whose `ivec` has 64-bit lanes */
 #include "backend/cpu/simd/fold.h"
+#include "backend/cpu/simd/vec_integer.h"
 
 /* Here a `vec` only carries the bits of integers. */
 VEC_INLINE vec combine(cti_reduction reduction, vec a, vec b) {

@@ -71,8 +71,9 @@ VEC_INLINE void vec_store_bools(uint8_t *to, ivec mask) {
 static inline void vec_widen_float16(float *to, const uint16_t *from, int64_t count) {
     int64_t i = 0;
 #if VEC_BYTES > 16
-    for (; i + 8 <= count; i += 8)
+    _Pragma("GCC unroll 4") for (; i + 8 <= count; i += 8) {
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+    }
 #endif
     for (; i < count; i++)
         to[i] = cti_from_float16(from[i]);
@@ -81,9 +82,10 @@ static inline void vec_widen_float16(float *to, const uint16_t *from, int64_t co
 static inline void vec_narrow_to_float16(uint16_t *to, const float *from, int64_t count) {
     int64_t i = 0;
 #if VEC_BYTES > 16
-    for (; i + 8 <= count; i += 8)
+    _Pragma("GCC unroll 4") for (; i + 8 <= count; i += 8) {
         _mm_storeu_si128((void *)(to + i),
                          _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
 #endif
     for (; i < count; i++)
         to[i] = cti_to_float16(from[i]);

@@ -1,8 +1,7 @@
-/* Vectors of int64. Include this before any other vector header. */
+/* Vectors of integers as wide as a `real`. */
 #ifndef COTAN_BACKEND_CPU_SIMD_VEC_INTEGER_H
 #define COTAN_BACKEND_CPU_SIMD_VEC_INTEGER_H
 
-#define CTI_BUILD_FLOAT64 /* whose `ivec` has 64-bit lanes */
 #include "backend/cpu/simd/vec.h"
 
 VEC_INLINE ivec ivec_select(ivec mask, ivec if_set, ivec if_clear) {
