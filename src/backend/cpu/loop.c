@@ -90,11 +90,18 @@ static bool try_copy(const cti_loop *loop, ct_tensor *const *inputs, ct_tensor *
     return true;
 }
 
+static inline bool computes_once(const cti_loop *loop) {
+    int computing = 0;
+    for (int i = 0; i < loop->instruction_count; i++)
+        computing += loop->instructions[i].opcode > CTI_CONSTANT;
+    return computing == 1;
+}
+
 static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
                            ct_tensor *const *inputs, ct_tensor *output, room rooms[3]) {
     cti_map_fn *map = cti_find_map(last->opcode, last->dtype);
     int arity = cti_opcode_arity(last->opcode);
-    if (!map || cti_divides_integers(last) || loop->instruction_count > arity + 1 ||
+    if (!map || cti_divides_integers(last) || !computes_once(loop) ||
         output->layout.dtype != (cti_is_comparison(last->opcode) ? CT_BOOL : last->dtype))
         return false;
     const void *operands[3] = {NULL};
@@ -103,7 +110,7 @@ static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
     for (int i = 0; i < arity; i++) {
         const cti_instruction *made = &loop->instructions[last->source[i]];
         ct_dtype dtype = cti_operand_dtype(last->opcode, last->dtype, i);
-        if (made->opcode > CTI_CONSTANT || made->dtype != dtype)
+        if (made->dtype != dtype)
             return false;
         if (is_scalar(made, inputs)) {
             operands[i] = scalar_of(made, inputs, &rooms[i]);
