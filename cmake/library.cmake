@@ -1,5 +1,4 @@
 # The library's objects, and the shared and static libraries made of them.
-include(CheckCCompilerFlag)
 find_package(Threads REQUIRED)
 
 set(CMAKE_C_STANDARD 11)
@@ -23,14 +22,7 @@ target_compile_definitions(cotan_private INTERFACE _GNU_SOURCE COTAN_VERSION="${
                            $<$<BOOL:${COTAN_SANITIZE}>:COTAN_SANITIZE>)
 # Fused multiply-adds are written out, so that results do not depend on the compiler.
 target_compile_options(cotan_private INTERFACE -ffp-contract=off -fno-math-errno
-                       -ffunction-sections -fdata-sections)
-foreach(flag -mtls-dialect=gnu2 -fno-semantic-interposition)
-  string(MAKE_C_IDENTIFIER "COTAN_HAS${flag}" has_flag)
-  check_c_compiler_flag(${flag} ${has_flag})
-  if(${has_flag})
-    target_compile_options(cotan_private INTERFACE ${flag})
-  endif()
-endforeach()
+                       -fno-semantic-interposition -ffunction-sections -fdata-sections)
 
 file(GLOB_RECURSE cotan_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 file(GLOB cotan_simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/*.c)

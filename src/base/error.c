@@ -57,16 +57,16 @@ ct_status cti_add_error_context(const char *format, ...) {
     return error.status;
 }
 
-ct_status cti_read_options(void *defaults, size_t size, const void *given) {
+ct_status cti_read_options(const char *function, void *defaults, size_t size, const void *given) {
     if (!given)
         return CT_OK;
     size_t given_size;
     memcpy(&given_size, given, sizeof given_size);
     if (given_size <= sizeof given_size || given_size > size)
         return cti_fail(CT_ERROR_VALUE,
-                        "the options give their size as %zu bytes, where this version has %zu; "
+                        "%s: the options give their size as %zu bytes, where this version has %zu; "
                         "fill them with their _init function first",
-                        given_size, size);
+                        function, given_size, size);
     memcpy(defaults, given, given_size);
     return CT_OK;
 }

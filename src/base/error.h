@@ -37,6 +37,6 @@ ct_status cti_add_error_context(const char *format, ...) CTI_PRINTF(1) __attribu
 
 /* Fills a caller's options struct over `defaults`, which it overwrites. The struct starts with its
  * size, so a program built against an older, shorter one keeps working. `given` may be NULL. */
-ct_status cti_read_options(void *defaults, size_t size, const void *given);
+ct_status cti_read_options(const char *function, void *defaults, size_t size, const void *given);
 
 #endif

@@ -297,8 +297,7 @@ void ct_allocator_init(ct_allocator *allocator) {
 ct_status ct_set_allocator(const ct_allocator *allocator) {
     ct_allocator chosen;
     ct_allocator_init(&chosen);
-    if (cti_read_options(&chosen, sizeof chosen, allocator) != CT_OK)
-        return cti_name_error("set_allocator");
+    CTI_TRY(cti_read_options("set_allocator", &chosen, sizeof chosen, allocator));
     if (!chosen.allocate || !chosen.deallocate)
         return cti_fail(CT_ERROR_VALUE, "set_allocator: both functions are needed");
     ct_empty_cache();

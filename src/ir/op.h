@@ -57,7 +57,6 @@ enum cti_op_flags {
     CTI_READS_DATA = 1 << 11,    /* the values of its tensors decide a shape */
     CTI_NO_GRADIENT = 1 << 12,   /* its results never require grad */
     CTI_NO_OUTPUT = 1 << 13,     /* it is run only for what it `writes` */
-    CTI_MAY_FAIL_LATE = 1 << 14, /* its kernel can refuse values, so it runs even with no output */
 };
 
 typedef struct cti_op {

@@ -58,6 +58,20 @@ ct_status cti_layout_init(cti_layout *layout, ct_dtype dtype, int rank, const in
     return CT_OK;
 }
 
+ct_status cti_set_strides(cti_layout *layout, const int64_t *strides) {
+    int64_t reach = 0;
+    for (int axis = 0; axis < layout->rank; axis++) {
+        int64_t step;
+        if (strides[axis] < 0 ||
+            __builtin_mul_overflow(strides[axis], cti_max(layout->shape[axis], 1), &step) ||
+            __builtin_add_overflow(reach, step, &reach) || reach > max_elements)
+            return cti_fail(CT_ERROR_VALUE, "the strides %s are negative or too large",
+                            cti_shape_text(layout->rank, strides).text);
+        layout->strides[axis] = strides[axis];
+    }
+    return CT_OK;
+}
+
 /* Positive if axis `a` lies outside axis `b` in memory, negative if inside, 0 if nothing says. */
 static int compare_axes(const cti_layout *const *operands, int count, int rank, int a, int b) {
     for (int i = 0; i < count; i++) {

@@ -30,6 +30,9 @@ ct_status cti_check_shape(int rank, const int64_t *shape);
 /* Sets a row-major layout, after cti_check_shape. `shape` may be the layout's own. */
 ct_status cti_layout_init(cti_layout *layout, ct_dtype dtype, int rank, const int64_t *shape);
 
+/* Sets strides that came from a user: none negative, and their reach addressable. */
+ct_status cti_set_strides(cti_layout *layout, const int64_t *strides);
+
 /* Sets a dense layout with the shape of `like` and its order of axes in memory. */
 void cti_layout_like(cti_layout *layout, ct_dtype dtype, const cti_layout *like);
 

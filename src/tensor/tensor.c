@@ -51,7 +51,7 @@ ct_tensor *cti_tensor_empty(ct_dtype dtype, int rank, const int64_t *shape) {
 static ct_tensor *weak_scalar(ct_dtype dtype) {
     ct_tensor *tensor = cti_tensor_empty(dtype, 0, NULL);
     if (tensor)
-        tensor->weak = true;
+        cti_make_weak(tensor);
     return tensor;
 }
 

@@ -22,7 +22,7 @@ struct ct_tensor {
     ct_tensor *base;           /* the tensor whose history this view shares */
     uint32_t epoch;            /* counts changes of history; a view has the base's that it saw */
     int node_output;
-    bool untracked; /* a view made with grad mode off, of a base that requires grad */
+    bool untracked; /* shares memory with a history that a write through it could not update */
 
     atomic_int scope_claims; /* how many of the references belong to scopes */
     atomic_uint scope_slot;  /* where the latest of them is, as a hint */
@@ -45,6 +45,11 @@ ct_tensor *cti_tensor_over(cti_storage *storage, const cti_layout *layout);
 /* Weak tensors of rank 0. */
 ct_tensor *cti_weak_float(double value);
 ct_tensor *cti_weak_int(int64_t value, ct_dtype dtype); /* CT_INT64 or CT_BOOL */
+
+/* A weak tensor never changes, so the tape can share it. */
+static inline void cti_make_weak(ct_tensor *tensor) {
+    tensor->weak = tensor->storage->read_only = true;
+}
 
 /* Changes what the tensor views. */
 void cti_tensor_rebind(ct_tensor *tensor, cti_storage *storage, const cti_layout *layout);

@@ -6,6 +6,7 @@
 /* Each file of kernels exports one table, which ends with an entry that has no name. */
 #define KERNEL_TABLES(TABLE)                                                                       \
     TABLE(convolution)                                                                             \
+    TABLE(fused)                                                                                   \
     TABLE(indexing) TABLE(layer_norm) TABLE(matmul) TABLE(norm) TABLE(pooling) TABLE(random)       \
         TABLE(search) TABLE(sequences) TABLE(softmax) TABLE(sort) TABLE(update)
 

@@ -1,0 +1,257 @@
+/* The ends of a backward pass: checking what is asked, and handing out or adding up the results. */
+#include "autograd/backward.h"
+
+#include "autograd/engine.h"
+#include "base/memory.h"
+#include "dispatch/history.h"
+#include "dispatch/run.h"
+#include "ops/family.h"
+
+static ct_status check_list(const char *name, const char *role, ct_tensor *const *tensors,
+                            int count, bool needs_history) {
+    if (count < 0 || (count > 0 && !tensors))
+        return cti_fail(CT_ERROR_VALUE, "%s: the %ss are NULL, or their count is negative", name,
+                        role);
+    for (int i = 0; i < count; i++) {
+        CTI_TRY(cti_check_and_refresh(name, tensors[i]));
+        if (needs_history && !tensors[i]->node)
+            return cti_fail(CT_ERROR_STATE,
+                            "%s: %s %d does not require grad and does not have a grad_fn", name,
+                            role, i);
+    }
+    return CT_OK;
+}
+
+/* Runs in a scope. */
+static ct_tensor *cotangent_of(const cti_request *request, int i) {
+    ct_tensor *output = request->outputs[i];
+    ct_tensor *given = request->options.cotangents ? request->options.cotangents[i] : ct_none();
+    if (!output->node)
+        return output; /* unused */
+    if (!ct_is_none(given)) {
+        if (given->weak && request->is_total)
+            return ct_expand(ct_to(given, output->layout.dtype), CTI_SHAPE_OF(output));
+        return cti_require_shape("the gradient that is given", given, CTI_SHAPE_OF(output)) == CT_OK
+                   ? given
+                   : NULL;
+    }
+    if (output->numel == 1 || request->is_total)
+        return ct_ones(output->layout.dtype, CTI_SHAPE_OF(output));
+    return cti_fail_null(
+        CT_ERROR_SHAPE,
+        "grad can be implicitly created only for scalar outputs, but output %d is %s", i,
+        CTI_SHAPE(output));
+}
+
+static ct_status collect_cotangents(const cti_request *request, cti_tensor_list *cotangents) {
+    for (int i = 0; request->options.cotangents && i < request->output_count; i++)
+        if (!ct_is_none(request->options.cotangents[i]))
+            CTI_TRY(cti_check_and_refresh(request->name, request->options.cotangents[i]));
+    cti_scope_enter();
+    ct_status status = CT_OK;
+    for (int i = 0; i < request->output_count && status == CT_OK; i++) {
+        status = cti_list_append(cotangents, cotangent_of(request, i));
+        if (status == CT_OK)
+            cti_ref(cotangents->items[i]);
+    }
+    return cti_return_status(request->name, status);
+}
+
+static ct_status check_all_used(const cti_request *request, const cti_plan *plan) {
+    for (int i = 0; i < request->input_count; i++)
+        if (!cti_visit_of(plan, request->inputs[i]))
+            return cti_fail(CT_ERROR_STATE,
+                            "%s: input %d appears to not have been used in the graph; set "
+                            "allow_unused if that is intended",
+                            request->name, i);
+    return CT_OK;
+}
+
+/* Runs the pass, and then `finish` in a scope, both with grad mode as `create_graph` says. */
+static ct_status run_request(const cti_request *request,
+                             ct_status (*finish)(const cti_request *, const cti_plan *,
+                                                 ct_tensor **),
+                             ct_tensor **grads) {
+    CTI_TRY(check_list(request->name, "output", request->outputs, request->output_count,
+                       !request->is_total));
+    CTI_TRY(check_list(request->name, "input", request->inputs, request->input_count, true));
+    bool was_enabled = ct_set_grad_enabled(request->options.create_graph);
+    cti_tensor_list cotangents = {0};
+    cti_plan plan = {0};
+    ct_status status = collect_cotangents(request, &cotangents);
+    if (status == CT_OK &&
+        cti_plan_pass(&plan, request->outputs, request->output_count, request->inputs,
+                      request->input_count, request->barrier_count) != CT_OK)
+        status = cti_name_error(request->name);
+    if (status == CT_OK && !request->options.allow_unused)
+        status = check_all_used(request, &plan);
+    if (status == CT_OK)
+        status = cti_run_pass(&plan, request->outputs, cotangents.items, request->output_count,
+                              request->options.retain_graph);
+    cti_tensor_list_free(&cotangents);
+    if (status == CT_OK) {
+        cti_scope_enter();
+        status = cti_return_status(request->name, finish(request, &plan, grads));
+    }
+    cti_plan_free(&plan);
+    ct_set_grad_enabled(was_enabled);
+    return status;
+}
+
+static ct_tensor *grad_for(const cti_plan *plan, const ct_tensor *input) {
+    const cti_visit *visit = cti_visit_of(plan, input);
+    return visit ? visit->grads[input->node_output] : NULL;
+}
+
+/* Each result is a tensor of its own that can be written, never the caller's cotangent. */
+static ct_status hand_out(const cti_request *request, const cti_plan *plan, ct_tensor **grads) {
+    for (int i = 0; i < request->input_count; i++) {
+        ct_tensor *input = request->inputs[i], *grad = grad_for(plan, input);
+        if (!grad)
+            grads[i] = request->is_total ? ct_zeros_like(input) : ct_none();
+        else if (cti_is_private(grad) ||
+                 (grad->refs == 1 && !grad->is_view && grad->storage->refs == 1))
+            grads[i] = ct_retain(grad);
+        else
+            grads[i] = ct_clone(grad);
+        if (!grads[i])
+            return cti_failed();
+    }
+    for (int i = 0; i < request->input_count; i++)
+        if (!ct_is_none(grads[i]))
+            cti_ref(grads[i]);
+    return CT_OK;
+}
+
+ct_status cti_compute_grads(const cti_request *request, ct_tensor **grads) {
+    ct_status status = request->input_count == 0 ? CT_OK : run_request(request, hand_out, grads);
+    for (int i = 0; status != CT_OK && i < request->input_count; i++)
+        grads[i] = NULL;
+    return status;
+}
+
+/* What is to happen to one `.grad`. */
+typedef struct deposit {
+    cti_node *slot;
+    ct_tensor *value;
+    bool is_added; /* in place, rather than stored */
+} deposit;
+
+typedef struct deposits {
+    deposit *items;
+    size_t count, capacity;
+} deposits;
+
+/* A first gradient gets the layout of `like`, as optimizers expect. */
+static ct_tensor *first_gradient(ct_tensor *grad, const ct_tensor *like) {
+    cti_layout layout;
+    cti_layout_like(&layout, grad->layout.dtype, &like->layout);
+    bool fills_storage = (size_t)grad->numel * cti_itemsize(layout.dtype) == grad->storage->bytes;
+    if (cti_is_private(grad) && fills_storage && cti_same_strides(&grad->layout, &layout))
+        return cti_scoped(cti_with_history(grad, NULL, 0));
+    ct_tensor *copy = cti_scoped(cti_tensor_new(&layout));
+    return ct_copy_(copy, grad) == CT_OK ? copy : NULL;
+}
+
+static ct_status prepare_deposit(deposits *list, cti_node *slot, ct_tensor *grad,
+                                 const ct_tensor *like) {
+    if (!slot)
+        return CT_ERROR_MEMORY;
+    if (!grad)
+        return CT_OK;
+    deposit next = {.slot = slot};
+    ct_tensor *old = slot->grad;
+    if (old) {
+        CTI_TRY(cti_require_dtype("the .grad so far", old, grad->layout.dtype));
+        CTI_TRY(cti_require_shape("the .grad so far", old, CTI_SHAPE_OF(grad)));
+        next.is_added = cti_grad_disabled && !old->storage->read_only && cti_is_dense(&old->layout);
+    }
+    next.value = !old ? first_gradient(grad, like) : next.is_added ? grad : ct_add(old, grad);
+    if (!next.value)
+        return cti_failed();
+    CTI_TRY(cti_reserve(&list->items, &list->capacity, list->count + 1, sizeof next));
+    list->items[list->count++] = next;
+    return CT_OK;
+}
+
+static ct_status prepare_deposits(const cti_request *request, const cti_plan *plan,
+                                  deposits *list) {
+    for (int i = 0; i < request->input_count; i++) {
+        ct_tensor *input = request->inputs[i];
+        bool is_repeat = false;
+        for (int earlier = 0; earlier < i; earlier++)
+            is_repeat |= request->inputs[earlier] == input;
+        if (!is_repeat)
+            CTI_TRY(prepare_deposit(list, cti_grad_slot(input), grad_for(plan, input), input));
+    }
+    for (size_t i = 0; i < plan->count && request->input_count == 0; i++) {
+        const cti_visit *visit = &plan->visits[i];
+        cti_node *node = visit->node;
+        if (node->kind == CTI_NODE_LEAF && node->collects)
+            CTI_TRY(prepare_deposit(list, node, visit->grads[0], visit->sample));
+        for (cti_node *slot = node->retainers; slot && visit->is_wanted;
+             slot = slot->next_retainer) {
+            ct_tensor *grad = visit->grads[slot->retained_output];
+            if (slot->collects)
+                CTI_TRY(prepare_deposit(list, slot, grad, grad));
+        }
+    }
+    return CT_OK;
+}
+
+/* All that can fail comes first, so that a failure changes no gradient. */
+static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
+                               ct_tensor **unused) {
+    (void)unused;
+    deposits list = {0};
+    ct_status status = prepare_deposits(request, plan, &list);
+    for (size_t i = 0; i < list.count && status == CT_OK; i++) {
+        deposit *next = &list.items[i];
+        if (next->is_added)
+            status = ct_add_(next->slot->grad, next->value);
+        else
+            cti_replace_grad(next->slot, next->value);
+    }
+    cti_free(list.items, list.capacity * sizeof(deposit));
+    return status;
+}
+
+void ct_backward_options_init(ct_backward_options *options) {
+    *options = (ct_backward_options){.size = sizeof *options};
+}
+
+static ct_status start_request(cti_request *request, const ct_backward_options *options) {
+    ct_backward_options_init(&request->options);
+    return cti_read_options(request->name, &request->options, sizeof request->options, options);
+}
+
+ct_status ct_autograd_backward(ct_tensor *const *outputs, int output_count,
+                               ct_tensor *const *inputs, int input_count,
+                               const ct_backward_options *options) {
+    cti_request request = {.name = "backward",
+                           .outputs = outputs,
+                           .output_count = output_count,
+                           .inputs = inputs,
+                           .input_count = input_count};
+    CTI_TRY(start_request(&request, options));
+    request.options.allow_unused = true;
+    return run_request(&request, add_to_leaves, NULL);
+}
+
+ct_status ct_backward(ct_tensor *loss) {
+    return ct_autograd_backward(&loss, 1, NULL, 0, NULL);
+}
+
+ct_status ct_autograd_grad(ct_tensor *const *outputs, int output_count, ct_tensor *const *inputs,
+                           int input_count, ct_tensor **grads, const ct_backward_options *options) {
+    cti_request request = {.name = "grad",
+                           .outputs = outputs,
+                           .output_count = output_count,
+                           .inputs = inputs,
+                           .input_count = input_count};
+    for (int i = 0; i < input_count; i++)
+        grads[i] = NULL;
+    CTI_TRY(start_request(&request, options));
+    CTI_TRY(cti_compute_grads(&request, grads));
+    return cti_scoped_all(grads, input_count) == CT_OK ? CT_OK : cti_name_error("grad");
+}

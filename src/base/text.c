@@ -1,0 +1,45 @@
+#include "base/text.h"
+
+#include "base/memory.h"
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+/* Where `length` more bytes go, with room for a NUL after them, or NULL. */
+static char *extend(cti_buffer *buffer, size_t length) {
+    buffer->failed = buffer->failed || cti_reserve(&buffer->text, &buffer->capacity,
+                                                   buffer->length + length + 1, 1) != CT_OK;
+    if (buffer->failed)
+        return NULL;
+    buffer->length += length;
+    return buffer->text + buffer->length - length;
+}
+
+void cti_buffer_add(cti_buffer *buffer, const char *text, size_t length) {
+    char *end = extend(buffer, length);
+    if (end)
+        memcpy(end, text, length);
+}
+
+void cti_buffer_repeat(cti_buffer *buffer, char character, int count) {
+    char *end = count > 0 ? extend(buffer, (size_t)count) : NULL;
+    if (end)
+        memset(end, character, (size_t)count);
+}
+
+void cti_buffer_printf(cti_buffer *buffer, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+    char *end = extend(buffer, length);
+    va_start(arguments, format);
+    if (end)
+        (void)vsnprintf(end, length + 1, format, arguments);
+    va_end(arguments);
+}
+
+void cti_buffer_free(cti_buffer *buffer) {
+    cti_free(buffer->text, buffer->capacity);
+    *buffer = (cti_buffer){0};
+}

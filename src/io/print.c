@@ -1,0 +1,83 @@
+/* The print effect, and where its lines go. */
+#include "io/format.h"
+#include <errno.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static FILE *file;
+static ct_print_sink *host_sink;
+static void *host_context;
+
+static ct_status write_line(FILE *stream, const cti_buffer *line) {
+    if (fwrite(line->text, 1, line->length, stream) == line->length && fflush(stream) == 0)
+        return CT_OK;
+    ct_status status =
+        cti_fail(CT_ERROR_IO, "print: could not write the line: %s", strerror(errno));
+    clearerr(stream);
+    return status;
+}
+
+/* The sink runs outside the lock, since it may wait for a lock of the host's. */
+static ct_status emit(const cti_buffer *line) {
+    pthread_mutex_lock(&lock);
+    ct_print_sink *sink = file ? NULL : host_sink;
+    void *context = host_context;
+    ct_status status = sink ? CT_OK : write_line(file ? file : stdout, line);
+    pthread_mutex_unlock(&lock);
+    return sink ? sink(context, line->text, line->length) : status;
+}
+
+static ct_status compose(cti_buffer *line, const char *format, ct_tensor *const *tensors,
+                         int count) {
+    int used = 0;
+    for (const char *at = format; *at; at++) {
+        if (at[0] == '{' && at[1] == '}') {
+            if (used < count)
+                CTI_TRY(cti_format_tensor(line, tensors[used], NULL));
+            used++;
+            at++;
+        } else {
+            cti_buffer_add(line, at, 1);
+            at += (at[0] == '{' || at[0] == '}') && at[1] == at[0];
+        }
+    }
+    cti_buffer_add(line, "\n", 1);
+    if (used != count)
+        return cti_fail(CT_ERROR_VALUE, "print: the format has %d places for %d tensors", used,
+                        count);
+    return line->failed ? cti_name_error("print") : CT_OK;
+}
+
+ct_status ct_print(const char *format, ct_tensor *const *tensors, int count) {
+    if (!format || (count > 0 && !tensors))
+        return cti_fail(CT_ERROR_VALUE, "print: the format or the list of tensors is NULL");
+    cti_buffer line = {0};
+    ct_status status = compose(&line, format, tensors, count);
+    if (status == CT_OK)
+        status = emit(&line);
+    cti_buffer_free(&line);
+    return status;
+}
+
+ct_status ct_set_print_file(const char *path) {
+    FILE *opened = path ? fopen(path, "ae") : NULL;
+    if (path && !opened)
+        return cti_fail(CT_ERROR_IO, "set_print_file: could not open '%s': %s", path,
+                        strerror(errno));
+    pthread_mutex_lock(&lock);
+    FILE *old = file;
+    file = opened;
+    pthread_mutex_unlock(&lock);
+    if (old)
+        (void)fclose(old); /* each line was already flushed */
+    return CT_OK;
+}
+
+void ct_set_print_sink(ct_print_sink *sink, void *context) {
+    pthread_mutex_lock(&lock);
+    host_sink = sink;
+    host_context = context;
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,311 @@
+/* Comparisons, logic, and the ops that choose between values by them. */
+#include "dispatch/write.h"
+#include "ops/family.h"
+
+#define TWO_OPERANDS "Operand input, Operand other"
+
+enum { BOTH = CTI_SAVE(0) | CTI_SAVE(1), ALL_THREE = BOTH | CTI_SAVE(2) };
+
+#define BINARY(id, other_names, code, dtypes, text)                                                \
+    static cti_op op_##id = {                                                                      \
+        .name = #id,                                                                               \
+        .aliases = (other_names),                                                                  \
+        .signature = TWO_OPERANDS,                                                                 \
+        .doc = (text),                                                                             \
+        .flags = CTI_EVERYWHERE | CTI_NO_GRADIENT | (dtypes),                                      \
+        .opcode = (code),                                                                          \
+    };                                                                                             \
+    CTI_BINARY_FUNCTION(id)
+
+enum { BITS = CTI_TAKES_ALL | CTI_REFUSES_FLOAT, SHIFTS = CTI_TAKES_INTEGERS | CTI_REFUSES_FLOAT };
+
+BINARY(eq, NULL, CTI_EQ, CTI_TAKES_ALL, "input == other.")
+BINARY(ne, "not_equal", CTI_NE, CTI_TAKES_ALL, "input != other.")
+BINARY(lt, "less", CTI_LT, CTI_TAKES_ALL, "input < other.")
+BINARY(le, "less_equal", CTI_LE, CTI_TAKES_ALL, "input <= other.")
+BINARY(gt, "greater", CTI_GT, CTI_TAKES_ALL, "input > other.")
+BINARY(ge, "greater_equal", CTI_GE, CTI_TAKES_ALL, "input >= other.")
+BINARY(bitwise_and, NULL, CTI_AND, BITS, "input & other.")
+BINARY(bitwise_or, NULL, CTI_OR, BITS, "input | other.")
+BINARY(bitwise_xor, NULL, CTI_XOR, BITS, "input ^ other.")
+BINARY(bitwise_left_shift, NULL, CTI_SHIFT_LEFT, SHIFTS, "input << other.")
+BINARY(bitwise_right_shift, NULL, CTI_SHIFT_RIGHT, SHIFTS, "input >> other, keeping the sign.")
+
+static cti_op op_bitwise_not = {
+    .name = "bitwise_not",
+    .signature = "Tensor input",
+    .doc = "~input.",
+    .flags = CTI_EVERYWHERE | CTI_NO_GRADIENT | BITS,
+    .opcode = CTI_NOT,
+};
+
+CTI_UNARY_FUNCTION(bitwise_not)
+
+#define LOGICAL(operation)                                                                         \
+    static ct_tensor *logical_##operation(const cti_arg *args) {                                   \
+        return ct_bitwise_##operation(ct_to(args[0].tensor, CT_BOOL),                              \
+                                      ct_to(args[1].tensor, CT_BOOL));                             \
+    }                                                                                              \
+    static cti_op op_logical_##operation = {                                                       \
+        .name = "logical_" #operation,                                                             \
+        .signature = "Tensor input, Tensor other",                                                 \
+        .doc = "The logical " #operation " of two tensors, in which all but 0 is true.",           \
+        .flags = CTI_EVERYWHERE | CTI_NO_GRADIENT,                                                 \
+        .decompose = logical_##operation,                                                          \
+    };                                                                                             \
+    CTI_BINARY_FUNCTION(logical_##operation)
+
+LOGICAL(and)
+LOGICAL(or)
+LOGICAL(xor)
+
+/* `test` is an expression of x. */
+#define PREDICATE(id, forms, test, text)                                                           \
+    static ct_tensor *test_##id(const cti_arg *args) {                                             \
+        ct_tensor *x = args[0].tensor;                                                             \
+        return test;                                                                               \
+    }                                                                                              \
+    static cti_op op_##id = {                                                                      \
+        .name = #id,                                                                               \
+        .signature = "Tensor input",                                                               \
+        .doc = (text),                                                                             \
+        .flags = (forms) | CTI_NO_GRADIENT,                                                        \
+        .decompose = test_##id,                                                                    \
+    };                                                                                             \
+    CTI_UNARY_FUNCTION(id)
+
+static ct_tensor *magnitude(ct_tensor *x) {
+    return cti_is_float(x->layout.dtype) ? ct_abs(x) : x; /* an integer only has to be finite */
+}
+
+/* As float32, so that no default dtype rounds a large integer up to it. */
+static ct_tensor *infinity(void) {
+    return ct_full(CT_FLOAT32, 0, NULL, INFINITY);
+}
+
+PREDICATE(logical_not, CTI_EVERYWHERE, ct_eq(x, ct_scalar_bool(false)),
+          "True where the input is 0.")
+PREDICATE(isnan, CTI_FUNCTION | CTI_METHOD, ct_ne(x, x), "True where the input is NaN.")
+PREDICATE(isinf, CTI_FUNCTION | CTI_METHOD, ct_eq(magnitude(x), infinity()),
+          "True where the input is infinite.")
+PREDICATE(isfinite, CTI_FUNCTION | CTI_METHOD, ct_lt(magnitude(x), infinity()),
+          "True where the input is neither infinite nor NaN.")
+
+static ct_tensor *isclose(const cti_arg *args) {
+    ct_tensor *a = args[0].tensor, *b = args[1].tensor;
+    if (cti_require_dtype("other", b, a->layout.dtype) != CT_OK)
+        return NULL;
+    if (!(args[2].real >= 0 && args[3].real >= 0))
+        return cti_fail_null(CT_ERROR_VALUE, "rtol and atol must be at least 0");
+    ct_dtype dtype =
+        cti_is_float(a->layout.dtype) ? cti_compute_dtype(a->layout.dtype) : CT_FLOAT64;
+    ct_tensor *distance = ct_abs(ct_sub(ct_to(a, dtype), ct_to(b, dtype)));
+    ct_tensor *allowed =
+        ct_addcmul(ct_scalar(args[3].real), ct_abs(ct_to(b, dtype)), ct_scalar(args[2].real));
+    ct_tensor *close =
+        ct_logical_or(ct_eq(a, b), ct_logical_and(ct_isfinite(distance), ct_le(distance, allowed)));
+    return args[4].integer ? ct_logical_or(close, ct_logical_and(ct_isnan(a), ct_isnan(b))) : close;
+}
+
+static cti_op op_isclose = {
+    .name = "isclose",
+    .signature =
+        "Tensor input, Tensor other, float rtol=1e-05, float atol=1e-08, bool equal_nan=False",
+    .doc = "True where |input - other| <= atol + rtol * |other|.",
+    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
+    .decompose = isclose,
+};
+
+ct_tensor *ct_isclose(ct_tensor *a, ct_tensor *b, double rtol, double atol, bool equal_nan) {
+    return CTI_CALL(op_isclose, CTI_TENSOR(a), CTI_TENSOR(b), CTI_FLOAT(rtol), CTI_FLOAT(atol),
+                    CTI_INT(equal_nan));
+}
+
+static ct_tensor *only_where(ct_tensor *condition, ct_tensor *grad) {
+    return ct_where(condition, grad, ct_scalar(0));
+}
+
+static ct_tensor *except_where(ct_tensor *condition, ct_tensor *grad) {
+    return ct_where(condition, ct_scalar(0), grad);
+}
+
+static ct_tensor *where_grad(cti_vjp *vjp) {
+    return (vjp->arg == 1 ? only_where : except_where)(vjp->args[0].tensor, vjp->grad);
+}
+
+static cti_op op_where = {
+    .name = "where",
+    .signature = "Tensor condition, Operand input, Operand other",
+    .doc = "`input` where the condition is true, and `other` elsewhere.",
+    .flags = CTI_FUNCTION | CTI_TAKES_ALL,
+    .opcode = CTI_WHERE,
+    .grad = where_grad,
+    .saves = {0, CTI_SAVE(0), CTI_SAVE(0)},
+};
+
+ct_tensor *ct_where(ct_tensor *condition, ct_tensor *if_true, ct_tensor *if_false) {
+    return CTI_CALL(op_where, CTI_TENSOR(condition), CTI_TENSOR(if_true), CTI_TENSOR(if_false));
+}
+
+static ct_tensor *masked_fill(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor, *value = args[2].tensor;
+    if (cti_require_dtype("the mask", args[1].tensor, CT_BOOL) != CT_OK ||
+        cti_require_shape("the value", value, 0, NULL) != CT_OK ||
+        cti_check_scalar_fits(value, x->layout.dtype) != CT_OK)
+        return NULL;
+    return ct_where(args[1].tensor, ct_to(value, x->layout.dtype), x);
+}
+
+static cti_op op_masked_fill = {
+    .name = "masked_fill",
+    .signature = "Tensor input, Tensor mask, Operand value",
+    .doc = "The input, with `value` wherever the mask is true.",
+    .flags = CTI_EVERYWHERE,
+    .decompose = masked_fill,
+};
+
+ct_tensor *ct_masked_fill(ct_tensor *x, ct_tensor *mask, ct_tensor *value) {
+    return CTI_CALL(op_masked_fill, CTI_TENSOR(x), CTI_TENSOR(mask), CTI_TENSOR(value));
+}
+
+/* `loses` is ct_lt for a maximum and ct_gt for a minimum. Equal operands share the gradient. */
+static ct_tensor *extreme_grad(cti_vjp *vjp, ct_tensor *(*loses)(ct_tensor *, ct_tensor *)) {
+    ct_tensor *own = vjp->args[vjp->arg].tensor, *other = vjp->args[1 - vjp->arg].tensor;
+    ct_tensor *shared = ct_where(ct_eq(own, other), ct_mul(vjp->grad, ct_scalar(0.5)), vjp->grad);
+    return except_where(loses(own, other), shared);
+}
+
+static ct_tensor *maximum_grad(cti_vjp *vjp) {
+    return extreme_grad(vjp, ct_lt);
+}
+
+static cti_op op_maximum = {
+    .name = "maximum",
+    .signature = TWO_OPERANDS,
+    .doc = "The greater of each pair, or NaN if either is.",
+    .flags = CTI_FUNCTION | CTI_METHOD | CTI_TAKES_ALL,
+    .opcode = CTI_MAXIMUM,
+    .grad = maximum_grad,
+    .saves = {BOTH, BOTH},
+};
+
+CTI_BINARY_FUNCTION(maximum)
+
+static ct_tensor *minimum_grad(cti_vjp *vjp) {
+    return extreme_grad(vjp, ct_gt);
+}
+
+static cti_op op_minimum = {
+    .name = "minimum",
+    .signature = TWO_OPERANDS,
+    .doc = "The lesser of each pair, or NaN if either is.",
+    .flags = CTI_FUNCTION | CTI_METHOD | CTI_TAKES_ALL,
+    .opcode = CTI_MINIMUM,
+    .grad = minimum_grad,
+    .saves = {BOTH, BOTH},
+};
+
+CTI_BINARY_FUNCTION(minimum)
+
+/* Unlike maximum and minimum, a clamp gives the input all of the gradient at a bound. */
+static ct_tensor *clamp_min_grad(cti_vjp *vjp) {
+    return only_where((vjp->arg == 0 ? ct_ge : ct_lt)(vjp->args[0].tensor, vjp->args[1].tensor),
+                      vjp->grad);
+}
+
+static cti_op op_clamp_min = {
+    .name = "clamp_min",
+    .signature = "Tensor input, Operand min",
+    .doc = "Raises the elements below `min` to it.",
+    .flags = CTI_EVERYWHERE | CTI_TAKES_ALL,
+    .opcode = CTI_MAXIMUM,
+    .grad = clamp_min_grad,
+    .saves = {BOTH, BOTH},
+};
+
+static ct_tensor *clamp_max_grad(cti_vjp *vjp) {
+    return only_where((vjp->arg == 0 ? ct_le : ct_gt)(vjp->args[0].tensor, vjp->args[1].tensor),
+                      vjp->grad);
+}
+
+static cti_op op_clamp_max = {
+    .name = "clamp_max",
+    .signature = "Tensor input, Operand max",
+    .doc = "Lowers the elements above `max` to it.",
+    .flags = CTI_EVERYWHERE | CTI_TAKES_ALL,
+    .opcode = CTI_MINIMUM,
+    .grad = clamp_max_grad,
+    .saves = {BOTH, BOTH},
+};
+
+static ct_tensor *clamp_without_min(const cti_arg *args) {
+    if (!cti_present(&args[2]))
+        return cti_fail_null(CT_ERROR_VALUE, "at least one of min and max is needed");
+    return CTI_CALL(op_clamp_max, args[0], args[2]);
+}
+
+static cti_op *clamp_variant(const cti_arg *args) {
+    static cti_op without_min = {.name = "clamp", .decompose = clamp_without_min};
+    if (!cti_present(&args[1]))
+        return &without_min;
+    return cti_present(&args[2]) ? NULL : &op_clamp_min;
+}
+
+static ct_tensor *clamp_grad(cti_vjp *vjp) {
+    ct_tensor *x = vjp->args[0].tensor, *min = vjp->args[1].tensor, *max = vjp->args[2].tensor;
+    ct_tensor *chosen = vjp->arg == 0   ? ct_logical_and(ct_ge(x, min), ct_le(x, max))
+                        : vjp->arg == 1 ? ct_logical_and(ct_lt(x, min), ct_le(min, max))
+                                        : ct_logical_or(ct_gt(x, max), ct_lt(max, min));
+    return only_where(chosen, vjp->grad);
+}
+
+static cti_op op_clamp = {
+    .name = "clamp",
+    .aliases = "clip",
+    .signature = "Tensor input, Operand? min=None, Operand? max=None",
+    .doc = "Limits each element to the range from `min` to `max`.",
+    .flags = CTI_EVERYWHERE | CTI_TAKES_INTEGERS,
+    .variant = clamp_variant,
+    .opcode = CTI_CLAMP,
+    .grad = clamp_grad,
+    .saves = {ALL_THREE, ALL_THREE, ALL_THREE},
+};
+
+ct_tensor *ct_clamp(ct_tensor *x, ct_tensor *min, ct_tensor *max) {
+    return CTI_CALL(op_clamp, CTI_TENSOR(x), cti_optional(min), cti_optional(max));
+}
+
+ct_status ct_clamp_(ct_tensor *x, ct_tensor *min, ct_tensor *max) {
+    return CTI_CALL_IN_PLACE(op_clamp, CTI_TENSOR(x), cti_optional(min), cti_optional(max));
+}
+
+cti_op *const cti_compare_ops[] = {
+    &op_eq,
+    &op_ne,
+    &op_lt,
+    &op_le,
+    &op_gt,
+    &op_ge,
+    &op_bitwise_and,
+    &op_bitwise_or,
+    &op_bitwise_xor,
+    &op_bitwise_not,
+    &op_bitwise_left_shift,
+    &op_bitwise_right_shift,
+    &op_logical_and,
+    &op_logical_or,
+    &op_logical_xor,
+    &op_logical_not,
+    &op_isnan,
+    &op_isinf,
+    &op_isfinite,
+    &op_isclose,
+    &op_where,
+    &op_masked_fill,
+    &op_maximum,
+    &op_minimum,
+    &op_clamp_min,
+    &op_clamp_max,
+    &op_clamp,
+    NULL,
+};

@@ -1,0 +1,211 @@
+/* Losses. Half types are widened first, and round once at the end. */
+#include "dispatch/promote.h"
+#include "ops/family.h"
+
+#define REDUCTION "{none|mean|sum} reduction='mean'"
+#define CLASSIFIED                                                                                 \
+    "Tensor input, Tensor target, Tensor? weight=None, int ignore_index=-100, " REDUCTION
+
+/* A mean divides by the sum of `weights`, or by the count if that is ct_none(). */
+static ct_tensor *reduce_losses(ct_tensor *losses, ct_tensor *weights, const cti_arg *reduction,
+                                ct_dtype dtype) {
+    if (reduction->integer == CT_REDUCTION_NONE)
+        return ct_to(losses, dtype);
+    ct_tensor *sum = ct_sum(losses, NULL, 0, false);
+    if (!sum || reduction->integer == CT_REDUCTION_SUM)
+        return ct_to(sum, dtype);
+    return ct_to(ct_div(sum, ct_is_none(weights) ? ct_scalar_int(losses->numel)
+                                                 : ct_sum(weights, NULL, 0, false)),
+                 dtype);
+}
+
+static ct_tensor *distance_loss(const cti_arg *args, ct_tensor *(*penalty)(ct_tensor *)) {
+    ct_tensor *operands[] = {args[0].tensor, args[1].tensor}, *weight = args[3].tensor;
+    ct_dtype dtype = cti_result_type(operands, 2);
+    if (!cti_is_float(dtype))
+        return cti_fail_null(CT_ERROR_DTYPE, "the input must have a floating point dtype, not %s",
+                             ct_dtype_name(dtype));
+    if (weight && cti_require_shape("weight", weight, CTI_SHAPE_OF(operands[0])) != CT_OK)
+        return NULL;
+    ct_dtype wide = cti_compute_dtype(dtype);
+    ct_tensor *losses = penalty(ct_sub(ct_to(operands[0], wide), ct_to(operands[1], wide)));
+    weight = weight ? ct_to(weight, wide) : ct_none();
+    return reduce_losses(ct_is_none(weight) ? losses : ct_mul(losses, weight), weight, &args[2],
+                         dtype);
+}
+
+static ct_tensor *l1_loss(const cti_arg *args) {
+    return distance_loss(args, ct_abs);
+}
+
+static cti_op op_l1_loss = {
+    .name = "l1_loss",
+    .signature = "Tensor input, Tensor target, " REDUCTION ", Tensor? weight=None",
+    .doc = "The absolute error.",
+    .decompose = l1_loss,
+};
+
+static ct_tensor *mse_loss(const cti_arg *args) {
+    return distance_loss(args, ct_square);
+}
+
+static cti_op op_mse_loss = {
+    .name = "mse_loss",
+    .signature = "Tensor input, Tensor target, " REDUCTION ", Tensor? weight=None",
+    .doc = "The squared error.",
+    .decompose = mse_loss,
+};
+
+enum { INPUT, TARGET, WEIGHT, IGNORE_INDEX, REDUCTION_MODE, SMOOTHING };
+
+static int64_t class_axis(const ct_tensor *x) {
+    return x->layout.rank > 1;
+}
+
+static ct_status check_classes(const cti_arg *args) {
+    const ct_tensor *x = args[INPUT].tensor, *weight = args[WEIGHT].tensor;
+    CTI_TRY(cti_require_float("the input", x));
+    if (x->layout.rank == 0)
+        return cti_fail(CT_ERROR_SHAPE, "the input needs a dimension for the classes");
+    if (!weight)
+        return CT_OK;
+    CTI_TRY(cti_require_float("weight", weight));
+    return cti_require_shape("weight", weight, 1, &x->layout.shape[class_axis(x)]);
+}
+
+/* Each class's term, times that class's weight. */
+static ct_tensor *weighted(ct_tensor *terms, const cti_arg *args) {
+    const ct_tensor *x = args[INPUT].tensor;
+    if (!cti_present(&args[WEIGHT]))
+        return terms;
+    return ct_mul(terms, cti_along_axis(args[WEIGHT].tensor, (int)class_axis(x), x->layout.rank));
+}
+
+static ct_status check_labels(const ct_tensor *x, const ct_tensor *labels) {
+    if (!cti_is_integer(labels->layout.dtype))
+        return cti_fail(CT_ERROR_DTYPE, "the target must hold integer labels, but it is %s",
+                        CTI_DTYPE(labels));
+    bool matches = labels->layout.rank == x->layout.rank - 1;
+    for (int axis = 0; axis < labels->layout.rank && matches; axis++)
+        matches = labels->layout.shape[axis] == x->layout.shape[axis + (axis > 0)];
+    return matches ? CT_OK
+                   : cti_fail(CT_ERROR_SHAPE, "the input is %s but the target is %s", CTI_SHAPE(x),
+                              CTI_SHAPE(labels));
+}
+
+static ct_tensor *label_loss(ct_tensor *log_probabilities, const cti_arg *args, double smoothing) {
+    const ct_tensor *x = args[INPUT].tensor;
+    int64_t axis = class_axis(x);
+    ct_tensor *labels = ct_to(args[TARGET].tensor, CT_INT64);
+    ct_tensor *counts = ct_ne(labels, ct_scalar_int(args[IGNORE_INDEX].integer)), *weights = counts;
+    ct_tensor *positions = ct_unsqueeze(ct_where(counts, labels, ct_scalar_int(0)), axis);
+    ct_tensor *gains =
+        cti_widen(ct_squeeze(ct_gather(log_probabilities, axis, positions), &axis, 1));
+    if (gains && cti_present(&args[WEIGHT])) {
+        weights = ct_index_select(cti_widen(args[WEIGHT].tensor), 0, ct_flatten(positions, 0, -1));
+        weights = ct_where(counts, ct_view(weights, CTI_SHAPE_OF(gains)), ct_scalar(0));
+        gains = ct_mul(gains, weights);
+    }
+    if (smoothing > 0) {
+        ct_tensor *uniform = ct_mean(weighted(log_probabilities, args), &axis, 1, false);
+        gains = ct_addcmul(ct_mul(gains, ct_scalar(1 - smoothing)), uniform, ct_scalar(smoothing));
+    }
+    return reduce_losses(ct_where(counts, ct_neg(gains), ct_scalar(0)), weights,
+                         &args[REDUCTION_MODE], x->layout.dtype);
+}
+
+static ct_tensor *nll_loss(const cti_arg *args) {
+    if (check_classes(args) != CT_OK ||
+        check_labels(args[INPUT].tensor, args[TARGET].tensor) != CT_OK)
+        return NULL;
+    return label_loss(args[INPUT].tensor, args, 0);
+}
+
+static cti_op op_nll_loss = {
+    .name = "nll_loss",
+    .signature = CLASSIFIED,
+    .doc = "The negative of each label's log-probability.",
+    .decompose = nll_loss,
+};
+
+static ct_tensor *probability_loss(ct_tensor *log_probabilities, const cti_arg *args,
+                                   double smoothing) {
+    ct_tensor *operands[] = {args[INPUT].tensor, args[TARGET].tensor},
+              *target = cti_widen(operands[1]);
+    int64_t axis = class_axis(operands[0]);
+    if (smoothing > 0)
+        target = ct_addcmul(ct_scalar(smoothing / (double)operands[0]->layout.shape[axis]), target,
+                            ct_scalar(1 - smoothing));
+    /* A masked class that the target rules out adds nothing, rather than 0 * inf. */
+    ct_tensor *is_ruled_out =
+        ct_logical_and(ct_eq(target, ct_scalar(0)), ct_eq(log_probabilities, ct_scalar(-INFINITY)));
+    ct_tensor *terms = ct_mul(ct_where(is_ruled_out, ct_scalar(0), log_probabilities), target);
+    return reduce_losses(ct_neg(ct_sum(weighted(terms, args), &axis, 1, false)), ct_none(),
+                         &args[REDUCTION_MODE], cti_result_type(operands, 2));
+}
+
+static ct_tensor *cross_entropy(const cti_arg *args) {
+    ct_tensor *x = args[INPUT].tensor, *target = args[TARGET].tensor;
+    double smoothing = args[SMOOTHING].real;
+    if (!(smoothing >= 0 && smoothing <= 1))
+        return cti_fail_null(CT_ERROR_VALUE, "label_smoothing must be between 0 and 1, not %g",
+                             smoothing);
+    bool has_probabilities =
+        cti_is_float(target->layout.dtype) && cti_same_shape(&x->layout, &target->layout);
+    if (check_classes(args) != CT_OK || (!has_probabilities && check_labels(x, target) != CT_OK))
+        return NULL;
+    if (has_probabilities && args[IGNORE_INDEX].integer >= 0)
+        return cti_fail_null(CT_ERROR_VALUE,
+                             "ignore_index needs labels, but the target holds probabilities");
+    return (has_probabilities ? probability_loss : label_loss)(
+        ct_log_softmax(cti_widen(x), class_axis(x)), args, smoothing);
+}
+
+static cti_op op_cross_entropy = {
+    .name = "cross_entropy",
+    .signature = CLASSIFIED ", float label_smoothing=0.0",
+    .doc = "The cross-entropy between the softmax of logits and labels or probabilities.",
+    .decompose = cross_entropy,
+};
+
+void ct_loss_options_init(ct_loss_options *options) {
+    *options = (ct_loss_options){.size = sizeof *options,
+                                 .reduction = CT_REDUCTION_MEAN,
+                                 .weight = ct_none(),
+                                 .ignore_index = -100};
+}
+
+static ct_tensor *call_loss(cti_op *op, ct_tensor *x, ct_tensor *target,
+                            const ct_loss_options *options) {
+    ct_loss_options chosen;
+    ct_loss_options_init(&chosen);
+    if (!x || !target || cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
+        return NULL;
+    if ((unsigned)chosen.reduction > CT_REDUCTION_SUM)
+        return cti_fail_null(CT_ERROR_VALUE, "%s: %d is not a reduction", op->name,
+                             (int)chosen.reduction);
+    cti_arg weight = cti_optional(chosen.weight), reduction = CTI_INT(chosen.reduction);
+    if (op == &op_l1_loss || op == &op_mse_loss)
+        return CTI_CALL(*op, CTI_TENSOR(x), CTI_TENSOR(target), reduction, weight);
+    return CTI_CALL(*op, CTI_TENSOR(x), CTI_TENSOR(target), weight, CTI_INT(chosen.ignore_index),
+                    reduction, CTI_FLOAT(chosen.label_smoothing));
+}
+
+ct_tensor *ct_l1_loss(ct_tensor *x, ct_tensor *target, const ct_loss_options *options) {
+    return call_loss(&op_l1_loss, x, target, options);
+}
+
+ct_tensor *ct_mse_loss(ct_tensor *x, ct_tensor *target, const ct_loss_options *options) {
+    return call_loss(&op_mse_loss, x, target, options);
+}
+
+ct_tensor *ct_nll_loss(ct_tensor *log_probabilities, ct_tensor *target,
+                       const ct_loss_options *options) {
+    return call_loss(&op_nll_loss, log_probabilities, target, options);
+}
+
+ct_tensor *ct_cross_entropy(ct_tensor *logits, ct_tensor *target, const ct_loss_options *options) {
+    return call_loss(&op_cross_entropy, logits, target, options);
+}
+
+cti_op *const cti_loss_ops[] = {&op_l1_loss, &op_mse_loss, &op_nll_loss, &op_cross_entropy, NULL};

@@ -1,0 +1,190 @@
+/* x[subscripts], read and written, in terms of views and the indexing primitives. */
+#include "dispatch/write.h"
+#include "ops/family.h"
+#include "ops/index.h"
+
+/* What is left once the subscripts that make views have been applied. */
+typedef struct selection {
+    ct_tensor *view;
+    ct_tensor *by_axis[CT_MAX_RANK]; /* positions, or a mask at the first axis that it covers */
+    int tensor_count;
+} selection;
+
+static bool is_mask(const ct_tensor *tensor) {
+    return tensor->layout.dtype == CT_BOOL || tensor->layout.dtype == CT_UINT8;
+}
+
+static int axes_used(const ct_subscript *subscript) {
+    if (subscript->kind == CT_TENSOR)
+        return is_mask(subscript->tensor) ? subscript->tensor->layout.rank : 1;
+    return subscript->kind == CT_AT || subscript->kind == CT_RANGE;
+}
+
+static ct_status count_axes(const ct_tensor *x, const ct_subscript *subscripts, int count,
+                            int *unused) {
+    int ellipses = 0;
+    *unused = x->layout.rank;
+    for (int i = 0; i < count; i++) {
+        if ((unsigned)subscripts[i].kind > CT_ELLIPSIS)
+            return cti_fail(CT_ERROR_VALUE, "subscript %d is of no known kind", i);
+        ellipses += subscripts[i].kind == CT_ELLIPSIS;
+        *unused -= axes_used(&subscripts[i]);
+        if (*unused < 0)
+            return cti_fail(CT_ERROR_INDEX, "too many indices for a tensor of shape %s",
+                            CTI_SHAPE(x));
+    }
+    return ellipses <= 1 ? CT_OK : cti_fail(CT_ERROR_INDEX, "an index can have only one ellipsis");
+}
+
+static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis) {
+    if (cti_is_float(tensor->layout.dtype))
+        return cti_fail(CT_ERROR_INDEX,
+                        "a tensor that is used as an index must hold integers or bools, not %s",
+                        CTI_DTYPE(tensor));
+    /* As in PyTorch, one integer acts like a plain one, and gives a view. */
+    if (tensor->layout.rank == 0 && !is_mask(tensor)) {
+        selected->view =
+            ct_select(selected->view, *axis, cti_load_int(cti_data(tensor), tensor->layout.dtype));
+        return CT_OK;
+    }
+    if (tensor->layout.rank == 0) {
+        selected->view = ct_unsqueeze(selected->view, *axis);
+        tensor = ct_unsqueeze(tensor, 0);
+        if (!tensor || !selected->view)
+            return cti_failed();
+    }
+    for (int i = 0; is_mask(tensor) && i < tensor->layout.rank; i++)
+        if (tensor->layout.shape[i] != selected->view->layout.shape[*axis + i])
+            return cti_fail(CT_ERROR_INDEX,
+                            "the mask is %s, which does not match %s from dimension %d",
+                            CTI_SHAPE(tensor), CTI_SHAPE(selected->view), *axis);
+    selected->by_axis[*axis] = tensor;
+    selected->tensor_count++;
+    *axis += is_mask(tensor) ? tensor->layout.rank : 1;
+    return CT_OK;
+}
+
+static ct_status apply_views(selection *selected, ct_tensor *x, const ct_subscript *subscripts,
+                             int count) {
+    int unused, axis = 0;
+    CTI_TRY(count_axes(x, subscripts, count, &unused));
+    *selected = (selection){.view = x};
+    for (const ct_subscript *at = subscripts; at < subscripts + count && selected->view; at++) {
+        switch (at->kind) {
+        case CT_AT: selected->view = ct_select(selected->view, axis, at->start); break;
+        case CT_NEW_AXIS: selected->view = ct_unsqueeze(selected->view, axis++); break;
+        case CT_ELLIPSIS: axis += unused; break;
+        case CT_TENSOR: CTI_TRY(apply_tensor(selected, at->tensor, &axis)); break;
+        case CT_RANGE:
+            if (at->start != 0 || at->stop < selected->view->layout.shape[axis] || at->step != 1)
+                selected->view = ct_slice(selected->view, axis, at->start, at->stop, at->step);
+            axis++;
+        }
+    }
+    return selected->view ? CT_OK : cti_failed();
+}
+
+/* Turns masks into positions, and moves indexed axes that are apart to the front. Afterwards
+ * `indices` address the axes of the view from `*first`. */
+static ct_status gather_indices(selection *selected, ct_tensor **positions, cti_arg *indices,
+                                int *first) {
+    int rank = selected->view->layout.rank, count = 0, others = 0;
+    int64_t order[CT_MAX_RANK] = {0}, rest[CT_MAX_RANK];
+    for (int axis = 0; axis < rank;) {
+        ct_tensor *tensor = selected->by_axis[axis];
+        if (!tensor) {
+            rest[others++] = axis++;
+            continue;
+        }
+        ct_tensor *found = is_mask(tensor) ? ct_nonzero(tensor) : NULL;
+        for (int i = 0; i < (is_mask(tensor) ? tensor->layout.rank : 1); i++) {
+            positions[count] = is_mask(tensor) ? ct_select(found, 1, i) : ct_to(tensor, CT_INT64);
+            if (!positions[count])
+                return cti_failed();
+            order[count++] = axis++;
+        }
+    }
+    *indices = CTI_TENSORS(positions, count);
+    *first = (int)order[0];
+    if (count == 0 || order[count - 1] - order[0] == count - 1)
+        return CT_OK;
+    for (int i = 0; i < others; i++)
+        order[count + i] = rest[i];
+    *first = 0;
+    selected->view = ct_permute(selected->view, order, rank);
+    return selected->view ? CT_OK : cti_failed();
+}
+
+static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count) {
+    selection selected;
+    if (apply_views(&selected, x, subscripts, count) != CT_OK)
+        return NULL;
+    if (selected.tensor_count == 0)
+        return selected.view == x ? ct_view(x, CTI_SHAPE_OF(x)) : selected.view;
+    ct_tensor *positions[CT_MAX_RANK];
+    cti_arg indices;
+    int first;
+    if (gather_indices(&selected, positions, &indices, &first) != CT_OK)
+        return NULL;
+    return cti_take_indexed(selected.view, indices, first);
+}
+
+/* One value through one mask needs no positions, and so no shape that depends on data. */
+static ct_status fill_masked(const selection *selected, int axis, ct_tensor *value) {
+    ct_tensor *mask = ct_to(selected->by_axis[axis], CT_BOOL);
+    while (mask && axis + mask->layout.rank < selected->view->layout.rank)
+        mask = ct_unsqueeze(mask, -1);
+    return ct_copy_(selected->view, ct_masked_fill(selected->view, mask, value));
+}
+
+static ct_status write_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count,
+                                  ct_tensor *values, bool accumulate) {
+    selection selected;
+    CTI_TRY(apply_views(&selected, x, subscripts, count));
+    CTI_TRY(cti_check_scalar_fits(values, x->layout.dtype));
+    /* Leading axes of size 1 need no place in the target. */
+    while (values && values->layout.rank > 0 && values->layout.shape[0] == 1)
+        values = ct_squeeze(values, &(int64_t){0}, 1);
+    if (!values)
+        return cti_failed();
+    if (selected.tensor_count == 0)
+        return accumulate ? ct_add_(selected.view, values) : ct_copy_(selected.view, values);
+    for (int axis = 0; selected.tensor_count == 1 && axis < selected.view->layout.rank; axis++)
+        if (selected.by_axis[axis] && is_mask(selected.by_axis[axis]) && values->layout.rank == 0 &&
+            !accumulate)
+            return fill_masked(&selected, axis, values);
+    ct_tensor *positions[CT_MAX_RANK];
+    cti_arg indices;
+    int first;
+    CTI_TRY(gather_indices(&selected, positions, &indices, &first));
+    return cti_put_indexed_(selected.view, indices, first, ct_to(values, x->layout.dtype),
+                            accumulate);
+}
+
+static ct_status check_tensors(const char *name, const ct_tensor *x, const ct_subscript *subscripts,
+                               int count) {
+    CTI_TRY(cti_check_tensor(name, x));
+    if (count < 0 || (count > 0 && !subscripts))
+        return cti_fail(CT_ERROR_VALUE, "%s: the subscripts are NULL, or their count is negative",
+                        name);
+    for (int i = 0; i < count; i++)
+        if (subscripts[i].kind == CT_TENSOR)
+            CTI_TRY(cti_check_tensor(name, subscripts[i].tensor));
+    return CT_OK;
+}
+
+ct_tensor *ct_index(ct_tensor *x, const ct_subscript *subscripts, int count) {
+    if (check_tensors("index", x, subscripts, count) != CT_OK)
+        return NULL;
+    cti_scope_enter();
+    return cti_return("index", read_subscripts(x, subscripts, count), NULL);
+}
+
+ct_status ct_index_put_(ct_tensor *x, const ct_subscript *subscripts, int count, ct_tensor *values,
+                        bool accumulate) {
+    CTI_TRY(check_tensors("index_put_", x, subscripts, count));
+    CTI_TRY(cti_check_tensor("index_put_", values));
+    cti_scope_enter();
+    return cti_return_status("index_put_",
+                             write_subscripts(x, subscripts, count, values, accumulate));
+}

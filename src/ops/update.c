@@ -1,0 +1,183 @@
+/* The optimizers' updates. Their decompositions work out every new value before they write any. */
+#include "ops/update.h"
+
+#include "base/memory.h"
+#include "ir/update.h"
+#include "ops/family.h"
+
+#define LISTS "Tensor[] params, Tensor[] grads, Tensor[] settings, Tensor[] steps, "
+
+enum { MAX_STATE = 3 };
+
+static bool is_unused(const ct_tensor *state, const ct_tensor *param) {
+    return state->layout.rank == 1 && state->numel == 0 &&
+           !cti_same_shape(&state->layout, &param->layout);
+}
+
+static ct_status check_like(const char *role, const ct_tensor *tensor, ct_dtype dtype, int rank,
+                            const int64_t *shape) {
+    CTI_TRY(cti_require_dtype(role, tensor, dtype));
+    return cti_require_shape(role, tensor, rank, shape);
+}
+
+/* The last list of state may hold unused entries, if `last_is_optional`. */
+static ct_status check_lists(const cti_arg *args, int state_count, bool last_is_optional) {
+    int lists = CTI_UPDATE_STATE + state_count;
+    for (int list = 1; list < lists; list++)
+        if (args[list].count != args[0].count)
+            return cti_fail(CT_ERROR_VALUE, "the lists must be equally long");
+    for (int i = 0; i < args[0].count; i++) {
+        const ct_tensor *param = args[CTI_UPDATE_PARAMS].tensors[i];
+        ct_dtype dtype = param->layout.dtype;
+        CTI_TRY(cti_require_float("a parameter", param));
+        CTI_TRY(check_like("a gradient", args[CTI_UPDATE_GRADS].tensors[i], dtype,
+                           CTI_SHAPE_OF(param)));
+        CTI_TRY(check_like("the settings", args[CTI_UPDATE_SETTINGS].tensors[i], CT_FLOAT64, 1,
+                           &(int64_t){CTI_SETTING_COUNT}));
+        CTI_TRY(check_like("a step", args[CTI_UPDATE_STEPS].tensors[i], CT_FLOAT32, 0, NULL));
+        for (int list = CTI_UPDATE_STATE; list < lists; list++)
+            if (!(last_is_optional && list == lists - 1 && is_unused(args[list].tensors[i], param)))
+                CTI_TRY(check_like("a parameter's state", args[list].tensors[i],
+                                   cti_compute_dtype(dtype), CTI_SHAPE_OF(param)));
+    }
+    return CT_OK;
+}
+
+/* One parameter's update. A rule replaces `param` and `state` with their new values. */
+typedef struct update {
+    ct_tensor *param, *grad, *step, *settings;
+    ct_tensor *state[MAX_STATE]; /* ct_none() where unused */
+    ct_dtype dtype;              /* the computing type */
+} update;
+
+static ct_tensor *setting(const update *u, int index) {
+    return ct_select(u->settings, 0, index);
+}
+
+/* Settings and bias corrections are worked out in float64, and rounded once. */
+static ct_tensor *rounded(const update *u, ct_tensor *number) {
+    return ct_to(number, u->dtype);
+}
+
+static ct_tensor *one_minus(ct_tensor *x) {
+    return ct_sub(ct_scalar(1), x);
+}
+
+static ct_tensor *bias_correction(const update *u, int beta) {
+    return one_minus(ct_pow(setting(u, beta), u->step));
+}
+
+static void descend(update *u, ct_tensor *direction, ct_tensor *rate) {
+    u->param = ct_addcmul(u->param, direction, rounded(u, ct_neg(rate)));
+}
+
+static void sgd_rule(update *u) {
+    ct_tensor *direction = u->grad, *momentum = rounded(u, setting(u, CTI_SETTING_BETA1));
+    if (!ct_is_none(u->state[0])) {
+        ct_tensor *damped = ct_mul(u->grad, rounded(u, one_minus(setting(u, CTI_SETTING_BETA2))));
+        u->state[0] = ct_where(ct_eq(u->step, ct_scalar(1)), u->grad,
+                               ct_addcmul(damped, u->state[0], momentum));
+        ct_tensor *is_nesterov = ct_ne(setting(u, CTI_SETTING_NESTEROV), ct_scalar(0));
+        direction = ct_where(is_nesterov, ct_addcmul(u->grad, u->state[0], momentum), u->state[0]);
+    }
+    descend(u, direction, setting(u, CTI_SETTING_LR));
+}
+
+/* Updates the mean of the gradients, and steps along it divided by `scale`. */
+static void descend_scaled(update *u, ct_tensor *scale) {
+    u->state[0] =
+        ct_lerp(u->state[0], u->grad, rounded(u, one_minus(setting(u, CTI_SETTING_BETA1))));
+    descend(u, ct_div(u->state[0], scale),
+            ct_div(setting(u, CTI_SETTING_LR), bias_correction(u, CTI_SETTING_BETA1)));
+}
+
+static void adam_rule(update *u) {
+    ct_tensor *beta2 = setting(u, CTI_SETTING_BETA2);
+    ct_tensor *squares = u->state[1] =
+        ct_addcmul(ct_mul(u->state[1], rounded(u, beta2)),
+                   ct_mul(u->grad, rounded(u, one_minus(beta2))), u->grad);
+    if (!ct_is_none(u->state[2]))
+        squares = u->state[2] = ct_maximum(u->state[2], squares);
+    ct_tensor *root =
+        ct_div(ct_sqrt(squares), rounded(u, ct_sqrt(bias_correction(u, CTI_SETTING_BETA2))));
+    descend_scaled(u, ct_add(root, rounded(u, setting(u, CTI_SETTING_EPS))));
+}
+
+static void adamax_rule(update *u) {
+    ct_tensor *decayed = ct_mul(u->state[1], rounded(u, setting(u, CTI_SETTING_BETA2)));
+    u->state[1] =
+        ct_maximum(decayed, ct_add(ct_abs(u->grad), rounded(u, setting(u, CTI_SETTING_EPS))));
+    descend_scaled(u, u->state[1]);
+}
+
+static void begin_update(update *u, const cti_arg *args, int state_count, int i) {
+    ct_tensor *param = args[CTI_UPDATE_PARAMS].tensors[i];
+    *u = (update){.settings = args[CTI_UPDATE_SETTINGS].tensors[i],
+                  .dtype = cti_compute_dtype(param->layout.dtype)};
+    for (int k = 0; k < state_count; k++) {
+        ct_tensor *state = args[CTI_UPDATE_STATE + k].tensors[i];
+        u->state[k] = is_unused(state, param) ? ct_none() : state;
+    }
+    u->step = ct_add(args[CTI_UPDATE_STEPS].tensors[i], ct_scalar(1));
+    param = cti_widen(param);
+    ct_tensor *grad = ct_mul(cti_widen(args[CTI_UPDATE_GRADS].tensors[i]),
+                             rounded(u, setting(u, CTI_SETTING_GRAD_SIGN)));
+    ct_tensor *decay = rounded(u, setting(u, CTI_SETTING_WEIGHT_DECAY));
+    u->grad = ct_where(ct_eq(decay, ct_scalar(0)), grad, ct_addcmul(grad, param, decay));
+    ct_tensor *shrinkage =
+        ct_mul(setting(u, CTI_SETTING_LR), setting(u, CTI_SETTING_DECOUPLED_DECAY));
+    u->param = ct_mul(param, rounded(u, one_minus(shrinkage)));
+}
+
+/* Lists pairs of a target and its new value. */
+static ct_status plan_writes(const cti_arg *args, int state_count, void (*rule)(update *),
+                             cti_tensor_list *writes) {
+    for (int i = 0; i < args[0].count; i++) {
+        update u;
+        begin_update(&u, args, state_count, i);
+        rule(&u);
+        ct_tensor *values[CTI_UPDATE_STATE + MAX_STATE] = {
+            u.param, ct_none(), ct_none(), u.step, u.state[0], u.state[1], u.state[2]};
+        for (int list = 0; list < CTI_UPDATE_STATE + state_count; list++) {
+            if (ct_is_none(values[list]))
+                continue;
+            CTI_TRY(cti_list_append(writes, args[list].tensors[i]));
+            CTI_TRY(cti_list_append(writes, values[list]));
+        }
+    }
+    return CT_OK;
+}
+
+static ct_status apply_rule(const cti_arg *args, int state_count, void (*rule)(update *)) {
+    cti_tensor_list writes = {0};
+    ct_status status = plan_writes(args, state_count, rule, &writes);
+    for (size_t i = 0; i < writes.count && status == CT_OK; i += 2)
+        status = ct_copy_(writes.items[i], writes.items[i + 1]);
+    cti_free(writes.items, writes.capacity * sizeof(ct_tensor *));
+    return status;
+}
+
+#define UPDATE(id, state_count, last_is_optional, state_lists)                                     \
+    static ct_status infer_##id(const cti_arg *args, cti_layout *outputs) {                        \
+        (void)outputs;                                                                             \
+        return check_lists(args, state_count, last_is_optional);                                   \
+    }                                                                                              \
+    static ct_status decompose_##id(const cti_arg *args, ct_tensor **outputs) {                    \
+        (void)outputs;                                                                             \
+        return apply_rule(args, state_count, id##_rule);                                           \
+    }                                                                                              \
+    cti_op cti_##id##_update = {                                                                   \
+        .name = #id "_update",                                                                     \
+        .signature = LISTS state_lists,                                                            \
+        .doc = "One step of " #id " on many parameters, in place.",                                \
+        .flags = CTI_NO_OUTPUT | CTI_NO_GRADIENT,                                                  \
+        .writes = ~(CTI_SAVE(CTI_UPDATE_GRADS) | CTI_SAVE(CTI_UPDATE_SETTINGS)),                   \
+        .infer = infer_##id,                                                                       \
+        .decompose_many = decompose_##id,                                                          \
+    };
+
+UPDATE(sgd, 1, true, "Tensor[] momentum_buffers")
+UPDATE(adam, 3, true, "Tensor[] exp_avgs, Tensor[] exp_avg_sqs, Tensor[] max_exp_avg_sqs")
+UPDATE(adamax, 2, false, "Tensor[] exp_avgs, Tensor[] exp_infs")
+
+cti_op *const cti_update_ops[] = {&cti_sgd_update, &cti_adam_update, &cti_adamax_update, NULL};

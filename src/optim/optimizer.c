@@ -1,0 +1,184 @@
+/* ct_optimizer: groups of parameters, their settings and their state. */
+#include "base/memory.h"
+#include "optim/step.h"
+#include "tensor/scope.h"
+#include <cotan/autograd.h>
+#include <string.h>
+
+struct ct_optimizer {
+    ct_optimizer_kind kind;
+    ct_optimizer_options defaults;
+    ct_optimizer_options **groups; /* each apart, since the slots point to them */
+    size_t group_count, group_capacity;
+    cti_optimizer_slot *slots;
+    size_t slot_count, slot_capacity;
+};
+
+static cti_optimizer_slot *find_slot(const ct_optimizer *optimizer, size_t count,
+                                     const ct_tensor *param) {
+    for (size_t i = 0; i < count; i++)
+        if (optimizer->slots[i].param == param)
+            return &optimizer->slots[i];
+    return NULL;
+}
+
+static ct_status read_options(const char *function, const ct_optimizer *optimizer,
+                              ct_optimizer_options *chosen, const ct_optimizer_options *given) {
+    *chosen = optimizer->defaults;
+    CTI_TRY(cti_read_options(function, chosen, sizeof *chosen, given));
+    return cti_check_optimizer_options(optimizer->kind, chosen);
+}
+
+/* Fills the slots after the last, which count only once all is well. */
+static ct_status stage_params(ct_optimizer *optimizer, ct_tensor *const *params, int count) {
+    if (count < 0 || (count > 0 && !params))
+        return cti_fail(CT_ERROR_VALUE,
+                        "optimizer: the parameters are NULL, or their count is negative");
+    size_t first = optimizer->slot_count;
+    if (cti_reserve(&optimizer->slots, &optimizer->slot_capacity, first + (size_t)count,
+                    sizeof(cti_optimizer_slot)) != CT_OK)
+        return cti_name_error("optimizer");
+    for (int i = 0; i < count; i++) {
+        CTI_TRY(cti_check_tensor("optimizer", params[i]));
+        if (!cti_is_float(params[i]->layout.dtype))
+            return cti_fail(CT_ERROR_DTYPE, "optimizer: parameter %d is %s, not a float", i,
+                            CTI_DTYPE(params[i]));
+        if (!ct_is_leaf(params[i]))
+            return cti_fail(
+                CT_ERROR_VALUE,
+                "optimizer: parameter %d is not a leaf; it is the result of a recorded op", i);
+        if (find_slot(optimizer, first + (size_t)i, params[i]))
+            return cti_fail(CT_ERROR_VALUE, "optimizer: parameter %d was already given", i);
+        optimizer->slots[first + (size_t)i] = (cti_optimizer_slot){.param = params[i]};
+    }
+    return CT_OK;
+}
+
+ct_status ct_optimizer_add_group(ct_optimizer *optimizer, ct_tensor *const *params, int count,
+                                 const ct_optimizer_options *options) {
+    if (!optimizer)
+        return cti_failed();
+    CTI_TRY(stage_params(optimizer, params, count));
+    ct_optimizer_options chosen, *group = NULL;
+    CTI_TRY(read_options("optimizer", optimizer, &chosen, options));
+    if (cti_reserve(&optimizer->groups, &optimizer->group_capacity, optimizer->group_count + 1,
+                    sizeof(ct_optimizer_options *)) == CT_OK)
+        group = cti_alloc(sizeof *group);
+    if (!group)
+        return cti_name_error("optimizer");
+    *group = chosen;
+    optimizer->groups[optimizer->group_count++] = group;
+    for (int i = 0; i < count; i++) {
+        optimizer->slots[optimizer->slot_count++].options = group;
+        cti_ref(params[i]);
+    }
+    return CT_OK;
+}
+
+ct_optimizer *ct_optimizer_new(ct_optimizer_kind kind, ct_tensor *const *params, int count,
+                               const ct_optimizer_options *options) {
+    ct_optimizer *optimizer = cti_alloc(sizeof *optimizer);
+    if (!optimizer) {
+        cti_name_error("optimizer");
+        return NULL;
+    }
+    *optimizer = (ct_optimizer){.kind = kind};
+    ct_optimizer_options_init(&optimizer->defaults, kind);
+    if (ct_optimizer_add_group(optimizer, params, count, options) != CT_OK) {
+        ct_optimizer_free(optimizer);
+        return NULL;
+    }
+    optimizer->defaults = *optimizer->groups[0];
+    return optimizer;
+}
+
+void ct_optimizer_free(ct_optimizer *optimizer) {
+    if (!optimizer)
+        return;
+    for (size_t i = 0; i < optimizer->slot_count; i++) {
+        cti_unref(optimizer->slots[i].param);
+        for (int index = 0; index < CTI_MAX_STATE; index++)
+            cti_unref(optimizer->slots[i].state[index]);
+    }
+    for (size_t i = 0; i < optimizer->group_count; i++)
+        cti_free(optimizer->groups[i], sizeof(ct_optimizer_options));
+    cti_free(optimizer->groups, optimizer->group_capacity * sizeof(ct_optimizer_options *));
+    cti_free(optimizer->slots, optimizer->slot_capacity * sizeof(cti_optimizer_slot));
+    cti_free(optimizer, sizeof *optimizer);
+}
+
+static ct_status check_group(const char *function, const ct_optimizer *optimizer, int group) {
+    if (!optimizer)
+        return cti_failed();
+    if (group >= 0 && (size_t)group < optimizer->group_count)
+        return CT_OK;
+    return cti_fail(CT_ERROR_INDEX, "%s: there is no group %d among the %zu", function, group,
+                    optimizer->group_count);
+}
+
+ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
+                                   const ct_optimizer_options *options) {
+    CTI_TRY(check_group("optimizer_set_options", optimizer, group));
+    ct_optimizer_options chosen;
+    CTI_TRY(read_options("optimizer_set_options", optimizer, &chosen, options));
+    *optimizer->groups[group] = chosen;
+    return CT_OK;
+}
+
+ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr) {
+    CTI_TRY(check_group("optimizer_set_lr", optimizer, group));
+    ct_optimizer_options changed = *optimizer->groups[group];
+    changed.lr = lr;
+    return ct_optimizer_set_options(optimizer, group, &changed);
+}
+
+ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
+    if (!optimizer)
+        return cti_failed();
+    for (size_t i = 0; i < optimizer->slot_count; i++)
+        CTI_TRY(ct_tensor_set_grad(optimizer->slots[i].param, ct_none()));
+    return CT_OK;
+}
+
+ct_status ct_optimizer_step(ct_optimizer *optimizer) {
+    return optimizer
+               ? cti_optimizer_step(optimizer->kind, optimizer->slots, (int)optimizer->slot_count)
+               : cti_failed();
+}
+
+/* Returns the slot, and stores the index of the state. */
+static cti_optimizer_slot *find_state(const char *function, ct_optimizer *optimizer,
+                                      const ct_tensor *param, const char *name, int *index) {
+    if (!optimizer || cti_check_tensor(function, param) != CT_OK)
+        return NULL;
+    cti_optimizer_slot *slot = find_slot(optimizer, optimizer->slot_count, param);
+    if (!slot)
+        return cti_fail_null(CT_ERROR_VALUE,
+                             "%s: the tensor is not one of the optimizer's parameters", function);
+    for (*index = 0; name && cti_state_name(optimizer->kind, *index); ++*index)
+        if (strcmp(cti_state_name(optimizer->kind, *index), name) == 0)
+            return slot;
+    return cti_fail_null(CT_ERROR_VALUE, "%s: this kind of optimizer has no state '%s'", function,
+                         name ? name : "");
+}
+
+ct_tensor *ct_optimizer_state(ct_optimizer *optimizer, ct_tensor *param, const char *name) {
+    int index;
+    cti_optimizer_slot *slot = find_state("optimizer_state", optimizer, param, name, &index);
+    if (!slot)
+        return NULL;
+    return slot->state[index] ? ct_detach(slot->state[index]) : ct_none();
+}
+
+ct_status ct_optimizer_set_state(ct_optimizer *optimizer, ct_tensor *param, const char *name,
+                                 ct_tensor *value) {
+    CTI_TRY(cti_check_tensor("optimizer_set_state", value));
+    int index;
+    cti_optimizer_slot *slot = find_state("optimizer_set_state", optimizer, param, name, &index);
+    ct_tensor *copy = slot ? cti_copy_state(optimizer->kind, param, index, value) : NULL;
+    if (!copy)
+        return cti_failed();
+    cti_unref(slot->state[index]);
+    slot->state[index] = copy;
+    return CT_OK;
+}

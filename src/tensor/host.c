@@ -1,0 +1,133 @@
+/* The public functions that make tensors of the host's data, and describe tensors to it. */
+#include "tensor/scope.h"
+#include <math.h>
+#include <string.h>
+
+static ct_tensor *named(const char *function, ct_tensor *tensor) {
+    tensor = cti_scoped(tensor);
+    if (!tensor)
+        cti_name_error(function);
+    return tensor;
+}
+
+static ct_tensor *copy_from_host(const void *data, ct_dtype dtype, int rank, const int64_t *shape) {
+    ct_tensor *tensor = cti_tensor_empty(dtype, rank, shape);
+    if (!tensor || tensor->numel == 0)
+        return tensor;
+    if (!data) {
+        cti_unref(tensor);
+        return cti_fail_null(CT_ERROR_VALUE, "the data is NULL");
+    }
+    memcpy(cti_data(tensor), data, tensor->storage->bytes);
+    return tensor;
+}
+
+ct_tensor *ct_tensor_from(const void *data, ct_dtype dtype, int rank, const int64_t *shape) {
+    return named("tensor_from", copy_from_host(data, dtype, rank, shape));
+}
+
+void ct_wrap_options_init(ct_wrap_options *options) {
+    *options = (ct_wrap_options){.size = sizeof *options};
+}
+
+static ct_tensor *wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
+                       const ct_wrap_options *options) {
+    cti_layout layout;
+    if (cti_layout_init(&layout, dtype, rank, shape) != CT_OK ||
+        (options->strides && cti_set_strides(&layout, options->strides) != CT_OK))
+        return NULL;
+    size_t bytes = (size_t)cti_span(&layout) * cti_itemsize(dtype);
+    if (bytes > 0 && (!data || (uintptr_t)data % cti_itemsize(dtype) != 0))
+        return cti_fail_null(CT_ERROR_VALUE, "the data is NULL, or not aligned for %s",
+                             ct_dtype_name(dtype));
+    static max_align_t nothing;
+    cti_storage *storage = cti_storage_wrap(bytes > 0 ? data : &nothing, bytes);
+    ct_tensor *tensor = storage ? cti_tensor_over(storage, &layout) : NULL;
+    cti_storage_unref(storage);
+    return tensor;
+}
+
+ct_tensor *ct_tensor_wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
+                          const ct_wrap_options *options) {
+    ct_wrap_options chosen;
+    ct_wrap_options_init(&chosen);
+    if (cti_read_options("tensor_wrap", &chosen, sizeof chosen, options) != CT_OK)
+        return NULL;
+    ct_tensor *tensor = named("tensor_wrap", wrap(data, dtype, rank, shape, &chosen));
+    if (tensor) {
+        tensor->storage->read_only = chosen.read_only;
+        tensor->storage->release = chosen.release;
+        tensor->storage->context = chosen.context;
+    }
+    return tensor;
+}
+
+ct_tensor *ct_scalar(double value) {
+    return named("scalar", cti_weak_float(value));
+}
+
+ct_tensor *ct_scalar_int(int64_t value) {
+    return named("scalar_int", cti_weak_int(value, CT_INT64));
+}
+
+ct_tensor *ct_scalar_bool(bool value) {
+    return named("scalar_bool", cti_weak_int(value, CT_BOOL));
+}
+
+ct_tensor *ct_none(void) {
+    return &cti_none;
+}
+
+bool ct_is_none(const ct_tensor *tensor) {
+    return tensor == &cti_none;
+}
+
+ct_dtype ct_tensor_dtype(const ct_tensor *tensor) {
+    return cti_check_tensor("tensor_dtype", tensor) == CT_OK ? tensor->layout.dtype : CT_BOOL;
+}
+
+int ct_rank(const ct_tensor *tensor) {
+    return cti_check_tensor("rank", tensor) == CT_OK ? tensor->layout.rank : -1;
+}
+
+int64_t ct_numel(const ct_tensor *tensor) {
+    return cti_check_tensor("numel", tensor) == CT_OK ? tensor->numel : -1;
+}
+
+int64_t ct_size(const ct_tensor *tensor, int dim) {
+    if (cti_check_tensor("size", tensor) != CT_OK)
+        return -1;
+    int rank = tensor->layout.rank;
+    if (dim >= -rank && dim < rank)
+        return tensor->layout.shape[dim < 0 ? dim + rank : dim];
+    cti_report(CT_ERROR_INDEX, "a tensor of shape %s has no dimension %d", CTI_SHAPE(tensor), dim);
+    cti_name_error("size");
+    return -1;
+}
+
+const int64_t *ct_shape(const ct_tensor *tensor) {
+    return cti_check_tensor("shape", tensor) == CT_OK ? tensor->layout.shape : NULL;
+}
+
+const int64_t *ct_strides(const ct_tensor *tensor) {
+    return cti_check_tensor("strides", tensor) == CT_OK ? tensor->layout.strides : NULL;
+}
+
+bool ct_is_contiguous(const ct_tensor *tensor) {
+    return cti_check_tensor("is_contiguous", tensor) == CT_OK && tensor->contiguous;
+}
+
+void *ct_data(const ct_tensor *tensor) {
+    return cti_check_tensor("data", tensor) == CT_OK ? cti_data(tensor) : NULL;
+}
+
+double ct_item(const ct_tensor *tensor) {
+    if (cti_check_tensor("item", tensor) != CT_OK)
+        return NAN;
+    if (tensor->numel == 1)
+        return cti_load_float(cti_data(tensor), tensor->layout.dtype);
+    cti_report(CT_ERROR_SHAPE, "the tensor must have one element, but its shape is %s",
+               CTI_SHAPE(tensor));
+    cti_name_error("item");
+    return NAN;
+}

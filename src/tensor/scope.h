@@ -1,0 +1,22 @@
+/* Scopes, as the library itself uses them. */
+#ifndef COTAN_TENSOR_SCOPE_H
+#define COTAN_TENSOR_SCOPE_H
+
+#include "tensor/tensor.h"
+
+/* Hands a reference to the open scope, if there is one, and returns it. Every public function
+ * returns its tensors through this. On failure the reference is ended and NULL is returned. */
+ct_tensor *cti_scoped(ct_tensor *tensor);
+
+/* The same for several: on failure all are ended, and set to NULL. */
+ct_status cti_scoped_all(ct_tensor **tensors, int count);
+
+/* Opens a scope for the library's own temporaries. No host code runs inside one. */
+void cti_scope_enter(void);
+
+/* Closes it, and returns `result` as a reference that no scope owns. It may be NULL. */
+ct_tensor *cti_scope_leave(ct_tensor *result);
+
+bool cti_in_library_scope(void);
+
+#endif
