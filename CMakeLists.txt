@@ -4,6 +4,7 @@ project(cotan VERSION 0.1.0 LANGUAGES C DESCRIPTION "A deep-learning training fr
 option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
 option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
+option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
@@ -18,6 +19,10 @@ if(SKBUILD)
   set_target_properties(cotan cotan_static PROPERTIES EXCLUDE_FROM_ALL ON)
 else()
   include(cmake/install.cmake)
+endif()
+
+if(COTAN_BUILD_PYTHON OR SKBUILD)
+  add_subdirectory(python)
 endif()
 
 if(COTAN_BUILD_EXAMPLES)

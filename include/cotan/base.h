@@ -21,16 +21,19 @@ extern "C" {
 
 typedef enum ct_status {
     CT_OK = 0,
-    CT_ERROR_VALUE = 1,       /* an argument has a value that makes no sense */
-    CT_ERROR_SHAPE = 2,       /* shapes do not fit together, or a size is too large */
-    CT_ERROR_DTYPE = 3,       /* the op does not take this dtype */
-    CT_ERROR_INDEX = 4,       /* an index or an axis is out of range */
-    CT_ERROR_MEMORY = 5,      /* an allocation failed */
-    CT_ERROR_STATE = 6,       /* the call is not allowed now: a read-only tensor, a freed tape */
-    CT_ERROR_ARITHMETIC = 7,  /* integer division by zero */
-    CT_ERROR_UNSUPPORTED = 8, /* Cotan does not implement this case */
-    CT_ERROR_IO = 9,          /* a file could not be read or written */
-    CT_ERROR_CALLBACK = 10,   /* a function of the host failed */
+    CT_ERROR_VALUE = 1,        /* an argument has a value that makes no sense */
+    CT_ERROR_SHAPE = 2,        /* shapes do not fit together, or a size is too large */
+    CT_ERROR_DTYPE = 3,        /* the op does not take this dtype */
+    CT_ERROR_INDEX = 4,        /* an index or an axis is out of range */
+    CT_ERROR_MEMORY = 5,       /* an allocation failed */
+    CT_ERROR_STATE = 6,        /* the call is not allowed now: a read-only tensor, a freed tape */
+    CT_ERROR_ARITHMETIC = 7,   /* integer division by zero */
+    CT_ERROR_UNSUPPORTED = 8,  /* Cotan does not implement this case */
+    CT_ERROR_IO = 9,           /* a file could not be read or written */
+    CT_ERROR_CALLBACK = 10,    /* a function of the host failed */
+    CT_ERROR_COMPILE = 11,     /* a graph cannot hold what the traced function does */
+    CT_ERROR_INTERRUPTED = 12, /* the host stopped a running graph */
+    CT_ERROR_CHECK = 13,       /* a condition given to ct_check was false */
 } ct_status;
 
 /* The version, as "major.minor.patch". */

@@ -15,7 +15,7 @@ typedef struct cti_storage {
     bool read_only;
     bool foreign;        /* the host's memory, which other storages may overlap */
     atomic_uint version; /* counts writes, so that the tape can tell a saved value is gone */
-    char *data;
+    char *data;          /* NULL if it was made while tracing; `context` is then the tracer's */
     size_t bytes;
     _Atomic(cti_attachment *) witness; /* shared by the values that the tape saved from here */
     void (*release)(void *context);    /* of foreign memory */

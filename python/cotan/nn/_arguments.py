@@ -32,15 +32,6 @@ def reduction_from(size_average: bool | None, reduce: bool | None, reduction: st
     return "mean" if size_average is None or size_average else "sum"
 
 
-def padding_row(caller: str, padding_idx: int | None, rows: int) -> int | None:
-    """An embedding's `padding_idx`, counted from the first row."""
-    if padding_idx is None:
-        return None
-    if not -rows <= padding_idx < rows:
-        raise IndexError(f"{caller}: padding_idx {padding_idx} is out of range for {rows} rows")
-    return padding_idx % rows
-
-
 def check_named_padding(caller: str, padding: str, stride: Pair) -> None:
     """Fails unless a convolution with this stride can have the padding of this name."""
     if padding not in ("same", "valid"):

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
-from cotan._C import ops
-
 from cotan import Tensor
+from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn._arguments import (
     Pair,
     check_named_padding,
-    padding_row,
     pair,
     reduction_from,
     refuse,
@@ -32,43 +29,34 @@ softplus = ops.softplus
 tanh = ops.tanh
 
 
-def _overwrite(op: Callable[..., Tensor], input: Tensor, *settings: object) -> Tensor:
-    # The derivative may need the values that the copy overwrites.
-    return input.copy_(op(input.clone() if input.requires_grad else input, *settings))
-
-
 @accepts_spellings
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """max(x, 0)."""
-    return input.relu_() if inplace else ops.relu(input)
+    return ops.relu_(input) if inplace else ops.relu(input)
 
 
 @accepts_spellings
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """x * sigmoid(x)."""
-    return _overwrite(ops.silu, input) if inplace else ops.silu(input)
+    return ops.silu_(input) if inplace else ops.silu(input)
 
 
 @accepts_spellings
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """x where it is positive, and else negative_slope * x."""
-    if inplace:
-        return _overwrite(ops.leaky_relu, input, negative_slope)
-    return ops.leaky_relu(input, negative_slope)
+    return (ops.leaky_relu_ if inplace else ops.leaky_relu)(input, negative_slope)
 
 
 @accepts_spellings
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """x where it is positive, and else alpha * (exp(x) - 1)."""
-    return _overwrite(ops.elu, input, alpha) if inplace else ops.elu(input, alpha)
+    return (ops.elu_ if inplace else ops.elu)(input, alpha)
 
 
 @accepts_spellings
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
-    if inplace and training:
-        return _overwrite(ops.dropout, input, p, training)
-    return ops.dropout(input, p, training)
+    return (ops.dropout_ if inplace else ops.dropout)(input, p, training)
 
 
 @accepts_spellings
@@ -112,9 +100,8 @@ def max_pool2d(
 
     With `return_indices` it also returns each maximum's position in its flattened image.
     """
-    steps = kernel_size if stride is None else stride
     values, indices = ops.max_pool2d_with_indices(
-        input, kernel_size, steps, padding, dilation, ceil_mode
+        input, kernel_size, stride, padding, dilation, ceil_mode
     )
     return (values, indices) if return_indices else values
 
@@ -132,9 +119,7 @@ def embedding(
     """The rows of `weight` that `input` names. Row `padding_idx` gets no gradient."""
     if max_norm is not None or scale_grad_by_freq or sparse:
         refuse("embedding", max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
-    if padding_idx is None:
-        return ops.embedding(input, weight)
-    return ops.embedding(input, weight, padding_row("embedding", padding_idx, len(weight)))
+    return ops.embedding(input, weight, padding_idx)
 
 
 @accepts_spellings

@@ -2,49 +2,35 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, Self
 
 import cotan as ct
 from cotan import Tensor
 
 
-class _Member(Tensor):
-    """A tensor that keeps its class and its attributes when it is copied or pickled."""
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        twin: Self = _restore(type(self), self.detach().clone(), self.requires_grad)
-        memo[id(self)] = twin
-        vars(twin).update(copy.deepcopy(vars(self), memo))
-        return twin
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return _restore, (type(self), self.detach(), self.requires_grad), vars(self) or None
-
-
-def _restore(cls: type[Any], data: Tensor, requires_grad: bool) -> Any:
-    return Tensor._make_subclass(cls, data, requires_grad)
-
-
-class Parameter(_Member):
+class Parameter(Tensor):
     """A tensor that is trained. It shares the memory of `data`, and has none of its history."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        member: Self = _restore(cls, _data_for(cls, data), requires_grad)
-        return member
+        return Tensor._make_subclass(cls, _data_for(cls, data), requires_grad)
+
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
+        twin = super().__deepcopy__(memo)
+        twin.grad = None  # a copy of a model starts without gradients
+        return twin
 
     def __repr__(self) -> str:
         return "Parameter containing:\n" + super().__repr__()
 
 
-class Buffer(_Member):
+class Buffer(Tensor):
     """A module's state that is not trained. Unless `persistent`, `state_dict` leaves it out."""
 
     persistent: bool
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         data = _data_for(cls, data)
-        member: Self = _restore(cls, data, data.requires_grad)
+        member = Tensor._make_subclass(cls, data, data.requires_grad)
         member.persistent = persistent
         return member
 

@@ -56,6 +56,9 @@ def to_tensor(values: Array, dtype: ct.dtype, like: Array) -> Tensor:
     strides = [abs(stride) // like.itemsize for stride in like.strides]
     span = 1 + sum(stride * (size - 1) for stride, size in zip(strides, like.shape))
     gap = np.nan if dtype.is_floating_point else 1
-    memory = np.full(span if values.size else 0, gap, values.dtype)
-    as_strided(memory, like.shape, [stride * memory.itemsize for stride in strides])[...] = values
-    return ct.from_numpy(memory).to(dtype).as_strided(like.shape, strides).detach()
+    start = 0 if like.flags.c_contiguous else 1  # as a slice is seldom aligned
+    memory = np.full(start + span if values.size else 0, gap, values.dtype)
+    as_strided(memory[start:], like.shape, [stride * memory.itemsize for stride in strides])[
+        ...
+    ] = values
+    return ct.from_numpy(memory).to(dtype).as_strided(like.shape, strides, start).detach()

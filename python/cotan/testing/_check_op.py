@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -82,10 +83,17 @@ class Expectation:
         self.reference = functools.partial(reference, **kwargs or {})
         self.inputs = list(inputs)
         self.kwargs = dict(kwargs or {})
-        self.operands = _operands(self.inputs, wrt)
+        self._wrt = None if wrt is None else list(wrt)
+        self.operands = _operands(self.inputs, self._wrt)
         self.seed = seed
         # Inputs that round to the same values in several dtypes share their estimates.
         self._differences: dict[tuple[bytes, ...], Differences] = {}
+
+    def with_inputs(self, inputs: Sequence[Any]) -> Expectation:
+        """The same for other arrays of the same shapes. Equal values are not estimated again."""
+        other = copy.copy(self)
+        other.inputs, other.operands = list(inputs), _operands(inputs, self._wrt)
+        return other
 
     def evaluate(self, arrays: list[Array]) -> list[Array]:
         """The reference's outputs."""

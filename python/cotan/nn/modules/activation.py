@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from cotan._C import ops
-
 from cotan import Tensor
+from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn import functional
 from cotan.nn.modules.module import Module
@@ -28,7 +27,7 @@ class ReLU(_MayOverwrite):
     """max(x, 0)."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return input.relu_() if self.inplace else ops.relu(input)
+        return ops.relu_(input) if self.inplace else ops.relu(input)
 
 
 class SiLU(_MayOverwrite):
@@ -115,11 +114,6 @@ class _AlongAxis(Module):
         super().__init__()
         self.dim = dim
 
-    def _axis(self, input: Tensor) -> int:
-        if self.dim is not None:
-            return self.dim
-        return 0 if input.dim() in (0, 1, 3) else 1  # PyTorch's guess at the channels
-
     def extra_repr(self) -> str:
         return self._settings("dim")
 
@@ -128,11 +122,11 @@ class Softmax(_AlongAxis):
     """exp(x), scaled to sum to 1 along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return ops.softmax(input, self._axis(input))
+        return ops.softmax(input, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
     """x - logsumexp(x) along `dim`."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return ops.log_softmax(input, self._axis(input))
+        return ops.log_softmax(input, self.dim)

@@ -7,7 +7,7 @@ from typing import Self
 import cotan as ct
 from cotan import Tensor
 from cotan.nn import functional, init
-from cotan.nn._arguments import padding_row, refuse
+from cotan.nn._arguments import refuse
 from cotan.nn.modules._weighted import Device, empty_parameter
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
@@ -37,7 +37,9 @@ class Embedding(Module):
         refuse("Embedding", max_norm=max_norm, scale_grad_by_freq=scale_grad_by_freq, sparse=sparse)
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
-        self.padding_idx = padding_row("Embedding", padding_idx, num_embeddings)
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise IndexError(f"Embedding: {padding_idx=} is not within {num_embeddings} rows")
+        self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         shape = [num_embeddings, embedding_dim]
         if _weight is not None and list(_weight.shape) != shape:
             raise ct.ShapeError(f"Embedding: the weight is {list(_weight.shape)}, not {shape}")

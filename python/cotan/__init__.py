@@ -1,0 +1,82 @@
+"""Cotan: a deep-learning training framework in C, with PyTorch's names.
+
+Import it as ``import cotan as ct``.
+"""
+
+# Each private module lists its public names in __all__.
+# ruff: noqa: F403
+
+import importlib as _importlib
+import math as _math
+import typing as _typing
+
+from cotan import _C, _conversions, _copying  # noqa: F401  (the last two add Tensor's methods)
+from cotan import autograd as autograd
+from cotan._C import Tensor as Tensor
+from cotan._C import assign as assign
+from cotan._C import available_isas as available_isas
+from cotan._C import empty_cache as empty_cache
+from cotan._C import get_default_dtype as get_default_dtype
+from cotan._C import get_isa as get_isa
+from cotan._C import get_num_threads as get_num_threads
+from cotan._C import is_grad_enabled as is_grad_enabled
+from cotan._C import memory_reserved as memory_reserved
+from cotan._C import promote_types as promote_types
+from cotan._C import result_type as result_type
+from cotan._C import set_cache_limit as set_cache_limit
+from cotan._C import set_default_dtype as set_default_dtype
+from cotan._C import set_isa as set_isa
+from cotan._C import set_num_threads as set_num_threads
+from cotan._C import set_print_file as set_print_file
+from cotan._functions import *
+from cotan.autograd import enable_grad as enable_grad
+from cotan.autograd import inference_mode as inference_mode
+from cotan.autograd import no_grad as no_grad
+from cotan.autograd import set_grad_enabled as set_grad_enabled
+
+# isort: split
+# These come second, since some replace an op by a function that takes more forms.
+from cotan._creation import *
+from cotan._dtypes import *
+from cotan._effects import *
+from cotan._errors import *
+from cotan._norms import *
+from cotan._overloads import *
+from cotan._placement import *
+from cotan._random import *
+from cotan._size import *
+from cotan._tensor import *
+from cotan._transforms import *
+
+__version__ = _C.version
+
+e = _math.e
+inf = _math.inf
+nan = _math.nan
+pi = _math.pi
+newaxis = None
+
+if _typing.TYPE_CHECKING:
+    from cotan import linalg as linalg
+    from cotan import nn as nn
+    from cotan import optim as optim
+    from cotan import special as special
+    from cotan import testing as testing
+    from cotan._grad_norm import grad_norm as grad_norm
+else:
+    # What loads on first use, to keep the import quick: modules, and names with their modules.
+    _LAZY_MODULES = ("linalg", "nn", "optim", "special", "testing")
+    _LAZY_NAMES = {"grad_norm": "_grad_norm"}
+
+    __all__ = sorted({*_LAZY_MODULES, *_LAZY_NAMES, *(n for n in dir() if n[0] != "_")})
+
+    def __getattr__(name):
+        if name in _LAZY_MODULES:
+            return _importlib.import_module(f"cotan.{name}")
+        if name not in _LAZY_NAMES:
+            raise AttributeError(f"module 'cotan' has no attribute {name!r}")
+        globals()[name] = getattr(_importlib.import_module(f"cotan.{_LAZY_NAMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*__all__, *globals()})

@@ -1,0 +1,166 @@
+"""A tensor in another dtype, on a device, or as a NumPy array."""
+
+from __future__ import annotations
+
+import builtins
+from typing import TYPE_CHECKING, Any
+
+from cotan import _C, _dtypes
+from cotan._C import Tensor, ops
+from cotan._dtypes import DTypeLike, as_dtype, find_dtype
+from cotan._errors import DTypeError
+from cotan._methods import tensor_method
+from cotan._placement import DeviceLike, MemoryFormat, check_placement, in_format
+
+if TYPE_CHECKING:
+    import numpy as np
+
+_TYPE_NAMES = {
+    _dtypes.bool: "BoolTensor",
+    _dtypes.uint8: "ByteTensor",
+    _dtypes.int8: "CharTensor",
+    _dtypes.int16: "ShortTensor",
+    _dtypes.int32: "IntTensor",
+    _dtypes.int64: "LongTensor",
+    _dtypes.float16: "HalfTensor",
+    _dtypes.bfloat16: "BFloat16Tensor",
+    _dtypes.float32: "FloatTensor",
+    _dtypes.float64: "DoubleTensor",
+}
+_NAMED_TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+
+
+def _converted(tensor: Tensor, dtype: _dtypes.dtype) -> Tensor:
+    return tensor if tensor.dtype is dtype else ops.to_dtype(tensor, dtype)
+
+
+@tensor_method
+def to(
+    self: Tensor,
+    *args: Tensor | DTypeLike | DeviceLike | builtins.bool | None,
+    device: DeviceLike | None = None,
+    dtype: DTypeLike | None = None,
+    non_blocking: builtins.bool = False,
+    copy: builtins.bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """``to(dtype)``, ``to(device, dtype=None)`` or ``to(other)``: the tensor, converted.
+
+    It is this tensor itself if nothing has to change, unless ``copy`` is set.
+    """
+    flags = []  # non_blocking, then copy
+    for arg in args:
+        if isinstance(arg, builtins.bool):
+            flags.append(arg)
+        elif found := arg.dtype if isinstance(arg, Tensor) else find_dtype(arg):
+            if dtype is not None:
+                raise TypeError("to() got more than one dtype")
+            dtype = found
+        else:
+            check_placement("to", arg)
+    check_placement("to", device)
+    result = self if dtype is None else _converted(self, as_dtype(dtype))
+    result = in_format(result, memory_format)
+    return result.clone() if result is self and (copy or any(flags[1:])) else result
+
+
+@tensor_method
+def type(self: Tensor, dtype: DTypeLike | None = None, non_blocking: builtins.bool = False) -> Any:
+    """The tensor in another dtype. Without one, a name such as ``"cotan.FloatTensor"``."""
+    if dtype is None:
+        return f"cotan.{_TYPE_NAMES[self.dtype]}"
+    named = _NAMED_TYPES.get(dtype.rpartition(".")[2]) if isinstance(dtype, str) else None
+    return _converted(self, named or as_dtype(dtype))
+
+
+@tensor_method
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    """The tensor in the dtype of ``other``."""
+    return _converted(self, other.dtype)
+
+
+@tensor_method
+def cpu(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
+    """The tensor on the CPU, where it already is."""
+    return in_format(self, memory_format)
+
+
+@tensor_method
+def numpy(self: Tensor, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
+    """An array that shares the tensor's memory. It is read-only if the tensor requires grad."""
+    import numpy as np
+
+    if self.dtype is _dtypes.bfloat16:
+        raise DTypeError("numpy: NumPy has no bfloat16; convert the tensor with .float() first")
+    return np.asarray(_C.Memory(self))
+
+
+@tensor_method
+def __array__(
+    self: Tensor, dtype: Any = None, copy: builtins.bool | None = None
+) -> np.ndarray[Any, Any]:
+    array = numpy(self)
+    converted = array.astype(array.dtype if dtype is None else dtype, copy=copy is True)
+    if copy is False and converted is not array:
+        raise ValueError(f"a {self.dtype.name} tensor cannot become {dtype} without a copy")
+    return converted
+
+
+@tensor_method
+def bool(self: Tensor) -> Tensor:
+    """The tensor as bool."""
+    return _converted(self, _dtypes.bool)
+
+
+@tensor_method
+def byte(self: Tensor) -> Tensor:
+    """The tensor as uint8."""
+    return _converted(self, _dtypes.uint8)
+
+
+@tensor_method
+def char(self: Tensor) -> Tensor:
+    """The tensor as int8."""
+    return _converted(self, _dtypes.int8)
+
+
+@tensor_method
+def short(self: Tensor) -> Tensor:
+    """The tensor as int16."""
+    return _converted(self, _dtypes.int16)
+
+
+@tensor_method
+def int(self: Tensor) -> Tensor:
+    """The tensor as int32."""
+    return _converted(self, _dtypes.int32)
+
+
+@tensor_method
+def long(self: Tensor) -> Tensor:
+    """The tensor as int64."""
+    return _converted(self, _dtypes.int64)
+
+
+@tensor_method
+def half(self: Tensor) -> Tensor:
+    """The tensor as float16."""
+    return _converted(self, _dtypes.float16)
+
+
+@tensor_method
+def bfloat16(self: Tensor) -> Tensor:
+    """The tensor as bfloat16."""
+    return _converted(self, _dtypes.bfloat16)
+
+
+@tensor_method
+def float(self: Tensor) -> Tensor:
+    """The tensor as float32."""
+    return _converted(self, _dtypes.float32)
+
+
+@tensor_method
+def double(self: Tensor) -> Tensor:
+    """The tensor as float64."""
+    return _converted(self, _dtypes.float64)

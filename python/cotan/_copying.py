@@ -1,0 +1,51 @@
+"""Copying and pickling tensors."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any, TypeVar
+
+from cotan import _C
+from cotan._C import Tensor
+from cotan._dtypes import dtype
+from cotan._methods import tensor_method
+
+AnyTensor = TypeVar("AnyTensor", bound=Tensor)
+
+
+@tensor_method
+def __copy__(self: AnyTensor) -> AnyTensor:
+    twin = Tensor._make_subclass(type(self), self, self.requires_grad)
+    vars(twin).update(vars(self))
+    return twin
+
+
+@tensor_method
+def __deepcopy__(self: AnyTensor, memo: dict[Any, Any]) -> AnyTensor:
+    if not self.is_leaf:
+        raise RuntimeError("deepcopy: the tensor has history; only a leaf can be copied")
+    # Tensors that share memory still do so in the copy. The entry keeps the address in use.
+    storage = self._whole_storage()
+    key = (storage.data_ptr(), storage.numel(), storage.dtype)
+    if key not in memo:
+        memo[key] = (storage.clone(), storage)
+    data = memo[key][0].as_strided(self.shape, self.stride(), self.storage_offset())
+    twin = memo[id(self)] = Tensor._make_subclass(type(self), data, self.requires_grad)
+    if self.grad is not None:
+        twin.grad = copy.deepcopy(self.grad.detach(), memo)
+    vars(twin).update(copy.deepcopy(vars(self), memo))
+    return twin
+
+
+@tensor_method
+def __reduce__(self: Tensor) -> tuple[Any, ...]:
+    data = bytes(_C.Memory(self.detach().contiguous()))
+    args = (type(self), data, self.dtype, tuple(self.shape), self.requires_grad)
+    return rebuild, args, vars(self) or None
+
+
+def rebuild(
+    cls: type[Tensor], data: bytes, element: dtype, shape: tuple[int, ...], requires_grad: bool
+) -> Tensor:
+    """Unpickles a tensor. Pickles name this function, so it keeps its name and its arguments."""
+    return Tensor._make_subclass(cls, _C.copy_bytes(data, element).view(shape), requires_grad)

@@ -1,0 +1,158 @@
+"""Making tensors from Python data and arrays, and the factories that take several forms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, SupportsIndex, overload
+
+from cotan import _C
+from cotan._C import Tensor, ops
+from cotan._dtypes import DTypeLike
+from cotan._methods import tensor_method
+from cotan._placement import DeviceLike, check_placement
+from cotan._size import Size
+from cotan._types import Ints, Number, Real
+
+if TYPE_CHECKING:
+    import numpy as np
+
+__all__ = ["arange", "as_tensor", "from_numpy", "is_tensor", "randint", "tensor"]
+
+
+def is_tensor(obj: object) -> bool:
+    """Whether ``obj`` is a Tensor."""
+    return isinstance(obj, Tensor)
+
+
+def tensor(
+    data: Any,
+    dtype: DTypeLike | None = None,
+    *,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """A new leaf with a copy of ``data``: a number, an array, a tensor or nested sequences.
+
+    Without ``dtype``, Python's floats give the default dtype and its ints give int64, while
+    arrays and NumPy's scalars keep their own.
+    """
+    if device is not None:
+        check_placement("tensor", device)
+    made = _C.from_nested(data, dtype)
+    if requires_grad:
+        made.requires_grad = requires_grad
+    return made
+
+
+def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
+    """A tensor that shares the array's memory. It refuses writes if the array is read-only.
+
+    Negative strides, unaligned data and a foreign byte order allow no view, so those are copied.
+    """
+    if not _is_array(ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, not {type(ndarray).__name__}")
+    return _C.from_buffer(ndarray)
+
+
+def _is_array(data: object) -> bool:
+    return any(cls.__name__ == "ndarray" for cls in type(data).__mro__)
+
+
+def as_tensor(
+    data: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> Tensor:
+    """Like ``tensor``, but it shares the memory of a tensor or an array where it can.
+
+    A tensor keeps its history.
+    """
+    check_placement("as_tensor", device)
+    if _is_array(data) and not (data.dtype.kind == "u" and data.itemsize > 1):
+        data = _C.from_buffer(data)
+    if isinstance(data, Tensor):
+        return data if dtype is None else data.to(dtype=dtype)
+    return _C.from_nested(data, dtype)
+
+
+def construct(cls: type[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Tensor:
+    """What ``Tensor(...)`` gives: ints are sizes, a tensor is viewed, and other data is copied."""
+    options = dict(kwargs or {})
+    check_placement(cls.__name__, options.pop("device", None))
+    if options:
+        raise TypeError(
+            f"{cls.__name__}() got an unexpected keyword argument {next(iter(options))!r}; "
+            "use cotan.tensor"
+        )
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        made = args[0].view(args[0].shape)
+    elif len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
+        made = _C.from_nested(args[0], _C.get_default_dtype())
+    else:
+        made = ops.empty(*(args or (0,)))
+    return made if cls is Tensor else Tensor._make_subclass(cls, made)
+
+
+def arange(
+    start: Real | None = None, end: Real | None = None, step: Real = 1, **options: Any
+) -> Tensor:
+    """``start``, ``start + step``, ... up to but not including ``end``. ``arange(n)`` starts at 0.
+
+    The dtype is int64 if all three are integers. ``options`` are those of ``zeros``.
+    """
+    if end is None:
+        if start is None:
+            raise TypeError("arange() is missing its argument 'end'")
+        start, end = 0, start
+    return ops.arange(0 if start is None else start, end, step, **options)
+
+
+@overload
+def randint(high: SupportsIndex, size: Sequence[SupportsIndex], **options: Any) -> Tensor: ...
+@overload
+def randint(
+    low: SupportsIndex, high: SupportsIndex, size: Sequence[SupportsIndex], **options: Any
+) -> Tensor: ...
+def randint(*args: Any, **options: Any) -> Tensor:
+    """``randint(low=0, high, size)``: integers drawn uniformly from ``[low, high)``.
+
+    ``options`` are ``generator`` and those of ``zeros``.
+    """
+    if "low" not in options and len(args) + ("high" in options) + ("size" in options) < 3:
+        args = (0, *args)
+    return ops.randint(*args, **options)
+
+
+def _like(source: Tensor, options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("dtype") is None:
+        options["dtype"] = source.dtype
+    return options
+
+
+@tensor_method
+def new_empty(self: Tensor, *size: Ints, **options: Any) -> Tensor:
+    """Like ``cotan.empty``, with this tensor's dtype by default."""
+    return ops.empty(*size, **_like(self, options))
+
+
+@tensor_method
+def new_zeros(self: Tensor, *size: Ints, **options: Any) -> Tensor:
+    """Like ``cotan.zeros``, with this tensor's dtype by default."""
+    return ops.zeros(*size, **_like(self, options))
+
+
+@tensor_method
+def new_ones(self: Tensor, *size: Ints, **options: Any) -> Tensor:
+    """Like ``cotan.ones``, with this tensor's dtype by default."""
+    return ops.ones(*size, **_like(self, options))
+
+
+@tensor_method
+def new_full(self: Tensor, size: Ints, fill_value: Number, **options: Any) -> Tensor:
+    """Like ``cotan.full``, with this tensor's dtype by default."""
+    return ops.full(size, fill_value, **_like(self, options))
+
+
+@tensor_method
+def new_tensor(self: Tensor, data: Any, **options: Any) -> Tensor:
+    """Like ``cotan.tensor``, with this tensor's dtype by default."""
+    return tensor(data, **_like(self, options))

@@ -1,0 +1,38 @@
+"""Cotan's exceptions. Each is a ``RuntimeError``, as in PyTorch, and also the usual Python class."""
+
+__all__ = [
+    "ArgumentError",
+    "DTypeError",
+    "DivisionError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "ShapeError",
+]
+
+
+class ArgumentError(ValueError, RuntimeError):
+    """An argument has a value that makes no sense."""
+
+
+class DTypeError(TypeError, RuntimeError):
+    """The op does not take this dtype."""
+
+
+class DivisionError(ZeroDivisionError, RuntimeError):
+    """An integer was divided by zero."""
+
+
+class OutOfMemoryError(MemoryError, RuntimeError):
+    """An allocation failed."""
+
+
+class OutOfRangeError(IndexError, RuntimeError):
+    """An index or an axis is out of range."""
+
+
+class ShapeError(ValueError, RuntimeError):
+    """Shapes do not fit together, or a size is too large."""
+
+
+for _name in __all__:
+    globals()[_name].__module__ = "cotan"

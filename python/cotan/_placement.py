@@ -1,0 +1,129 @@
+"""Where a tensor lives, and how its elements lie in memory."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, TypeAlias
+
+from cotan._errors import ArgumentError, ShapeError
+
+if TYPE_CHECKING:
+    from cotan._C import Tensor
+
+__all__ = [
+    "channels_last",
+    "contiguous_format",
+    "device",
+    "layout",
+    "memory_format",
+    "preserve_format",
+    "strided",
+]
+
+
+class device:
+    """Names a device, as in ``device("cpu")``. Tensors can only be made on the CPU."""
+
+    __module__ = "cotan"
+    __slots__ = ("index", "type")
+
+    type: str
+    index: int | None
+
+    def __init__(self, type: str | device, index: int | None = None) -> None:
+        if not isinstance(type, str | device):
+            raise TypeError(f"a device is named by a string, not by {type!r}")
+        kind, colon, number = str(type).partition(":")
+        if not kind.isalpha() or (colon and (index is not None or not number.isdecimal())):
+            raise ArgumentError(f"device: {type!r} is not a name such as 'cpu' or 'cpu:0'")
+        self.type = kind
+        self.index = int(number) if colon else index
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, device) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+    def __repr__(self) -> str:
+        index = "" if self.index is None else f", index={self.index}"
+        return f"device(type={self.type!r}{index})"
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return device, (str(self),)
+
+
+DeviceLike: TypeAlias = device | str
+
+CPU = device("cpu")
+
+
+class _Constant:
+    """One of a few values that the package exports under its name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"cotan.{self._name}"
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+class layout(_Constant):
+    """How a tensor is stored. There is only ``cotan.strided``."""
+
+    __module__ = "cotan"
+
+
+class memory_format(_Constant):
+    """The order of a tensor's axes in memory."""
+
+    __module__ = "cotan"
+
+
+strided = layout("strided")
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+
+MemoryFormat: TypeAlias = memory_format
+
+
+def check_placement(name: str, where: object, storage: object = None) -> None:
+    """Refuses a ``device=`` or a ``layout=`` that Cotan lacks."""
+    if where is not None and where is not CPU and where != "cpu":
+        named = device(f"cuda:{where}" if type(where) is int else where)  # type: ignore[arg-type]
+        if named.type != "cpu":
+            raise NotImplementedError(f"{name}: device='{named}' is not available; use 'cpu'")
+    if storage is not None and storage is not strided:
+        raise NotImplementedError(f"{name}: layout={storage!r} is not implemented")
+
+
+def _in_memory_order(tensor: Tensor, format: object) -> Tensor:
+    if format is contiguous_format:
+        return tensor
+    if format is not channels_last:
+        raise NotImplementedError(f"memory_format={format!r} is not implemented")
+    if tensor.ndim != 4:
+        raise ShapeError(f"channels_last needs 4 axes, but the shape is {list(tensor.shape)}")
+    return tensor.permute(0, 2, 3, 1)
+
+
+def has_format(tensor: Tensor, format: object) -> bool:
+    """Whether the tensor is dense, with its axes in this order."""
+    if format is channels_last and tensor.ndim != 4:
+        return False
+    return _in_memory_order(tensor, format)._is_row_major()
+
+
+def in_format(tensor: Tensor, format: object) -> Tensor:
+    """The tensor itself if it has this format, and else a copy that has."""
+    if format is None or format is preserve_format or has_format(tensor, format):
+        return tensor
+    dense = _in_memory_order(tensor, format).contiguous()
+    # The clone keeps the order, and is no view.
+    return dense if format is contiguous_format else dense.permute(0, 3, 1, 2).clone()

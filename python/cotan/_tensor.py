@@ -1,0 +1,166 @@
+"""Tensor's properties and protocols that need no C."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, SupportsIndex
+
+from cotan import _overloads, _placement
+from cotan._C import Tensor, ops
+from cotan._copying import AnyTensor
+from cotan._errors import ShapeError
+from cotan._methods import tensor_method, tensor_property
+from cotan._placement import MemoryFormat
+from cotan._spellings import accepts_spellings
+from cotan._types import Ints, Operand
+
+__all__ = ["is_complex", "is_floating_point", "numel"]
+
+# NumPy then leaves `array + tensor` to the tensor.
+Tensor.__array_priority__ = 1000
+
+
+@tensor_property
+def device(self: Tensor) -> _placement.device:
+    """Where the tensor lives."""
+    return _placement.CPU
+
+
+@tensor_property
+def layout(self: Tensor) -> _placement.layout:
+    """How the tensor is stored."""
+    return _placement.strided
+
+
+@tensor_property
+def is_cpu(self: Tensor) -> bool:
+    """Whether the tensor lives on the CPU."""
+    return self.device.type == "cpu"
+
+
+@tensor_property
+def is_cuda(self: Tensor) -> bool:
+    """Whether the tensor lives on a CUDA device."""
+    return self.device.type == "cuda"
+
+
+@tensor_property
+def itemsize(self: Tensor) -> int:
+    """The bytes in one element."""
+    return self.dtype.itemsize
+
+
+@tensor_property
+def nbytes(self: Tensor) -> int:
+    """The bytes in all of the elements."""
+    return self.numel() * self.dtype.itemsize
+
+
+@tensor_method
+def element_size(self: Tensor) -> int:
+    """The bytes in one element."""
+    return self.dtype.itemsize
+
+
+@accepts_spellings
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return Tensor.numel(input)
+
+
+@tensor_method
+@accepts_spellings
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a float one."""
+    return input.dtype.is_floating_point
+
+
+@tensor_method
+@accepts_spellings
+def is_complex(input: Tensor) -> bool:
+    """Whether the dtype is a complex one. Cotan has none."""
+    return input.dtype.is_complex
+
+
+@tensor_method
+def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bool:
+    """Whether the elements lie in memory without gaps, by default in row-major order."""
+    if memory_format is None:
+        return self._is_row_major()
+    return _placement.has_format(self, memory_format)
+
+
+@tensor_method
+def requires_grad_(self: AnyTensor, requires_grad: bool = True) -> AnyTensor:
+    """Sets ``requires_grad``, and returns this tensor."""
+    self.requires_grad = requires_grad
+    return self
+
+
+@tensor_property
+def T(self: Tensor) -> Tensor:
+    """A view with the axes in reverse order."""
+    return ops.permute(self, tuple(range(self.ndim - 1, -1, -1)))
+
+
+@tensor_property
+def mT(self: Tensor) -> Tensor:
+    """A view with the last two axes swapped."""
+    if self.ndim < 2:
+        raise ShapeError(f"mT: needs at least 2 axes, but the shape is {list(self.shape)}")
+    return ops.transpose(self, -2, -1)
+
+
+@tensor_method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view in the shape of ``other``."""
+    return self.view(other.shape)
+
+
+@tensor_method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    """The elements in the shape of ``other``: a view if the strides allow one."""
+    return self.reshape(other.shape)
+
+
+@tensor_method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    """A view that is broadcast to the shape of ``other``."""
+    return self.expand(other.shape)
+
+
+@tensor_method
+def __iter__(self: Tensor) -> Iterator[Tensor]:
+    if self.ndim == 0:
+        raise TypeError("iteration over a tensor of rank 0")
+    return iter(ops.unbind(self, 0))
+
+
+@tensor_method
+def __reversed__(self: Tensor) -> Tensor:
+    return self if self.ndim == 0 else ops.flip(self, 0)
+
+
+@tensor_method
+def __contains__(self: Tensor, element: Any) -> bool:
+    return bool(ops.eq(self, element).any())
+
+
+@tensor_method
+def __format__(self: Tensor, spec: str) -> str:
+    if self.ndim == 0 or (spec and self.numel() == 1):
+        return format(self.item(), spec)
+    return object.__format__(self, spec)
+
+
+@tensor_method
+def where(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
+    """This tensor where the condition holds, and ``other`` elsewhere."""
+    return ops.where(condition, self, other)
+
+
+@tensor_method
+@accepts_spellings
+def split(self: Tensor, split_size: Ints, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
+    """Cuts ``dim`` into views: of one size but for a shorter last, or of the listed sizes."""
+    return _overloads.split(self, split_size, dim)

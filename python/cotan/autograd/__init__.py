@@ -1,0 +1,21 @@
+"""Derivatives of any order: backward passes, custom derivatives and the grad mode."""
+
+from cotan._C import is_grad_enabled
+from cotan.autograd._backward import backward, grad
+from cotan.autograd._history import Node
+from cotan.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
+from cotan.autograd.function import Function, FunctionCtx, once_differentiable
+
+__all__ = [
+    "Function",
+    "FunctionCtx",
+    "Node",
+    "backward",
+    "enable_grad",
+    "grad",
+    "inference_mode",
+    "is_grad_enabled",
+    "no_grad",
+    "once_differentiable",
+    "set_grad_enabled",
+]

@@ -1,0 +1,338 @@
+/* Optimizer steps over PyTorch's groups and state dicts, and gradient norms. */
+#include "binding.h"
+
+#include "optim/step.h"
+
+enum { KIND_COUNT = CT_ADAMAX + 1 };
+
+enum key {
+    PARAMS,
+    LR,
+    BETAS,
+    EPS,
+    WEIGHT_DECAY,
+    MOMENTUM,
+    DAMPENING,
+    NESTEROV,
+    AMSGRAD,
+    MAXIMIZE,
+    DECOUPLED,
+    KEY_COUNT
+};
+
+static PyObject *keys[KEY_COUNT];
+static PyObject *state_names[KIND_COUNT][CTI_MAX_STATE]; /* NULL past a kind's last */
+
+static int kind_converter(PyObject *name, void *kind) {
+    static const char *const names[KIND_COUNT] = {
+        [CT_SGD] = "sgd", [CT_ADAM] = "adam", [CT_ADAMW] = "adamw", [CT_ADAMAX] = "adamax"};
+    for (int i = 0; PyUnicode_Check(name) && i < KIND_COUNT; i++)
+        if (PyUnicode_CompareWithASCIIString(name, names[i]) == 0) {
+            *(ct_optimizer_kind *)kind = (ct_optimizer_kind)i;
+            return true;
+        }
+    return ctp_fail(CT_ERROR_VALUE, "%R is no kind of optimizer", name);
+}
+
+/* ---- Groups. A setting that is missing keeps its default. ---- */
+
+static bool to_setting(PyObject *value, enum key key, double *setting) {
+    return ctp_to_float(value, setting) || ctp_wrong_type(value, "a number", "%R", keys[key]);
+}
+
+static bool read_number(PyObject *group, enum key key, double *setting) {
+    PyObject *value = PyDict_GetItem(group, keys[key]);
+    return !value || to_setting(value, key, setting);
+}
+
+static bool read_flag(PyObject *group, enum key key, bool *setting) {
+    PyObject *value = PyDict_GetItem(group, keys[key]);
+    int truth = value ? PyObject_IsTrue(value) : *setting;
+    *setting = truth > 0;
+    return truth >= 0;
+}
+
+static bool read_betas(PyObject *group, ct_optimizer_options *options) {
+    PyObject *value = PyDict_GetItem(group, keys[BETAS]);
+    if (!value)
+        return true;
+    PyObject *betas = PySequence_Tuple(value);
+    bool ok = betas &&
+              (PyTuple_Size(betas) == 2 ||
+               ctp_fail(CT_ERROR_VALUE, "'betas' must be two numbers, not %R", value)) &&
+              to_setting(PyTuple_GetItem(betas, 0), BETAS, &options->beta1) &&
+              to_setting(PyTuple_GetItem(betas, 1), BETAS, &options->beta2);
+    Py_XDECREF(betas);
+    return ok;
+}
+
+/* `decoupled_weight_decay` turns the kind from Adam to AdamW, or back. */
+static bool read_group(PyObject *group, ct_optimizer_kind *kind, ct_optimizer_options *options) {
+    if (!PyDict_Check(group))
+        return ctp_wrong_type(group, "a dict", "a group of parameters");
+    ct_optimizer_options_init(options, *kind);
+    bool decoupled = *kind == CT_ADAMW;
+    bool ok = read_number(group, LR, &options->lr) && read_betas(group, options) &&
+              read_number(group, EPS, &options->eps) &&
+              read_number(group, WEIGHT_DECAY, &options->weight_decay) &&
+              read_number(group, MOMENTUM, &options->momentum) &&
+              read_number(group, DAMPENING, &options->dampening) &&
+              read_flag(group, NESTEROV, &options->nesterov) &&
+              read_flag(group, AMSGRAD, &options->amsgrad) &&
+              read_flag(group, MAXIMIZE, &options->maximize) &&
+              read_flag(group, DECOUPLED, &decoupled);
+    if (*kind == CT_ADAM || *kind == CT_ADAMW)
+        *kind = decoupled ? CT_ADAMW : CT_ADAM;
+    return ok;
+}
+
+static PyObject *check_optimizer_group(PyObject *Py_UNUSED(module), PyObject *args) {
+    ct_optimizer_kind kind = CT_SGD;
+    ct_optimizer_options options;
+    PyObject *group = NULL;
+    if (!PyArg_ParseTuple(args, "O&O:check_optimizer_group", kind_converter, &kind, &group) ||
+        !read_group(group, &kind, &options))
+        return NULL;
+    return ctp_none_or_raise(cti_check_optimizer_options(kind, &options));
+}
+
+/* ---- A step ---- */
+
+typedef struct parameter_group {
+    ct_optimizer_kind kind;
+    ct_optimizer_options options;
+    PyObject *params; /* a tuple */
+} parameter_group;
+
+/* The parameters that one call of the library updates. The slots own their state. */
+typedef struct batch {
+    ct_optimizer_kind kind;
+    cti_optimizer_slot *slots;
+    struct owner {
+        PyObject *param;
+        unsigned had_state; /* a bit per entry */
+    } * owners;
+    int count;
+} batch;
+
+static bool add_slot(batch *work, PyObject *param, const parameter_group *group, PyObject *state) {
+    if (!ctp_is_tensor(param))
+        return ctp_wrong_type(param, "a Tensor", "a parameter");
+    if (!cti_grad_of(ctp_unwrap(param)))
+        return true;
+    cti_optimizer_slot *slot = &work->slots[work->count];
+    struct owner *owner = &work->owners[work->count++];
+    *slot = (cti_optimizer_slot){.param = ctp_unwrap(param), .options = &group->options};
+    *owner = (struct owner){.param = param};
+    PyObject *entries = PyDict_GetItemWithError(state, param);
+    if (!entries)
+        return !PyErr_Occurred();
+    if (!PyDict_Check(entries))
+        return ctp_wrong_type(entries, "a dict", "a parameter's state");
+    PyObject *const *names = state_names[work->kind];
+    for (int i = 0; i < CTI_MAX_STATE && names[i]; i++) {
+        PyObject *value = PyDict_GetItem(entries, names[i]);
+        if (!value || value == Py_None)
+            continue;
+        if (!ctp_is_tensor(value))
+            return ctp_wrong_type(value, "a Tensor", "the state %R", names[i]);
+        slot->state[i] = cti_ref(ctp_unwrap(value));
+        owner->had_state |= 1U << i;
+    }
+    return true;
+}
+
+static bool store_new_state(const batch *work, int index, PyObject *state) {
+    const struct owner *owner = &work->owners[index];
+    bool ok = true;
+    for (int i = 0; ok && i < CTI_MAX_STATE; i++) {
+        if (!work->slots[index].state[i] || owner->had_state >> i & 1)
+            continue;
+        PyObject *entries = PyObject_GetItem(state, owner->param);
+        PyObject *value = entries ? ctp_wrap_borrowed(work->slots[index].state[i]) : NULL;
+        ok = value && PyObject_SetItem(entries, state_names[work->kind][i], value) == 0;
+        Py_XDECREF(value);
+        Py_XDECREF(entries);
+    }
+    return ok;
+}
+
+static bool step_kind(batch *work, const parameter_group *groups, Py_ssize_t count,
+                      PyObject *state) {
+    bool ok = true;
+    work->count = 0;
+    for (const parameter_group *group = groups; group < groups + count; group++) {
+        Py_ssize_t size = group->kind == work->kind ? PyTuple_Size(group->params) : 0;
+        for (Py_ssize_t i = 0; ok && i < size; i++)
+            ok = add_slot(work, PyTuple_GetItem(group->params, i), group, state);
+    }
+    ok =
+        ok && (!work->count || ctp_check(cti_optimizer_step(work->kind, work->slots, work->count)));
+    for (int index = 0; index < work->count; index++) {
+        ok = ok && store_new_state(work, index, state);
+        for (int i = 0; i < CTI_MAX_STATE; i++)
+            cti_unref(work->slots[index].state[i]);
+    }
+    return ok;
+}
+
+static bool step_groups(const parameter_group *groups, Py_ssize_t count, PyObject *state) {
+    size_t params = 1;
+    for (Py_ssize_t i = 0; i < count; i++)
+        params += (size_t)PyTuple_Size(groups[i].params);
+    batch work = {.slots = PyMem_Malloc(params * sizeof *work.slots),
+                  .owners = PyMem_Malloc(params * sizeof *work.owners)};
+    bool ok = work.slots && work.owners;
+    if (!ok)
+        PyErr_NoMemory();
+    /* There is one kind, unless only some of Adam's groups decouple their weight decay. */
+    for (int kind = 0; ok && kind < KIND_COUNT; kind++) {
+        work.kind = (ct_optimizer_kind)kind;
+        ok = step_kind(&work, groups, count, state);
+    }
+    PyMem_Free(work.owners);
+    PyMem_Free(work.slots);
+    return ok;
+}
+
+static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group *group) {
+    group->kind = kind;
+    if (!given || !read_group(given, &group->kind, &group->options))
+        return false;
+    PyObject *params = PyObject_GetItem(given, keys[PARAMS]);
+    group->params = params ? PySequence_Tuple(params) : NULL;
+    Py_XDECREF(params);
+    return group->params != NULL;
+}
+
+static PyObject *optimizer_step(PyObject *Py_UNUSED(module), PyObject *args) {
+    ct_optimizer_kind kind = CT_SGD;
+    PyObject *given = NULL, *state = NULL;
+    if (!PyArg_ParseTuple(args, "O&O!O!:optimizer_step", kind_converter, &kind, &PyList_Type,
+                          &given, &PyDict_Type, &state))
+        return NULL;
+    Py_ssize_t count = PyList_Size(given);
+    parameter_group *groups = PyMem_Calloc((size_t)count + 1, sizeof *groups);
+    if (!groups)
+        return PyErr_NoMemory();
+    bool ok = true;
+    for (Py_ssize_t i = 0; ok && i < count; i++)
+        ok = open_group(PyList_GetItem(given, i), kind, &groups[i]);
+    ok = ok && step_groups(groups, count, state);
+    for (Py_ssize_t i = 0; i < count; i++)
+        Py_XDECREF(groups[i].params);
+    PyMem_Free(groups);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *copy_optimizer_state(PyObject *Py_UNUSED(module), PyObject *args) {
+    ct_optimizer_kind kind = CT_SGD;
+    ct_tensor *param = NULL;
+    PyObject *name = NULL, *given = NULL;
+    if (!PyArg_ParseTuple(args, "O&O&UO:copy_optimizer_state", kind_converter, &kind,
+                          ctp_tensor_converter, &param, &name, &given))
+        return NULL;
+    for (int i = 0; i < CTI_MAX_STATE && state_names[kind][i]; i++) {
+        if (PyUnicode_Compare(name, state_names[kind][i]) != 0)
+            continue;
+        ct_tensor *value = ctp_to_operand(given);
+        if (!value) {
+            ctp_wrong_type(given, "a Tensor or a number", "the state %R", name);
+            return NULL;
+        }
+        PyObject *copy = ctp_wrap(cti_copy_state(kind, param, i, value));
+        cti_unref(value);
+        return copy;
+    }
+    ctp_fail(CT_ERROR_VALUE, "this kind of optimizer has no state named %R", name);
+    return NULL;
+}
+
+/* ---- Gradients ---- */
+
+static PyObject *zero_grad(PyObject *Py_UNUSED(module), PyObject *given) {
+    ctp_tensor_list params;
+    bool ok = ctp_tensor_list_read(&params, given, false, "zero_grad");
+    for (int i = 0; ok && i < params.count; i++)
+        ok = ctp_check(ct_tensor_set_grad(params.items[i], ct_none()));
+    ctp_tensor_list_free(&params);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *grad_norm(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given = NULL;
+    double p = 0;
+    ctp_tensor_list params;
+    if (!PyArg_ParseTuple(args, "Od:grad_norm", &given, &p) ||
+        !ctp_tensor_list_read(&params, given, false, "grad_norm"))
+        return NULL;
+    ct_tensor *results[2] = {NULL, NULL};
+    results[0] = ct_keep(ct_grad_norm(params.items, params.count, p, &results[1]));
+    PyObject *pair = results[0] ? ctp_wrap_all(results, 2) : ctp_raise();
+    if (results[0])
+        cti_unref(ct_keep(results[1]));
+    cti_unref(results[0]);
+    ctp_tensor_list_free(&params);
+    return pair;
+}
+
+static PyObject *clip_grad_norm(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given = NULL;
+    double max_norm = 0, p = 0;
+    ctp_tensor_list params;
+    if (!PyArg_ParseTuple(args, "Odd:clip_grad_norm_", &given, &max_norm, &p) ||
+        !ctp_tensor_list_read(&params, given, false, "clip_grad_norm_"))
+        return NULL;
+    PyObject *total =
+        ctp_wrap(ct_keep(ct_clip_grad_norm_(params.items, params.count, max_norm, p)));
+    ctp_tensor_list_free(&params);
+    return total;
+}
+
+static PyMethodDef functions[] = {
+    {"optimizer_step", optimizer_step, METH_VARARGS,
+     "optimizer_step($module, kind, param_groups, state, /)\n--\n\n"
+     "Updates every parameter that has a gradient, and adds new state to the dicts in `state`."},
+    {"check_optimizer_group", check_optimizer_group, METH_VARARGS,
+     "check_optimizer_group($module, kind, group, /)\n--\n\nRaises if a setting makes no sense."},
+    {"copy_optimizer_state", copy_optimizer_state, METH_VARARGS,
+     "copy_optimizer_state($module, kind, param, name, value, /)\n--\n\n"
+     "A copy of `value`, with the dtype and layout that this state of `param` has."},
+    {"zero_grad", zero_grad, METH_O,
+     "zero_grad($module, params, /)\n--\n\nSets each .grad to None."},
+    {"grad_norm", grad_norm, METH_VARARGS,
+     "grad_norm($module, params, p, /)\n--\n\n"
+     "The p-norm of all the gradients together, and a vector of each parameter's own."},
+    {"clip_grad_norm_", clip_grad_norm, METH_VARARGS,
+     "clip_grad_norm_($module, params, max_norm, p, /)\n--\n\n"
+     "Scales the gradients to a total p-norm of at most max_norm, and returns the norm they had."},
+    {0},
+};
+
+bool ctp_init_optim(PyObject *module) {
+    static const char *const key_names[KEY_COUNT] = {
+        [PARAMS] = "params",
+        [LR] = "lr",
+        [BETAS] = "betas",
+        [EPS] = "eps",
+        [WEIGHT_DECAY] = "weight_decay",
+        [MOMENTUM] = "momentum",
+        [DAMPENING] = "dampening",
+        [NESTEROV] = "nesterov",
+        [AMSGRAD] = "amsgrad",
+        [MAXIMIZE] = "maximize",
+        [DECOUPLED] = "decoupled_weight_decay",
+    };
+    for (int key = 0; key < KEY_COUNT; key++) {
+        keys[key] = PyUnicode_InternFromString(key_names[key]);
+        if (!keys[key])
+            return false;
+    }
+    for (int kind = 0; kind < KIND_COUNT; kind++)
+        for (int i = 0; i < CTI_MAX_STATE && cti_state_name(kind, i); i++) {
+            state_names[kind][i] = PyUnicode_InternFromString(cti_state_name(kind, i));
+            if (!state_names[kind][i])
+                return false;
+        }
+    return PyModule_AddFunctions(module, functions) == 0;
+}
