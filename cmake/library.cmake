@@ -55,6 +55,15 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   endif()
 endif()
 
+if(COTAN_SANITIZE)
+  # These checks keep every vector in memory, and make a kernel four times as slow to compile.
+  # AddressSanitizer still sees each access that a bad pointer leads to.
+  foreach(isa ${cotan_isas})
+    list(APPEND cotan_${isa}_flags -fno-sanitize=null,alignment,object-size,pointer-overflow
+         -fno-sanitize-address-use-after-scope)
+  endforeach()
+endif()
+
 cotan_add_objects(cotan_core "${cotan_sources}")
 foreach(isa ${cotan_isas})
   cotan_add_objects(cotan_${isa} "${cotan_simd_sources}" ${cotan_${isa}_flags})
