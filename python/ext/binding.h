@@ -62,6 +62,14 @@ static inline ct_tensor *ctp_checked(ct_tensor *tensor) {
     return tensor;
 }
 
+/* The first element, for the host to read. This raises for a tensor that has no values to show. */
+static inline char *ctp_data(const ct_tensor *tensor) {
+    char *data = ct_data(tensor);
+    if (CTI_UNLIKELY(!data))
+        ctp_raise();
+    return data;
+}
+
 /* ---- tensor.c ---- */
 
 typedef struct ctp_tensor {

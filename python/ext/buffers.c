@@ -177,7 +177,8 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     ct_tensor *tensor = NULL;
     if (!PyArg_ParseTuple(args, "O&:Memory", ctp_tensor_converter, &tensor))
         return NULL;
-    memory *self = (memory *)PyType_GenericAlloc(type, 0);
+    char *data = ctp_data(tensor);
+    memory *self = data ? (memory *)PyType_GenericAlloc(type, 0) : NULL;
     if (!self)
         return NULL;
     const cti_layout *layout = &tensor->layout;
@@ -188,7 +189,7 @@ static PyObject *memory_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNU
     }
     self->storage = cti_storage_ref(tensor->storage);
     self->view = (Py_buffer){
-        .buf = cti_data(tensor),
+        .buf = data,
         .len = tensor->numel * itemsize,
         .itemsize = itemsize,
         .readonly = tensor->storage->read_only || ct_requires_grad(tensor),

@@ -67,11 +67,12 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
     *subscript = (ct_subscript){.kind = CT_TENSOR, .tensor = tensor};
     /* As in PyTorch, an integer of rank 0 is a plain position, and so gives a view. */
     ct_dtype dtype = tensor->layout.dtype;
-    if (tensor->layout.rank == 0 && cti_is_integer(dtype) && dtype != CT_UINT8) {
-        *subscript = (ct_subscript){.kind = CT_AT, .start = cti_load_int(cti_data(tensor), dtype)};
-        cti_unref(tensor);
-    }
-    return true;
+    if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8)
+        return true;
+    const char *data = ctp_data(tensor);
+    *subscript = (ct_subscript){.kind = CT_AT, .start = data ? cti_load_int(data, dtype) : 0};
+    cti_unref(tensor);
+    return data != NULL;
 }
 
 /* PyTorch reads a short list as a tuple if it holds anything but plain positions. */

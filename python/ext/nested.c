@@ -173,7 +173,8 @@ static PyObject *list_axis(const cti_layout *layout, const char *data, int axis)
 }
 
 PyObject *ctp_tolist(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return list_axis(&ctp_unwrap(self)->layout, cti_data(ctp_unwrap(self)), 0);
+    const char *data = ctp_data(ctp_unwrap(self));
+    return data ? list_axis(&ctp_unwrap(self)->layout, data, 0) : NULL;
 }
 
 static PyObject *from_nested(PyObject *Py_UNUSED(module), PyObject *args) {

@@ -133,7 +133,8 @@ static PyObject *storage_offset(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *data_ptr(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return PyLong_FromVoidPtr(cti_data(ctp_unwrap(self)));
+    char *data = ctp_data(ctp_unwrap(self));
+    return data ? PyLong_FromVoidPtr(data) : NULL;
 }
 
 static PyObject *is_row_major(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -196,8 +197,10 @@ static Py_ssize_t tensor_length(PyObject *self) {
 
 static PyObject *only_element(PyObject *self, const char *name) {
     const ct_tensor *tensor = ctp_unwrap(self);
-    if (tensor->numel == 1)
-        return ctp_from_element(cti_data(tensor), tensor->layout.dtype);
+    if (tensor->numel == 1) {
+        const char *data = ctp_data(tensor);
+        return data ? ctp_from_element(data, tensor->layout.dtype) : NULL;
+    }
     ctp_fail(CT_ERROR_SHAPE, "%s: needs a tensor with one element, but its shape is %s", name,
              CTI_SHAPE(tensor));
     return NULL;
@@ -235,8 +238,10 @@ static PyObject *tensor_index(PyObject *self) {
 
 static int tensor_bool(PyObject *self) {
     const ct_tensor *tensor = ctp_unwrap(self);
-    if (tensor->numel == 1)
-        return cti_load_float(cti_data(tensor), tensor->layout.dtype) != 0;
+    if (tensor->numel == 1) {
+        const char *data = ctp_data(tensor);
+        return data ? cti_load_float(data, tensor->layout.dtype) != 0 : -1;
+    }
     ctp_fail(CT_ERROR_SHAPE,
              "bool: the truth of a tensor of shape %s is ambiguous; use .any() or "
              ".all()",
