@@ -34,8 +34,11 @@ class _Operand(NamedTuple):
     differentiate: bool
 
 
-def _operands(inputs: Sequence[Any], wrt: Iterable[int] | None) -> list[_Operand]:
-    chosen = range(len(inputs)) if wrt is None else [range(len(inputs))[place] for place in wrt]
+def _operands(inputs: Sequence[Any], wrt: list[int] | None) -> list[_Operand]:
+    count = len(inputs)
+    if wrt is not None and not all(-count <= place < count for place in wrt):
+        raise IndexError(f"check_op: wrt is {wrt}, but there are {count} inputs")
+    chosen = range(count) if wrt is None else [place % count for place in wrt]
     operands = []
     for place, argument in enumerate(inputs):
         for item, leaf in enumerate(leaves(argument, _DATA)):
