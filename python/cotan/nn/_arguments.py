@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from typing import Any, cast
 
 Pair = int | Sequence[int]
 
 
 def pair(caller: str, name: str, value: Pair) -> tuple[int, int]:
     """A height and a width, from both or from one number."""
-    items = list(value) if isinstance(value, Sequence) else [value]
+    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+    items: list[Any] = list(cast(Sequence[int], value)) if is_several else [value]
     if len(items) not in (1, 2):
         raise ValueError(f"{caller}: {name} must be one number or two, not {value!r}")
     return operator.index(items[0]), operator.index(items[-1])

@@ -40,29 +40,35 @@ def _places(root: Module) -> Iterator[tuple[str, _Place]]:
             yield f"{path}.{name}" if path else name, _Place(module, name, tensor)
 
 
-def _objection(target: Tensor, value: object, assign: bool) -> str | None:
+def _objection(key: str, target: Tensor, value: object, assign: bool) -> str | None:
     """Why `value` cannot be loaded into `target`, if it cannot."""
     if not isinstance(value, Tensor):
-        return f"expected a tensor, not {type(value).__name__}"
+        return f"{key} must be a tensor, not {type(value).__name__}"
     if value.shape != target.shape:
-        return f"size mismatch: the module has {list(target.shape)}, not {list(value.shape)}"
+        return (
+            f"size mismatch for {key}: the module has {list(target.shape)}, not {list(value.shape)}"
+        )
     if assign:
         if target.requires_grad and not value.is_floating_point():
-            return f"a tensor that requires grad cannot be {value.dtype}"
+            return f"{key} requires grad, so it cannot be {value.dtype}"
         return None
     try:
         # A write that changes nothing finds memory that is read-only or overlaps itself.
         target.data.copy_(target.data)
     except (RuntimeError, ValueError) as error:
-        return str(error)
+        return f"{key} cannot be written: {error}"
     return None
 
 
+def _memory(tensor: Tensor) -> int:
+    return tensor._whole_storage().data_ptr()
+
+
 def _copy_all(loads: list[tuple[_Place, Tensor]]) -> None:
-    # A value may be another of the module's own tensors, which an earlier copy would overwrite.
-    written = {place.tensor.data_ptr() for place, _ in loads}
+    # A value may be a view of the module's own memory, which an earlier copy would overwrite.
+    written = {_memory(place.tensor) for place, _ in loads}
     with ct.no_grad():
-        values = [value.clone() if value.data_ptr() in written else value for _, value in loads]
+        values = [value.clone() if _memory(value) in written else value for _, value in loads]
         for (place, _), value in zip(loads, values):
             place.tensor.copy_(value)
 
@@ -87,16 +93,16 @@ def load_state(
         [key for key in places if key not in state], [key for key in state if key not in places]
     )
     problems = [
-        f"{kind} key(s): {', '.join(map(repr, names))}"
+        f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in names)
         for kind, names in zip(("Missing", "Unexpected"), keys)
         if strict and names
     ]
     loads = {key: (place, state[key]) for key, place in places.items() if key in state}
     for key, (place, value) in loads.items():
-        if objection := _objection(place.tensor, value, assign):
-            problems.append(f"{key!r}: {objection}")
+        if objection := _objection(key, place.tensor, value, assign):
+            problems.append(objection)
     if problems:
-        heading = f"load_state_dict: this state does not fit {type(module).__name__}"
-        raise RuntimeError("\n  ".join([heading + ", which is unchanged", *problems]))
+        heading = f"Error(s) in loading state_dict for {type(module).__name__}, which is unchanged:"
+        raise RuntimeError("\n  ".join([heading, *problems]))
     (_assign_all if assign else _copy_all)(list(loads.values()))
     return keys

@@ -8,6 +8,22 @@ import sys
 import cotan as ct
 from cotan import Generator, Tensor
 
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
 _LINEAR_LAYERS = ["linear"] + [f"conv{t}{n}d" for t in ("", "_transpose") for n in (1, 2, 3)]
 _GAINS = {
     **dict.fromkeys(_LINEAR_LAYERS, 1.0),
@@ -119,9 +135,9 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
 
 def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
-    if mode not in fans:
+    if mode.lower() not in fans:
         raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode], 1))
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode.lower()], 1))
 
 
 def xavier_uniform_(

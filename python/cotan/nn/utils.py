@@ -28,7 +28,7 @@ def clip_grad_norm_(
     Returns the norm that they had: float64 if any of them is, and else float32. With
     `error_if_nonfinite`, a norm that is infinite or NaN is an error, and changes nothing.
     """
-    params, order = _distinct(parameters), norm_order(norm_type)
+    params, order = _distinct(parameters), norm_order(float(norm_type))
     if error_if_nonfinite and not math.isfinite(total := _C.grad_norm(params, order)[0].item()):
         raise RuntimeError(f"clip_grad_norm_: the gradients have a non-finite norm, {total}")
     return _C.clip_grad_norm_(params, float(max_norm), order)

@@ -16,6 +16,8 @@ from cotan.optim.optimizer import Optimizer, Params
 
 class _Builtin(Optimizer):
     _kind: str
+    # The state that only makes sense together. A step would silently restart a missing part at 0.
+    _joint_state: tuple[str, ...] = ()
 
     def __init__(self, params: Params, **defaults: Any) -> None:
         self._check_group(defaults)
@@ -29,11 +31,14 @@ class _Builtin(Optimizer):
         _C.check_optimizer_group(self._kind, group)
 
     def _loaded_state(self, param: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
-        return {
+        state = {
             name: _C.copy_optimizer_state(self._kind, param, name, value)
             for name, value in saved.items()
             if value is not None  # older checkpoints have that for an unused momentum
         }
+        if state and (missing := [name for name in self._joint_state if name not in state]):
+            raise ValueError(f"{type(self).__name__}: a parameter's saved state lacks {missing}")
+        return state
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, or on failure none.
@@ -55,7 +60,7 @@ class SGD(_Builtin):
         momentum_buffer = momentum * momentum_buffer + (1 - dampening) * g      (at first, g)
         p -= lr * momentum_buffer                  (with nesterov, g + momentum * momentum_buffer)
 
-    `maximize` negates the gradient.
+    `maximize` negates the gradient. With `dampening` the state also holds a "step".
     """
 
     _kind = "sgd"
@@ -101,6 +106,7 @@ class Adam(_Builtin):
     """
 
     _kind = "adam"
+    _joint_state = ("step", "exp_avg", "exp_avg_sq")
 
     @accepts_spellings
     def __init__(
@@ -122,7 +128,7 @@ class Adam(_Builtin):
         super().__init__(
             params,
             lr=lr,
-            betas=betas,
+            betas=tuple(betas),
             eps=eps,
             weight_decay=weight_decay,
             amsgrad=amsgrad,
@@ -186,6 +192,7 @@ class Adamax(_Builtin):
     """
 
     _kind = "adamax"
+    _joint_state = ("step", "exp_avg", "exp_inf")
 
     @accepts_spellings
     def __init__(
@@ -204,7 +211,7 @@ class Adamax(_Builtin):
         super().__init__(
             params,
             lr=lr,
-            betas=betas,
+            betas=tuple(betas),
             eps=eps,
             weight_decay=weight_decay,
             foreach=foreach,

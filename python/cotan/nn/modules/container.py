@@ -8,7 +8,7 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, Generic, Self, TypeVar, overload
 
 from cotan import Tensor
-from cotan.nn.modules.module import Module
+from cotan.nn.modules.module import _MODULES, _PARAMETERS, Module
 from cotan.nn.parameter import Parameter
 
 Item = TypeVar("Item")
@@ -17,36 +17,44 @@ Item = TypeVar("Item")
 class _Container(Module, Generic[Item]):
     """Members of one kind, in order. A subclass says which kind."""
 
-    def _items(self) -> dict[str, Item]:
-        raise NotImplementedError
+    _item_kind: str
 
-    def _put(self, name: str, item: Item) -> None:
-        raise NotImplementedError
+    def _items(self) -> dict[str, Item]:
+        items: dict[str, Item] = getattr(self, self._item_kind)
+        return items
+
+    def _put(self, items: Mapping[str, Item]) -> None:
+        """Stores all of them, or on failure none."""
+        for name, item in items.items():
+            self._check_member(self._item_kind, name, item)
+        for name, item in items.items():
+            self._store(self._item_kind, name, item)
 
     def __len__(self) -> int:
         return len(self._items())
 
 
 class _OfModules(_Container[Module]):
-    def _items(self) -> dict[str, Any]:
-        return self._own_modules
+    _item_kind = _MODULES
 
-    def _put(self, name: str, item: Module) -> None:
-        self.add_module(name, item)
+
+def _as_parameter(item: Tensor) -> Tensor:
+    return Parameter(item) if isinstance(item, Tensor) and not isinstance(item, Parameter) else item
 
 
 class _OfParameters(_Container[Tensor]):
-    def _items(self) -> dict[str, Any]:
-        return self._own_parameters
+    _item_kind = _PARAMETERS
 
-    def _put(self, name: str, item: Tensor) -> None:
-        if isinstance(item, Tensor) and not isinstance(item, Parameter):
-            item = Parameter(item)
-        self.register_parameter(name, item)
+    def _put(self, items: Mapping[str, Tensor]) -> None:
+        super()._put({name: _as_parameter(item) for name, item in items.items()})
+
+    def _describe_type(self, param: Tensor) -> str:
+        return str(param.dtype)
 
     def _describe_children(self) -> list[str]:
         return [
-            f"({name}): Parameter({list(param.shape)}, {param.dtype})"
+            f"  ({name}): Parameter containing: "
+            f"[{self._describe_type(param)} of size {'x'.join(map(str, param.shape))}]"
             for name, param in self._own_parameters.items()
             if param is not None
         ] + super()._describe_children()
@@ -82,7 +90,7 @@ class _List(_Container[Item]):
         return self._items()[self._name_at(index)]
 
     def __setitem__(self, index: int, item: Item) -> None:
-        self._put(self._name_at(index), item)
+        self._put({self._name_at(index): item})
 
     def __delitem__(self, index: int | slice) -> None:
         items = list(self)
@@ -98,18 +106,17 @@ class _List(_Container[Item]):
 
     def append(self, item: Item) -> Self:
         """Adds an item at the end."""
-        names = map(str, itertools.count(len(self)))
-        self._put(next(name for name in names if name not in self._items()), item)
-        return self
+        return self.extend([item])
 
     def extend(self, items: Iterable[Item]) -> Self:
         """Adds items at the end."""
-        for item in list(items):
-            self.append(item)
+        names = (name for name in map(str, itertools.count(len(self))) if name not in self._items())
+        self._put(dict(zip(names, items)))
         return self
 
     def insert(self, index: int, item: Item) -> Self:
         """Adds an item before position `index`, and numbers them all afresh."""
+        index = operator.index(index)
         *items, checked = self.append(item)
         items.insert(index, checked)
         self._refill(items)
@@ -135,7 +142,7 @@ class _Dict(_Container[Item]):
         return self._items()[key]
 
     def __setitem__(self, key: str, item: Item) -> None:
-        self._put(key, item)
+        self._put({key: item})
 
     def __delitem__(self, key: str) -> None:
         self.pop(key)
@@ -165,8 +172,7 @@ class _Dict(_Container[Item]):
 
     def update(self, items: Mapping[str, Item] | Iterable[tuple[str, Item]]) -> None:
         """Adds or replaces items, from a mapping or from pairs."""
-        for key, item in dict(items).items():
-            self[key] = item
+        self._put(dict(items))
 
 
 class Sequential(_OfModules, _List[Module]):
@@ -184,6 +190,13 @@ class Sequential(_OfModules, _List[Module]):
 
     def _from_named(self, items: Iterable[tuple[str, Module]]) -> Sequential:
         return Sequential(dict(items))
+
+    def __mul__(self, count: int) -> Sequential:
+        if operator.index(count) < 1:
+            raise ValueError(f"Sequential: it repeats once or more, not {count} times")
+        return Sequential(*list(self) * count)
+
+    __rmul__ = __mul__
 
     def forward(self, input: Any) -> Any:
         module: Any
@@ -251,3 +264,23 @@ class ParameterDict(_OfParameters, _Dict[Tensor]):
     def get(self, key: str, default: Tensor | None = None) -> Tensor | None:
         """The parameter with this key, or else `default`."""
         return self._items().get(key, default)
+
+    def setdefault(self, key: str, default: Tensor) -> Tensor:
+        """The parameter with this key, which `default` becomes if there is none."""
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def popitem(self) -> tuple[str, Tensor]:
+        """Removes and returns the last key with its parameter."""
+        if not self:
+            raise KeyError("popitem: the ParameterDict is empty")
+        key = next(reversed(self._items()))
+        return key, self.pop(key)
+
+    def copy(self) -> ParameterDict:
+        """Another dict of the same parameters."""
+        return ParameterDict(self.items())
+
+    def _describe_type(self, param: Tensor) -> str:
+        return str(param.type())

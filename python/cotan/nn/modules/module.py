@@ -146,6 +146,10 @@ class Module:
 
     def _register(self, kind: str, name: str, value: object, replace: bool = False) -> None:
         """Checks and stores a member. With `replace` it may take another attribute's name."""
+        self._check_member(kind, name, value, replace)
+        self._store(kind, name, value)
+
+    def _check_member(self, kind: str, name: str, value: object, replace: bool = False) -> None:
         label = f"{type(self).__name__}: {_KINDS[kind]} {name!r}"
         if kind not in vars(self):
             raise AttributeError(f"{label} is set before the call to Module.__init__()")
@@ -160,7 +164,6 @@ class Module:
             )
         if not replace and name not in vars(self)[kind] and hasattr(self, name):
             raise KeyError(f"{label} has the name of an attribute that already exists")
-        self._store(kind, name, value)
 
     def _store(self, kind: str, name: str, value: object) -> None:
         attributes = vars(self)
@@ -224,9 +227,9 @@ class Module:
             if child is not None:
                 yield from child.named_modules(seen, _join(prefix, name), remove_duplicate)
 
-    def modules(self) -> Iterator[Module]:
-        """This module and all below it, each once."""
-        return (module for _, module in self.named_modules())
+    def modules(self, remove_duplicate: bool = True) -> Iterator[Module]:
+        """This module and all below it. With `remove_duplicate` a shared one comes once."""
+        return (module for _, module in self.named_modules(remove_duplicate=remove_duplicate))
 
     def _named_tensors(
         self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool
@@ -272,6 +275,13 @@ class Module:
         module: Module = self._find(_MODULES, target) if target else self
         return module
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Puts a module at a dotted path. With `strict`, it must replace one."""
+        path, _, name = target.rpartition(".")
+        if strict:
+            self._find(_MODULES, target)
+        self.get_submodule(path).add_module(name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         """The parameter with a dotted name."""
         param: Parameter = self._find(_PARAMETERS, target)
@@ -314,20 +324,21 @@ class Module:
         """Removes the parameters' gradients, or else fills them with zeros."""
         clear_gradients(list(self.parameters()), set_to_none)
 
-    def to(self, *args: Any, **kwargs: Any) -> Self:
+    def to(self, *args: Any, memory_format: ct.memory_format | None = None, **kwargs: Any) -> Self:
         """Converts the parameters, their gradients and the buffers, as `Tensor.to` would.
 
-        A dtype applies only to floats. Parameters stay the same objects, so optimizers and ties
-        hold.
+        A dtype applies only to floats, and a memory format only to tensors with four axes.
+        Parameters stay the same objects, so optimizers and ties hold.
         """
         sample = ct.empty(0).to(*args, **kwargs)
         if not sample.is_floating_point():
             raise ct.DTypeError(f"Module.to: expected a float dtype, not {sample.dtype}")
 
         def convert(tensor: Tensor) -> Tensor:
+            order = memory_format if tensor.dim() == 4 else None
             if tensor.is_floating_point():
-                return tensor.to(*args, **kwargs)
-            return tensor.to(sample.device)
+                return tensor.to(*args, memory_format=order, **kwargs)
+            return tensor.to(sample.device, memory_format=order)
 
         for param in self.parameters():
             data = param.data
@@ -346,6 +357,10 @@ class Module:
     def cpu(self) -> Self:
         """Moves the parameters and buffers to the CPU."""
         return self.to("cpu")
+
+    def type(self, dst_type: ct.dtype | str) -> Self:
+        """Converts the float parameters and buffers to a dtype, or to a type like "FloatTensor"."""
+        return self.to(ct.empty(0).type(dst_type))
 
     def float(self) -> Self:
         """Converts the float parameters and buffers to float32."""
