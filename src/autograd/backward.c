@@ -166,7 +166,10 @@ static ct_status prepare_deposit(deposits *list, cti_node *slot, ct_tensor *grad
         CTI_TRY(cti_require_shape("the .grad so far", old, CTI_SHAPE_OF(grad)));
         next.is_added = cti_grad_disabled && !old->storage->read_only && cti_is_dense(&old->layout);
     }
-    next.value = !old ? first_gradient(grad, like) : next.is_added ? grad : ct_add(old, grad);
+    if (next.is_added) /* a shared gradient may be a `.grad` that an earlier deposit changes */
+        next.value = cti_is_private(grad) ? grad : ct_clone(grad);
+    else
+        next.value = old ? ct_add(old, grad) : first_gradient(grad, like);
     if (!next.value)
         return cti_failed();
     CTI_TRY(cti_reserve(&list->items, &list->capacity, list->count + 1, sizeof next));
@@ -249,9 +252,13 @@ ct_status ct_autograd_grad(ct_tensor *const *outputs, int output_count, ct_tenso
                            .output_count = output_count,
                            .inputs = inputs,
                            .input_count = input_count};
-    for (int i = 0; i < input_count; i++)
-        grads[i] = NULL;
-    CTI_TRY(start_request(&request, options));
+    if (input_count > 0 && !grads)
+        return cti_fail(CT_ERROR_VALUE, "grad: the array for the gradients is NULL");
+    if (start_request(&request, options) != CT_OK) {
+        for (int i = 0; i < input_count; i++)
+            grads[i] = NULL;
+        return cti_failed();
+    }
     CTI_TRY(cti_compute_grads(&request, grads));
     return cti_scoped_all(grads, input_count) == CT_OK ? CT_OK : cti_name_error("grad");
 }

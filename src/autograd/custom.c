@@ -259,10 +259,12 @@ ct_status ct_custom_gradient(const ct_gradient_rule *rule, ct_tensor *const *inp
     ct_status status = cti_read_options("custom_gradient", &call.rule, sizeof call.rule, rule);
     if (status == CT_OK)
         status = check_application(&call);
+    if (status == CT_OK && output_count > 0 && !results)
+        status = cti_fail(CT_ERROR_VALUE, "custom_gradient: the array for the results is NULL");
     /* `results` may be the array of the outputs, so those are read from a copy. */
     size_t bytes = (size_t)cti_max(output_count, 0) * sizeof(ct_tensor *);
     ct_tensor **copy = status == CT_OK ? cti_alloc(bytes) : NULL;
-    for (int i = 0; i < output_count; i++) {
+    for (int i = 0; results && i < output_count; i++) {
         if (copy)
             copy[i] = outputs[i];
         results[i] = NULL;

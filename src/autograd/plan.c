@@ -104,9 +104,9 @@ static void mark_needed(cti_plan *plan, ct_tensor *const *inputs, int input_coun
     for (size_t place = plan->count; place-- > 0;) {
         cti_visit *visit = plan->order[place];
         const cti_node *node = visit->node;
+        /* A leaf that is gone counts too: the custom rules on the way to it may have effects. */
         if (input_count == 0)
-            visit->is_wanted =
-                node->kind == CTI_NODE_LEAF ? node->collects : node->retainers != NULL;
+            visit->is_wanted = node->kind == CTI_NODE_LEAF || node->retainers;
         for (int i = 0; i < edge_count(visit) && !visit->leads_on; i++)
             visit->leads_on = cti_receiver(plan, node, i) != NULL;
     }

@@ -146,10 +146,11 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
     ct_grad_options chosen;
     ct_grad_options_init(&chosen);
     CTI_TRY(cti_read_options("value_and_grad", &chosen, sizeof chosen, options));
-    if (!function || arg_count < 0)
-        return cti_fail(CT_ERROR_VALUE,
-                        "value_and_grad: the function is NULL, or a count is negative");
     int grad_count = arg_count + chosen.param_count;
+    if (!function || arg_count < 0 || output_count < 0 || chosen.param_count < 0 ||
+        (output_count > 0 && !outputs) || (grad_count > 0 && !grads))
+        return cti_fail(CT_ERROR_VALUE,
+                        "value_and_grad: the function or an array is NULL, or a count is negative");
     for (int i = 0; i < output_count; i++)
         outputs[i] = NULL;
     for (int i = 0; i < grad_count; i++)
@@ -161,6 +162,8 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
     cti_differentiation *run =
         cti_differentiation_begin(args, arg_count, chosen.params, chosen.param_count, stand_ins);
     ct_status status = run ? function(context, stand_ins, outputs) : cti_failed();
+    if (status != CT_OK && status != ct_error_status())
+        ct_set_error(status, "value_and_grad: the function failed without a message");
     if (status == CT_OK)
         status = cti_differentiation_finish(run, outputs, chosen.cotangents, output_count, grads);
     if (run)

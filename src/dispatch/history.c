@@ -169,6 +169,10 @@ static ct_status set_requires_grad(ct_tensor *x, bool requires_grad) {
         return cti_fail(CT_ERROR_DTYPE,
                         "only tensors of floating point dtype can require gradients, not %s",
                         CTI_DTYPE(x));
+    /* The tape shares a number where it would stand in for any other tensor. */
+    if (x->weak && x->refs > 1)
+        return cti_fail(CT_ERROR_STATE,
+                        "a number that is already in use cannot require grad; clone it first");
     cti_node *slot = cti_grad_slot(x);
     if (!slot)
         return CT_ERROR_MEMORY;
@@ -252,13 +256,16 @@ ct_tensor *cti_grad_of(const ct_tensor *tensor) {
 ct_tensor *ct_tensor_grad(ct_tensor *x) {
     if (cti_check_tensor("tensor_grad", x) != CT_OK)
         return NULL;
-    return cti_grad_of(x) ? ct_retain(cti_grad_of(x)) : ct_none();
+    ct_tensor *grad = cti_grad_of(x) ? ct_retain(cti_grad_of(x)) : ct_none();
+    if (!grad)
+        cti_name_error("tensor_grad");
+    return grad;
 }
 
 ct_status ct_tensor_set_grad(ct_tensor *x, ct_tensor *grad) {
     CTI_TRY(cti_check_tensor("grad", x));
     if (!grad)
-        return cti_failed();
+        return cti_check_tensor("grad", grad);
     if (ct_is_none(grad)) {
         if (x->grad_slot)
             cti_replace_grad(slot_of(x), NULL);

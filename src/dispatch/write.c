@@ -162,13 +162,18 @@ static ct_status write_through_temporaries(cti_call *call, ct_tensor *const *tar
     return CT_OK;
 }
 
+/* An integer division meets a zero divisor only after it has written earlier elements. */
+static bool may_fail_midway(const cti_op *op, ct_dtype dtype) {
+    return op->opcode >= CTI_FLOOR_DIV && op->opcode <= CTI_FMOD && !cti_is_float(dtype);
+}
+
 static ct_status apply_into(cti_call *call, ct_tensor *const *targets, bool is_out) {
     const cti_op *op = call->op;
     ct_tensor *target = targets[0];
     bool is_direct =
         (op->opcode || (op->flags & CTI_UPDATES_INPUT)) &&
         (call->records ? op->grad != NULL : cti_grad_disabled || !cti_root(target)->node) &&
-        !list_shares_memory(call, target);
+        !list_shares_memory(call, target) && !may_fail_midway(op, target->layout.dtype);
     if (is_direct) {
         cti_layout result;
         CTI_TRY(cti_infer(call, &result));

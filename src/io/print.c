@@ -1,5 +1,6 @@
 /* The print effect, and where its lines go. */
 #include "io/format.h"
+#include "tensor/tensor.h"
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -34,8 +35,11 @@ static ct_status compose(cti_buffer *line, const char *format, ct_tensor *const 
     int used = 0;
     for (const char *at = format; *at; at++) {
         if (at[0] == '{' && at[1] == '}') {
-            if (used < count)
-                CTI_TRY(cti_format_tensor(line, tensors[used], NULL));
+            if (used < count) {
+                CTI_TRY(cti_check_tensor("print", tensors[used]));
+                if (cti_format_tensor(line, tensors[used], NULL) != CT_OK)
+                    return cti_name_error("print");
+            }
             used++;
             at++;
         } else {

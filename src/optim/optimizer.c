@@ -14,6 +14,13 @@ struct ct_optimizer {
     size_t slot_count, slot_capacity;
 };
 
+/* A NULL optimizer is an earlier failure, as a NULL tensor is. */
+static ct_status check_optimizer(const char *function, const ct_optimizer *optimizer) {
+    if (!optimizer && ct_error_status() == CT_OK)
+        cti_report(CT_ERROR_VALUE, "%s: the optimizer is NULL", function);
+    return optimizer ? CT_OK : cti_failed();
+}
+
 static cti_optimizer_slot *find_slot(const ct_optimizer *optimizer, size_t count,
                                      const ct_tensor *param) {
     for (size_t i = 0; i < count; i++)
@@ -56,8 +63,7 @@ static ct_status stage_params(ct_optimizer *optimizer, ct_tensor *const *params,
 
 ct_status ct_optimizer_add_group(ct_optimizer *optimizer, ct_tensor *const *params, int count,
                                  const ct_optimizer_options *options) {
-    if (!optimizer)
-        return cti_failed();
+    CTI_TRY(check_optimizer("optimizer_add_group", optimizer));
     CTI_TRY(stage_params(optimizer, params, count));
     ct_optimizer_options chosen, *group = NULL;
     CTI_TRY(read_options("optimizer", optimizer, &chosen, options));
@@ -108,8 +114,7 @@ void ct_optimizer_free(ct_optimizer *optimizer) {
 }
 
 static ct_status check_group(const char *function, const ct_optimizer *optimizer, int group) {
-    if (!optimizer)
-        return cti_failed();
+    CTI_TRY(check_optimizer(function, optimizer));
     if (group >= 0 && (size_t)group < optimizer->group_count)
         return CT_OK;
     return cti_fail(CT_ERROR_INDEX, "%s: there is no group %d among the %zu", function, group,
@@ -133,23 +138,21 @@ ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr) {
 }
 
 ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
-    if (!optimizer)
-        return cti_failed();
+    CTI_TRY(check_optimizer("optimizer_zero_grad", optimizer));
     for (size_t i = 0; i < optimizer->slot_count; i++)
         CTI_TRY(ct_tensor_set_grad(optimizer->slots[i].param, ct_none()));
     return CT_OK;
 }
 
 ct_status ct_optimizer_step(ct_optimizer *optimizer) {
-    return optimizer
-               ? cti_optimizer_step(optimizer->kind, optimizer->slots, (int)optimizer->slot_count)
-               : cti_failed();
+    CTI_TRY(check_optimizer("optimizer_step", optimizer));
+    return cti_optimizer_step(optimizer->kind, optimizer->slots, (int)optimizer->slot_count);
 }
 
 /* Returns the slot, and stores the index of the state. */
 static cti_optimizer_slot *find_state(const char *function, ct_optimizer *optimizer,
                                       const ct_tensor *param, const char *name, int *index) {
-    if (!optimizer || cti_check_tensor(function, param) != CT_OK)
+    if (check_optimizer(function, optimizer) != CT_OK || cti_check_tensor(function, param) != CT_OK)
         return NULL;
     cti_optimizer_slot *slot = find_slot(optimizer, optimizer->slot_count, param);
     if (!slot)

@@ -110,6 +110,10 @@ bool cti_same_elements(const ct_tensor *a, const ct_tensor *b) {
 }
 
 ct_status cti_check_tensor(const char *function, const ct_tensor *tensor) {
+    if (!tensor && ct_error_status() == CT_OK) {
+        cti_report(CT_ERROR_VALUE, "a tensor is NULL");
+        cti_name_error(function);
+    }
     if (!tensor)
         return cti_failed();
     if (tensor != &cti_none)
