@@ -185,7 +185,8 @@ def declare_operators() -> Iterator[str]:
         if name != "matmul":
             yield definition(f"__i{name}__", parameters, "Self", None)
     for name in ("lt", "le", "gt", "ge"):
-        yield definition(f"__{name}__", parameters, "Tensor", None)
+        # An array's reflected comparison is declared to give an array, but it leaves it to this.
+        yield definition(f"__{name}__", parameters, "Tensor", None) + "  # type: ignore[misc]"
 
 
 def qualify_builtins(declaration: str) -> str:

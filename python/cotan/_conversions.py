@@ -10,7 +10,7 @@ from cotan._C import Tensor, ops
 from cotan._dtypes import DTypeLike, as_dtype, find_dtype
 from cotan._errors import DTypeError
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, MemoryFormat, check_placement, in_format
+from cotan._placement import DeviceLike, MemoryFormat, check_placement, in_format, is_cpu
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,6 +48,12 @@ def to(
 
     It is this tensor itself if nothing has to change, unless ``copy`` is set.
     """
+    if len(args) == 1 and not copy and device is dtype is memory_format is None:
+        (only,) = args  # the two usual calls, which a training loop makes at each step
+        if isinstance(only, _dtypes.dtype):
+            return _converted(self, only)
+        if is_cpu(only):
+            return self
     flags = []  # non_blocking, then copy
     for arg in args:
         if isinstance(arg, builtins.bool):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any, TypeVar
 
 from cotan import _C
@@ -22,6 +21,8 @@ def __copy__(self: AnyTensor) -> AnyTensor:
 
 @tensor_method
 def __deepcopy__(self: AnyTensor, memo: dict[Any, Any]) -> AnyTensor:
+    import copy  # here, to keep `import cotan` quick
+
     if not self.is_leaf:
         raise RuntimeError("deepcopy: the tensor has history; only a leaf can be copied")
     # Tensors that share memory still do so in the copy. The entry keeps the address in use.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
@@ -56,7 +57,8 @@ def from_numpy(ndarray: np.ndarray[Any, Any]) -> Tensor:
 
 
 def _is_array(data: object) -> bool:
-    return any(cls.__name__ == "ndarray" for cls in type(data).__mro__)
+    numpy = sys.modules.get("numpy")  # there is no array before it is imported
+    return numpy is not None and isinstance(data, numpy.ndarray)
 
 
 def as_tensor(

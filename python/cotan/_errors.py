@@ -1,4 +1,4 @@
-"""Cotan's exceptions. Each is a ``RuntimeError``, as in PyTorch, and also the usual Python class."""
+"""Cotan's exceptions. Each is a ``RuntimeError``, as in PyTorch, and also Python's usual one."""
 
 __all__ = [
     "ArgumentError",

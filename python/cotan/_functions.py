@@ -2,11 +2,6 @@
 
 from cotan import _C
 
-__all__ = [
-    name
-    for op in _C.op_table()
-    if "function" in op["flags"]
-    for name in (op["name"], *op["aliases"])
-]
+__all__ = list(_C.function_names)
 
 globals().update({name: getattr(_C.ops, name) for name in __all__})

@@ -93,9 +93,16 @@ channels_last = memory_format("channels_last")
 MemoryFormat: TypeAlias = memory_format
 
 
+def is_cpu(where: object) -> bool:
+    """Whether ``where`` is the CPU's device or its plain name."""
+    if isinstance(where, device):
+        return where.type == "cpu"
+    return isinstance(where, str) and where == "cpu"
+
+
 def check_placement(name: str, where: object, storage: object = None) -> None:
     """Refuses a ``device=`` or a ``layout=`` that Cotan lacks."""
-    if where is not None and where is not CPU and where != "cpu":
+    if where is not None and not is_cpu(where):
         named = device(f"cuda:{where}" if type(where) is int else where)  # type: ignore[arg-type]
         if named.type != "cpu":
             raise NotImplementedError(f"{name}: device='{named}' is not available; use 'cpu'")

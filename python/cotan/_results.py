@@ -11,7 +11,8 @@ from typing import Any
 def result_class(fields: str) -> Any:
     """The class for outputs that a signature names, such as ``"values, indices"``."""
     name = "".join(field.strip().title() for field in fields.split(","))
-    made: Any = namedtuple(name, fields)  # type: ignore[misc]
+    make_class: Any = namedtuple  # mypy follows only literal fields
+    made = make_class(name, fields)
     made.__reduce__ = lambda self: (_rebuild, (fields, tuple(self)))
     return made
 

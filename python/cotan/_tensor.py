@@ -100,6 +100,8 @@ def requires_grad_(self: AnyTensor, requires_grad: bool = True) -> AnyTensor:
 @tensor_property
 def T(self: Tensor) -> Tensor:
     """A view with the axes in reverse order."""
+    if self.ndim == 2:
+        return ops.transpose(self, 0, 1)
     return ops.permute(self, tuple(range(self.ndim - 1, -1, -1)))
 
 

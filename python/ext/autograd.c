@@ -140,11 +140,12 @@ int ctp_visit_rules(const ct_tensor *tensor, visitproc visit, void *arg) {
     return 0;
 }
 
+/* A tuple with a role per output, or None if all are differentiable. */
 static ct_output_role *read_roles(PyObject *given, int count) {
     ct_output_role *roles = PyMem_Calloc((size_t)count + 1, sizeof *roles);
     if (!roles)
         PyErr_NoMemory();
-    for (int i = 0; roles && i < count; i++) {
+    for (int i = 0; roles && given != Py_None && i < count; i++) {
         PyObject *role = PyTuple_GetItem(given, i);
         roles[i] = role ? (ct_output_role)PyLong_AsLong(role) : CT_OUTPUT_CONSTANT;
         if (PyErr_Occurred()) {
@@ -161,8 +162,8 @@ static PyObject *custom_gradient(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *function = NULL, *given_inputs = NULL, *given_outputs = NULL, *given_saved = NULL;
     PyObject *given_roles = NULL, *result = NULL;
     int skip_zeros = 0;
-    if (!PyArg_ParseTuple(args, "sOOOOO!p:custom_gradient", &rule.name, &function, &given_inputs,
-                          &given_outputs, &given_saved, &PyTuple_Type, &given_roles, &skip_zeros))
+    if (!PyArg_ParseTuple(args, "sOOOOOp:custom_gradient", &rule.name, &function, &given_inputs,
+                          &given_outputs, &given_saved, &given_roles, &skip_zeros))
         return NULL;
     ctp_tensor_list inputs = {0}, outputs = {0}, saved = {0}, results = {0};
     bool ok = ctp_tensor_list_read(&inputs, given_inputs, true, "the inputs") &&

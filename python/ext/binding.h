@@ -17,8 +17,7 @@
 /* ---- module.c ---- */
 
 /* Calls a function of one of the package's Python modules. `format` is Py_BuildValue's, for a
- * tuple.
- */
+ * tuple. */
 PyObject *ctp_call_python(const char *module, const char *function, const char *format, ...);
 
 PyObject *ctp_import(const char *module, const char *name);

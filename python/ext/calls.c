@@ -12,7 +12,11 @@ static PyObject *name_outputs(ctp_op *op, PyObject *outputs) {
         return outputs;
     if (!op->result_class)
         op->result_class = ctp_call_python("cotan._results", "result_class", "(s)", names[0].text);
-    PyObject *result = op->result_class ? PyObject_CallObject(op->result_class, outputs) : NULL;
+    /* As tuple.__new__(result_class, outputs), which runs no Python. */
+    newfunc new_tuple = (newfunc)PyType_GetSlot(&PyTuple_Type, Py_tp_new);
+    PyObject *args = op->result_class ? PyTuple_Pack(1, outputs) : NULL;
+    PyObject *result = args ? new_tuple((PyTypeObject *)op->result_class, args, NULL) : NULL;
+    Py_XDECREF(args);
     Py_DECREF(outputs);
     return result;
 }

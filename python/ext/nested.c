@@ -143,7 +143,26 @@ static bool visit(walk *state, PyObject *data, int depth) {
     return ctp_wrong_type(data, "numbers, arrays or sequences of them", "tensor: the data");
 }
 
+/* A lone array needs no first pass. */
+static ct_tensor *copy_array(PyObject *array, const ct_dtype *dtype) {
+    ct_tensor *source = ctp_from_buffer(array, true);
+    if (!source)
+        return NULL;
+    const cti_layout *layout = &source->layout;
+    ct_dtype wanted = dtype ? *dtype : layout->dtype;
+    ct_tensor *copy = cti_tensor_empty(wanted, layout->rank, layout->shape);
+    if (!copy || ct_tensor_read(source, cti_data(copy), wanted, source->numel) != CT_OK) {
+        ctp_raise();
+        cti_unref(copy);
+        copy = NULL;
+    }
+    cti_unref(source);
+    return copy;
+}
+
 ct_tensor *ctp_from_nested(PyObject *data, const ct_dtype *dtype) {
+    if (PyObject_CheckBuffer(data))
+        return copy_array(data, dtype);
     walk state = {.rank = -1, .dtype = ct_get_default_dtype()};
     if (!visit(&state, data, 0))
         return NULL;

@@ -27,7 +27,9 @@ static struct {
 } ops;
 
 static PyObject *apply(const ctp_op *op, ct_tensor *a, ct_tensor *b, PyObject *target) {
-    cti_arg args[CTI_MAX_ARGS] = {CTI_TENSOR(a), CTI_TENSOR(b)};
+    cti_arg args[CTI_MAX_ARGS];
+    args[0] = CTI_TENSOR(a);
+    args[1] = CTI_TENSOR(b);
     int count = op->signature.count;
     for (int place = 2; place < count; place++)
         args[place] = op->defaults[place];

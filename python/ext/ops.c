@@ -14,6 +14,7 @@ static struct entry {
 
 static int entry_count;
 static PyObject *ops_module;
+static PyObject *function_names; /* of the ops that the package itself shows */
 
 static __attribute__((noinline)) PyObject *call_entry(PyObject *self, PyObject *const *args,
                                                       Py_ssize_t count, PyObject *keywords,
@@ -28,12 +29,14 @@ static __attribute__((noinline)) PyObject *call_entry(PyObject *self, PyObject *
 #define TIMES_8(M, n) M(n##0) M(n##1) M(n##2) M(n##3) M(n##4) M(n##5) M(n##6) M(n##7)
 #define TIMES_64(M, n)                                                                             \
     TIMES_8(M, n##0)                                                                               \
-    TIMES_8(M, n##1) TIMES_8(M, n##2) TIMES_8(M, n##3) TIMES_8(M, n##4) TIMES_8(M, n##5)           \
-        TIMES_8(M, n##6) TIMES_8(M, n##7)
+    TIMES_8(M, n##1)                                                                               \
+    TIMES_8(M, n##2) TIMES_8(M, n##3) TIMES_8(M, n##4) TIMES_8(M, n##5) TIMES_8(M, n##6)           \
+        TIMES_8(M, n##7)
 #define TIMES_512(M, n)                                                                            \
     TIMES_64(M, n##0)                                                                              \
-    TIMES_64(M, n##1) TIMES_64(M, n##2) TIMES_64(M, n##3) TIMES_64(M, n##4) TIMES_64(M, n##5)      \
-        TIMES_64(M, n##6) TIMES_64(M, n##7)
+    TIMES_64(M, n##1)                                                                              \
+    TIMES_64(M, n##2) TIMES_64(M, n##3) TIMES_64(M, n##4) TIMES_64(M, n##5) TIMES_64(M, n##6)      \
+        TIMES_64(M, n##7)
 #define EACH_ENTRY(M) TIMES_512(M, 00) TIMES_512(M, 01)
 
 #define DEFINE_THUNK(n)                                                                            \
@@ -136,10 +139,20 @@ static bool add_callable(const struct entry *entry, cti_word name, bool method) 
                   : PyModule_AddFunctions(ops_module, definition) == 0;
 }
 
+static bool list_function(const struct entry *entry, cti_word name) {
+    if (entry->in_place || !(entry->op->op->flags & CTI_FUNCTION))
+        return true;
+    PyObject *item = PyUnicode_FromStringAndSize(name.text, name.length);
+    bool ok = item && PyList_Append(function_names, item) == 0;
+    Py_XDECREF(item);
+    return ok;
+}
+
 static bool add_names(const struct entry *entry, const char *names, bool with_method) {
     while (names && *names) {
         cti_word name = {names, (int)strcspn(names, " ")};
-        if (!add_callable(entry, name, false) || (with_method && !add_callable(entry, name, true)))
+        if (!add_callable(entry, name, false) || !list_function(entry, name) ||
+            (with_method && !add_callable(entry, name, true)))
             return false;
         names += name.length + (names[name.length] == ' ');
     }
@@ -225,7 +238,9 @@ static PyMethodDef functions[] = {
 
 bool ctp_init_ops(PyObject *module) {
     ops_module = Py_XNewRef(PyImport_AddModule("cotan._C.ops"));
-    if (!ops_module || PyModule_AddObjectRef(module, "ops", ops_module) < 0)
+    function_names = ops_module ? PyList_New(0) : NULL;
+    if (!function_names || PyModule_AddObjectRef(module, "ops", ops_module) < 0 ||
+        PyModule_AddObjectRef(module, "function_names", function_names) < 0)
         return false;
     for (int i = 0; cti_op_at(i); i++)
         if (!add_op(cti_op_at(i)))

@@ -151,8 +151,7 @@ static PyMethodDef functions[] = {
     {"set_isa", set_isa, METH_VARARGS,
      "set_isa($module, name, /)\n--\n\n"
      "Chooses the kernels' instruction set from available_isas(). The default is COTAN_ISA, or "
-     "else "
-     "the best. Call it while no op runs."},
+     "else the best. Call it while no op runs."},
     {"available_isas", available_isas, METH_NOARGS,
      "available_isas($module, /)\n--\n\nThe instruction sets that this CPU can run, best first."},
     {"empty_cache", empty_cache, METH_NOARGS,

@@ -17,6 +17,20 @@ static PyObject *adopt(PyObject *object, ct_tensor *tensor) {
     return object;
 }
 
+/* Objects whose tensors have gone. Nearly every op makes one and drops one. */
+static struct {
+    PyObject *objects[64];
+    int count;
+} spare;
+
+static PyObject *new_object(void) {
+    if (spare.count == 0)
+        return PyType_GenericAlloc(ctp_tensor_type, 0);
+    PyObject *object = PyObject_Init(spare.objects[--spare.count], ctp_tensor_type);
+    PyObject_GC_Track(object);
+    return object;
+}
+
 /* An op on numbers alone gives a number, which Python is to see as an ordinary tensor. */
 static ct_tensor *strengthen(ct_tensor *weak) {
     ct_dtype dtype = cti_is_float(weak->layout.dtype) ? ct_get_default_dtype() : weak->layout.dtype;
@@ -36,7 +50,7 @@ PyObject *ctp_wrap(ct_tensor *tensor) {
         cti_unref(tensor);
         return Py_NewRef(host);
     }
-    return adopt(PyType_GenericAlloc(ctp_tensor_type, 0), tensor);
+    return adopt(new_object(), tensor);
 }
 
 PyObject *ctp_wrap_borrowed(ct_tensor *tensor) {
@@ -98,7 +112,10 @@ static void tensor_dealloc(PyObject *self) {
         PyObject_ClearWeakRefs(self);
     Py_CLEAR(object->attributes);
     cti_unref(object->tensor);
-    PyObject_GC_Del(self);
+    if (type == ctp_tensor_type && spare.count < CTI_COUNT(spare.objects))
+        spare.objects[spare.count++] = self;
+    else
+        PyObject_GC_Del(self);
     Py_DECREF(type);
 }
 

@@ -41,7 +41,7 @@ static PyObject *zero(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *uniform(PyObject *self, PyObject *args, PyObject *kwargs) {
-    static char *keywords[] = {"a", "b", "generator", NULL};
+    static char *keywords[] = {"from", "to", "generator", NULL};
     double low = 0, high = 1;
     ct_generator *generator = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "|dd$O&:uniform_", keywords, &low, &high,
@@ -77,8 +77,8 @@ static PyMethodDef methods[] = {
      "fill_($self, /, value)\n--\n\nSets every element to a number, or to a tensor of rank 0."},
     {"zero_", zero, METH_NOARGS, "zero_($self, /)\n--\n\nSets every element to zero."},
     {"uniform_", CTP_FUNCTION(uniform), METH_VARARGS | METH_KEYWORDS,
-     "uniform_($self, /, a=0.0, b=1.0, *, generator=None)\n--\n\n"
-     "Fills the tensor with uniform random numbers in [a, b)."},
+     "uniform_($self, low=0.0, /, to=1.0, *, generator=None)\n--\n\n"
+     "Fills the tensor with uniform random numbers in [low, to)."},
     {"normal_", CTP_FUNCTION(normal), METH_VARARGS | METH_KEYWORDS,
      "normal_($self, /, mean=0.0, std=1.0, *, generator=None)\n--\n\n"
      "Fills the tensor with normal random numbers."},
@@ -89,8 +89,7 @@ static PyMethodDef functions[] = {
      "assign($module, /, target, value)\n--\n\n"
      "Copies `value` into a parameter or buffer of the same shape and dtype, and returns it.\n\n"
      "Every view sees the change, but ops that read the target earlier keep the old value for "
-     "their "
-     "backward pass. The target's gradient sums over all of its reads, and none flows into "
+     "their backward pass. The target's gradient sums over all of its reads, and none flows into "
      "`value`."},
     {0},
 };

@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self, SupportsIndex, TypeAlias, TypedDict, TypeVar, overload
 
-from cotan._C._methods import TensorMethods
 from typing_extensions import Buffer
 
 from cotan import _dtypes
 from cotan._C import ops as ops
+from cotan._C._methods import TensorMethods
 from cotan._dtypes import DTypeLike
 from cotan._placement import DeviceLike
 from cotan._random import Generator
@@ -71,7 +71,7 @@ class Tensor(TensorMethods):
     def fill_(self, value: Real) -> Self: ...
     def zero_(self) -> Self: ...
     def uniform_(
-        self, a: Real = 0.0, b: Real = 1.0, *, generator: Generator | None = None
+        self, low: Real = 0.0, /, to: Real = 1.0, *, generator: Generator | None = None
     ) -> Self: ...
     def normal_(
         self, mean: Real = 0.0, std: Real = 1.0, *, generator: Generator | None = None
@@ -112,6 +112,9 @@ class _Op(TypedDict):
     outputs: int
 
 def op_table() -> list[_Op]: ...
+
+function_names: list[str]
+
 def assign(target: _Tensor, value: Tensor) -> _Tensor: ...
 def from_buffer(array: Any, /) -> Tensor: ...
 def from_nested(data: Any, dtype: DTypeLike | None = None, /) -> Tensor: ...
@@ -141,7 +144,7 @@ def custom_gradient(
     inputs: Iterable[Tensor | None],
     outputs: Iterable[Tensor],
     saved: Iterable[Tensor | None],
-    roles: tuple[int, ...],
+    roles: tuple[int, ...] | None,
     skip_zeros: bool,
     /,
 ) -> tuple[Tensor, ...]: ...

@@ -75,7 +75,7 @@ class no_grad(_GradMode):
     _mode = False
 
     @overload
-    def __new__(cls) -> Self: ...
+    def __new__(cls, /) -> Self: ...
     @overload
     def __new__(cls, function: _Function, /) -> _Function: ...  # type: ignore[misc]
     def __new__(cls, function: Any = None, /) -> Any:
@@ -88,7 +88,7 @@ class enable_grad(_GradMode):
     _mode = True
 
     @overload
-    def __new__(cls) -> Self: ...
+    def __new__(cls, /) -> Self: ...
     @overload
     def __new__(cls, function: _Function, /) -> _Function: ...  # type: ignore[misc]
     def __new__(cls, function: Any = None, /) -> Any:

@@ -110,37 +110,48 @@ def _among(tensor: object, tensors: tuple[Any, ...]) -> bool:
     return any(tensor is other for other in tensors)
 
 
-def _role(ctx: FunctionCtx, output: Tensor) -> int:
-    if ctx._dirty and _among(output, ctx._dirty):
-        return _C.OUTPUT_OVERWRITTEN
-    if not output.dtype.is_floating_point or (ctx._constant and _among(output, ctx._constant)):
-        return _C.OUTPUT_CONSTANT
-    return _C.OUTPUT_DIFFERENTIABLE
+def _roles(
+    outputs: list[Tensor], dirty: tuple[Tensor, ...], constant: tuple[Tensor, ...]
+) -> tuple[int, ...]:
+    def role(output: Tensor) -> int:
+        if _among(output, dirty):
+            return _C.OUTPUT_OVERWRITTEN
+        return _C.OUTPUT_CONSTANT if _among(output, constant) else _C.OUTPUT_DIFFERENTIABLE
+
+    return tuple(map(role, outputs))
 
 
 def _record(
     cls: type[Function], ctx: FunctionCtx, args: tuple[Any, ...], outputs: tuple[Any, ...]
 ) -> list[Any]:
     """The outputs, with the Function as the history of the tensors among them."""
-    if not all(_among(tensor, args) and _among(tensor, outputs) for tensor in ctx._dirty):
-        raise RuntimeError(f"{cls.__name__}: mark_dirty takes only inputs that are also returned")
-    results = list(outputs)
-    places = [place for place, output in enumerate(outputs) if isinstance(output, Tensor)]
-    tensors = [outputs[place] for place in places]
-    roles = tuple([_role(ctx, tensor) for tensor in tensors])
-    saved = ctx._to_save
+    saved, dirty, constant = ctx._to_save, ctx._dirty, ctx._constant
     # The tape holds the context, so outputs left in it would never be freed.
     ctx._to_save = ctx._dirty = ctx._constant = ()
-    if tensors and any(ctx.needs_input_grad):
-        inputs = [arg if isinstance(arg, Tensor) else None for arg in args]
-        rule = _Rule(cls, ctx, [arg is not None for arg in inputs], places, len(outputs))
+    for tensor in dirty:
+        if not (_among(tensor, args) and _among(tensor, outputs)):
+            raise RuntimeError(
+                f"{cls.__name__}: mark_dirty takes only inputs that are also returned"
+            )
+    results, places, tensors = list(outputs), [], []
+    for place, output in enumerate(outputs):
+        if isinstance(output, Tensor):
+            places.append(place)
+            tensors.append(output)
+    if tensors and True in ctx.needs_input_grad:
+        inputs, is_tensor = [], []
+        for arg in args:
+            is_tensor.append(isinstance(arg, Tensor))
+            inputs.append(arg if is_tensor[-1] else None)
+        roles = _roles(tensors, dirty, constant) if dirty or constant else None
+        rule = _Rule(cls, ctx, is_tensor, places, len(outputs))
         made = _C.custom_gradient(
             cls.__name__, rule, inputs, tensors, saved, roles, not ctx._materialize
         )
     else:
         made = tuple(
-            tensor.detach() if tensor.requires_grad and role != _C.OUTPUT_OVERWRITTEN else tensor
-            for tensor, role in zip(tensors, roles)
+            tensor.detach() if tensor.requires_grad and not _among(tensor, dirty) else tensor
+            for tensor in tensors
         )
     for place, tensor in zip(places, made):
         results[place] = tensor
