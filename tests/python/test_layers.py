@@ -195,6 +195,15 @@ def test_reductions_of_losses(options, reduce):
         assert_close([layer(**options)(*args), function(*args, **options)], [reduce(terms)] * 2)
 
 
+@pytest.mark.parametrize(
+    "loss", [nn.L1Loss(), nn.MSELoss(), functional.l1_loss, functional.mse_loss]
+)
+def test_a_loss_warns_its_caller_of_broadcasting(loss):
+    with pytest.warns(UserWarning, match=r"input is \[2, 1\] but the target is \[2\]") as caught:
+        assert loss(ct.tensor([[0.0], [1.0]]), ct.tensor([0.0, 1.0])).item() == 0.5
+    assert caught[0].filename == __file__
+
+
 def test_class_weights_ignored_labels_and_smoothing():
     x, weight, labels = sample(3, 2), np.array([1.0, 3.0]), ct.tensor([1, 7, 0])
     costs = -log_softmax(x, 1)[[0, 2]] * weight

@@ -179,7 +179,7 @@ def test_defaults_and_named_parameters(kind, defaults):
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda p: SGD(p), TypeError, "one tensor"),
+        (SGD, TypeError, "one tensor"),
         (lambda p: SGD({p}), TypeError, "set"),
         (lambda p: SGD([]), ValueError, "empty"),
         (lambda p: SGD([1.0]), TypeError, "float"),

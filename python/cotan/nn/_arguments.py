@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, Literal, cast
+
+from cotan import Tensor
 
 Pair = int | Sequence[int]
+Reduction = Literal["none", "mean", "sum"]
 
 
 def pair(caller: str, name: str, value: Pair) -> tuple[int, int]:
@@ -25,13 +29,22 @@ def refuse(caller: str, **given: object) -> None:
             raise NotImplementedError(f"{caller}: Cotan does not implement {name}={value!r}")
 
 
-def reduction_from(size_average: bool | None, reduce: bool | None, reduction: str) -> str:
+def reduction_from(size_average: bool | None, reduce: bool | None, reduction: str) -> Reduction:
     """A loss's reduction. The two older flags win if either is given."""
     if size_average is None and reduce is None:
-        return reduction
+        return reduction  # type: ignore[return-value]  # the op refuses any other
     if reduce is not None and not reduce:
         return "none"
     return "mean" if size_average is None or size_average else "sum"
+
+
+def warn_of_broadcast(caller: str, input: Tensor, target: Tensor) -> None:
+    """Says that a loss compared tensors of two shapes, such as [n, 1] with [n]."""
+    warnings.warn(
+        f"{caller}: the input is {list(input.shape)} but the target is {list(target.shape)}, "
+        "so they were broadcast, which is seldom what is meant",
+        stacklevel=4,
+    )
 
 
 def check_named_padding(caller: str, padding: str, stride: Pair) -> None:

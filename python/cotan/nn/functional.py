@@ -13,6 +13,7 @@ from cotan.nn._arguments import (
     pair,
     reduction_from,
     refuse,
+    warn_of_broadcast,
 )
 
 __all__ = [
@@ -159,7 +160,10 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """|input - target|, times `weight` if given, reduced by "mean", "sum" or "none"."""
-    return ops.l1_loss(input, target, reduction_from(size_average, reduce, reduction), weight)
+    loss = ops.l1_loss(input, target, reduction_from(size_average, reduce, reduction), weight)
+    if input.shape != target.shape:
+        warn_of_broadcast("l1_loss", input, target)
+    return loss
 
 
 @accepts_spellings
@@ -172,7 +176,10 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     """(input - target)^2, times `weight` if given, reduced by "mean", "sum" or "none"."""
-    return ops.mse_loss(input, target, reduction_from(size_average, reduce, reduction), weight)
+    loss = ops.mse_loss(input, target, reduction_from(size_average, reduce, reduction), weight)
+    if input.shape != target.shape:
+        warn_of_broadcast("mse_loss", input, target)
+    return loss
 
 
 @accepts_spellings
@@ -190,8 +197,8 @@ def nll_loss(
     The classes are on axis 1, or on axis 0 of a vector, and `weight` has one value for each. The
     mean divides by the summed weights of the labels that are not `ignore_index`.
     """
-    reduction = reduction_from(size_average, reduce, reduction)
-    return ops.nll_loss(input, target, weight, ignore_index, reduction)
+    how = reduction_from(size_average, reduce, reduction)
+    return ops.nll_loss(input, target, weight, ignore_index, how)
 
 
 @accepts_spellings
@@ -210,5 +217,5 @@ def cross_entropy(
     `target` holds labels, or else probabilities in the shape of `input`. `label_smoothing` is the
     share of the target that is spread evenly over the classes.
     """
-    reduction = reduction_from(size_average, reduce, reduction)
-    return ops.cross_entropy(input, target, weight, ignore_index, reduction, label_smoothing)
+    how = reduction_from(size_average, reduce, reduction)
+    return ops.cross_entropy(input, target, weight, ignore_index, how, label_smoothing)

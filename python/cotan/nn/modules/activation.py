@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
@@ -82,7 +84,7 @@ class Tanh(Module):
 class GELU(Module):
     """x times the normal distribution function at x, or with "tanh" an approximation of that."""
 
-    def __init__(self, approximate: str = "none") -> None:
+    def __init__(self, approximate: Literal["none", "tanh"] = "none") -> None:
         super().__init__()
         self.approximate = approximate
 

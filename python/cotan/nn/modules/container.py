@@ -201,7 +201,7 @@ class Sequential(_OfModules, _List[Module]):
     def forward(self, input: Any) -> Any:
         module: Any
         for module in self._own_modules.values():
-            input = module(input)
+            input = module.__call__(input)  # quicker than module(input), which goes through C
         return input
 
 

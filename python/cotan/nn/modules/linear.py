@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from cotan._C import ops
-
 import cotan as ct
 from cotan import Tensor
+from cotan._C import ops
 from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter

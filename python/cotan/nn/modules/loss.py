@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from cotan._C import ops
-
 from cotan import Tensor
-from cotan.nn._arguments import reduction_from
+from cotan._C import ops
+from cotan.nn._arguments import reduction_from, warn_of_broadcast
 from cotan.nn.modules.module import Module
 
 
@@ -21,14 +20,20 @@ class L1Loss(_Loss):
     """The absolute difference between the input and the target."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return ops.l1_loss(input, target, self.reduction)
+        loss = ops.l1_loss(input, target, self.reduction)
+        if input.shape != target.shape:
+            warn_of_broadcast("L1Loss", input, target)
+        return loss
 
 
 class MSELoss(_Loss):
     """The squared difference between the input and the target."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return ops.mse_loss(input, target, self.reduction)
+        loss = ops.mse_loss(input, target, self.reduction)
+        if input.shape != target.shape:
+            warn_of_broadcast("MSELoss", input, target)
+        return loss
 
 
 class _ClassLoss(_Loss):

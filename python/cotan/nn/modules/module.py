@@ -99,7 +99,10 @@ class Module:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.bprop is not None:
             return call_with_bprop(self, self.bprop, args, kwargs)
-        return self.forward(*args, **kwargs) if kwargs else self.forward(*args)
+        if kwargs:
+            return self.forward(*args, **kwargs)
+        # The interpreter makes a call without a star in place, which is much quicker.
+        return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
 
     # ---- Registering members ----
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from cotan._C import ops
-
 import cotan as ct
 from cotan import Tensor
+from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn import init
 from cotan.nn.modules._weighted import Device, empty_parameter

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from cotan._C import ops
-
 from cotan import Tensor
+from cotan._C import ops
 from cotan.nn import functional
 from cotan.nn._arguments import Pair
 from cotan.nn.modules.module import Module
