@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,10 @@ from typing import Any
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Returns `nest` with `function` applied to everything that is not a tuple, list or dict."""
     if isinstance(nest, dict):
-        return {key: map_leaves(function, item) for key, item in nest.items()}
+        mapped = copy.copy(nest)  # an OrderedDict or another subclass keeps its class
+        for key, item in nest.items():
+            mapped[key] = map_leaves(function, item)
+        return mapped
     if isinstance(nest, list):
         return [map_leaves(function, item) for item in nest]
     if isinstance(nest, tuple):
@@ -20,9 +24,10 @@ def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
 
 def leaves(nest: Any, kind: type | tuple[type, ...] = object) -> list[Any]:
     """The leaves of `nest` that are instances of `kind`, in order."""
-    found: list[Any] = []
-    map_leaves(found.append, nest)
-    return [leaf for leaf in found if isinstance(leaf, kind)]
+    if not isinstance(nest, dict | list | tuple):
+        return [nest] if isinstance(nest, kind) else []
+    items = nest.values() if isinstance(nest, dict) else nest
+    return [leaf for item in items for leaf in leaves(item, kind)]
 
 
 def with_leaves(nest: Any, kind: type | tuple[type, ...], replacements: Iterable[Any]) -> Any:

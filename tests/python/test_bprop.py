@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from collections import OrderedDict, namedtuple
 
 import numpy as np
 import pytest
@@ -152,6 +153,22 @@ def test_keywords_defaults_and_lists(mode):
     a, b = leaf(1), leaf(1)
     mode(Mix())([a, b], shift=7).backward()
     assert (a.grad.item(), b.grad.item()) == (2, 7)
+
+
+def test_outputs_keep_their_containers(mode):
+    Pair = namedtuple("Pair", ["twice", "label"])
+
+    class Report(nn.Module):
+        def forward(self, x):
+            return OrderedDict(pair=Pair(x * 2, "text"), square=x * x)
+
+        def bprop(self, x, out, dout):
+            return dout["pair"].twice * out["square"]
+
+    out = mode(Report())(x := leaf(3))
+    assert (type(out), out["pair"].label) == (OrderedDict, "text")
+    out["pair"].twice.backward()
+    assert x.grad.item() == 9
 
 
 def test_the_effects_of_forward_happen_once(mode, capsys):
