@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from cotan import _C, _dtypes
 from cotan._C import Tensor, ops
+from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike, as_dtype, find_dtype
 from cotan._errors import DTypeError
 from cotan._methods import tensor_method
@@ -82,7 +83,7 @@ def type(self: Tensor, dtype: DTypeLike | None = None, non_blocking: builtins.bo
 @tensor_method
 def type_as(self: Tensor, other: Tensor) -> Tensor:
     """The tensor in the dtype of ``other``."""
-    return _converted(self, other.dtype)
+    return _converted(self, checked_tensor("type_as", "other", other).dtype)
 
 
 @tensor_method

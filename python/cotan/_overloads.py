@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from cotan._C import Tensor, ops
+from cotan._checks import checked_tensor
 from cotan._methods import tensor_method
 from cotan._spellings import accepts_spellings
 from cotan._types import Ints, Operand, Real
@@ -173,14 +174,19 @@ def split(
 @accepts_spellings
 def detach(input: Tensor) -> Tensor:
     """The same memory, with no history."""
-    return Tensor.detach(input)
+    return checked_tensor("detach", "input", input).detach()
 
 
 @tensor_method
 @accepts_spellings
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether the two tensors have the same shape and the same values."""
-    return Tensor.size(input) == Tensor.size(other) and bool(ops.eq(input, other).all())
+    if (
+        checked_tensor("equal", "input", input).shape
+        != checked_tensor("equal", "other", other).shape
+    ):
+        return False
+    return bool(ops.eq(input, other).all())
 
 
 @tensor_method

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex
 
 from cotan import _overloads, _placement
 from cotan._C import Tensor, ops
+from cotan._checks import checked_tensor
 from cotan._copying import AnyTensor
 from cotan._errors import ShapeError
 from cotan._methods import tensor_method, tensor_property
@@ -65,21 +66,21 @@ def element_size(self: Tensor) -> int:
 @accepts_spellings
 def numel(input: Tensor) -> int:
     """The number of elements."""
-    return Tensor.numel(input)
+    return checked_tensor("numel", "input", input).numel()
 
 
 @tensor_method
 @accepts_spellings
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a float one."""
-    return input.dtype.is_floating_point
+    return checked_tensor("is_floating_point", "input", input).dtype.is_floating_point
 
 
 @tensor_method
 @accepts_spellings
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is a complex one. Cotan has none."""
-    return input.dtype.is_complex
+    return checked_tensor("is_complex", "input", input).dtype.is_complex
 
 
 @tensor_method
@@ -116,19 +117,19 @@ def mT(self: Tensor) -> Tensor:
 @tensor_method
 def view_as(self: Tensor, other: Tensor) -> Tensor:
     """A view in the shape of ``other``."""
-    return self.view(other.shape)
+    return self.view(checked_tensor("view_as", "other", other).shape)
 
 
 @tensor_method
 def reshape_as(self: Tensor, other: Tensor) -> Tensor:
     """The elements in the shape of ``other``: a view if the strides allow one."""
-    return self.reshape(other.shape)
+    return self.reshape(checked_tensor("reshape_as", "other", other).shape)
 
 
 @tensor_method
 def expand_as(self: Tensor, other: Tensor) -> Tensor:
     """A view that is broadcast to the shape of ``other``."""
-    return self.expand(other.shape)
+    return self.expand(checked_tensor("expand_as", "other", other).shape)
 
 
 @tensor_method

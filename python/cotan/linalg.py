@@ -9,6 +9,7 @@ from typing import Literal
 
 from cotan._C import Tensor, ops
 from cotan._C.ops import matmul
+from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike
 from cotan._errors import ArgumentError
 from cotan._spellings import accepts_spellings
@@ -66,7 +67,8 @@ def norm(
     """
     if ord is None:
         return vector_norm(input, 2, dim, keepdim, dtype=dtype, out=out)
-    given = range(Tensor.dim(input)) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+    rank = checked_tensor("norm", "input", input).ndim
+    given = range(rank) if dim is None else dim if isinstance(dim, Sequence) else [dim]
     axes = [operator.index(axis) for axis in given]
     if len(axes) == 2:
         return _matrix_norm(input, ord, axes, keepdim, dtype, out)

@@ -197,7 +197,9 @@ static bool step_groups(const parameter_group *groups, Py_ssize_t count, PyObjec
 
 static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group *group) {
     group->kind = kind;
-    if (!given || !read_group(given, &group->kind, &group->options))
+    /* Checked here, since groups of two kinds take two calls of the library. */
+    if (!given || !read_group(given, &group->kind, &group->options) ||
+        !ctp_check(cti_check_optimizer_options(group->kind, &group->options)))
         return false;
     PyObject *params = PyObject_GetItem(given, keys[PARAMS]);
     group->params = params ? PySequence_Tuple(params) : NULL;

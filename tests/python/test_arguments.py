@@ -158,16 +158,19 @@ MISTAKES = [
     (lambda x: x.sum(initial=0), (TypeError,), "'initial'"),
     (lambda x: x.exp(x), (TypeError,), "at most 0"),
     (lambda x: x.exp_(out=x), (TypeError,), "'out'"),
-    (lambda x: ct.add(x), (TypeError,), "missing.*'other'"),
+    (ct.add, (TypeError,), "missing.*'other'"),
     (lambda x: ct.add(x, None), (TypeError,), "'other'"),
     (lambda x: ct.cat([x, 1]), (TypeError,), "cat: item 1"),
-    (lambda x: ct.cat(x), (TypeError,), "list or tuple"),
+    (ct.cat, (TypeError,), "list or tuple"),
     (lambda x: ct.exp(x, out=VALUES), (TypeError,), "'out'"),
     (lambda x: ct.sort(x, out=x), (TypeError,), "tuple of 2"),
     (lambda x: ct.rand(1, generator=1), (TypeError,), "'generator'"),
     (lambda x: ct.ones(1, device="cuda"), (NotImplementedError,), "device='cuda'"),
     (lambda x: x.to("cuda:0"), (NotImplementedError,), "device='cuda:0'"),
     (lambda x: ct.ones(1, layout="sparse"), (NotImplementedError,), "layout"),
+    (lambda x: ct.equal(x, 1), (TypeError,), "equal.*'other' must be a Tensor, not int"),
+    (lambda x: x.view_as((2, 12)), (TypeError,), "view_as.*'other' must be a Tensor, not tuple"),
+    (lambda x: ct.numel(VALUES), (TypeError,), "numel.*'input' must be a Tensor, not ndarray"),
     (lambda x: x.norm("nuc"), (NotImplementedError,), "'nuc'"),
     (lambda x: x.norm(ct.ones((), requires_grad=True)), (TypeError,), "no gradient"),
 ]
@@ -178,3 +181,14 @@ def test_mistakes(call, classes, text, x):
     with pytest.raises(classes[0], match=text) as caught:
         call(x)
     assert all(isinstance(caught.value, cls) for cls in classes)
+
+
+def test_a_bad_setting_in_a_later_group_moves_no_parameter():
+    first, second = ct.ones(2, requires_grad=True), ct.ones(2, requires_grad=True)
+    groups = [{"params": [first]}, {"params": [second], "decoupled_weight_decay": True}]
+    optimizer = ct.optim.Adam(groups)
+    (first * second).sum().backward()
+    optimizer.param_groups[1]["lr"] = -1
+    with pytest.raises(ValueError, match="learning rate"):
+        optimizer.step()
+    assert (first.tolist(), second.tolist(), len(optimizer.state)) == ([1, 1], [1, 1], 0)

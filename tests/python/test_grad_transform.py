@@ -119,13 +119,13 @@ def test_python_control_flow():
 @pytest.mark.parametrize(
     ("call", "error", "text"),
     [
-        (lambda x: ct.grad(ct.exp, 1)(x), IndexError, "argnums"),
+        (ct.grad(ct.exp, 1), IndexError, "argnums"),
         (lambda x: ct.grad(ct.exp, None), ValueError, "params"),
         (lambda x: ct.grad(ct.exp)(x.long()), TypeError, "int64"),
         (lambda x: ct.grad(ct.exp)("a"), TypeError, "str"),
-        (lambda x: ct.grad(float)(x), TypeError, "returned float"),
-        (lambda x: ct.grad(ct.exp, has_aux=True)(x), TypeError, "aux"),
-        (lambda x: ct.grad(lambda x: 1 // 0)(x), ZeroDivisionError, "by zero"),
+        (ct.grad(float), TypeError, "returned float"),
+        (ct.grad(ct.exp, has_aux=True), TypeError, "aux"),
+        (ct.grad(lambda x: 1 // 0), ZeroDivisionError, "by zero"),
     ],
 )
 def test_mistakes_leave_the_mode_alone(call, error, text):

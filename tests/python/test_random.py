@@ -51,6 +51,6 @@ def test_forms_of_randint():
 
 def test_in_place_draws_have_their_moments():
     ct.manual_seed(0)
-    normal, uniform = ct.empty(40_000).normal_(3, std=2), ct.empty(40_000).uniform_(-1, 5)
+    normal, uniform = ct.empty(40_000).normal_(3, std=2), ct.empty(40_000).uniform_(-1, to=5)
     assert (normal.mean().item(), normal.std().item()) == pytest.approx((3, 2), abs=0.05)
     assert (uniform.min().item(), uniform.max().item()) == pytest.approx((-1, 5), abs=0.01)
