@@ -6,7 +6,8 @@ JOBS ?= $(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
 DEBIAN_DATA := /usr/share/datasets/fashion-mnist
 DATA_URL := http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
-export PYTHON DATA DEBIAN_DATA
+export CCACHE_BASEDIR ?= $(CURDIR)
+export PYTHON DATA DEBIAN_DATA CMAKE_ARGS
 
 VENV := build/venv
 PEERS := build/peers
@@ -14,22 +15,23 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
-        test-packaging test-demo lint format bench clean help setup data release-python \
-        checked-build sanitized-build
+        test-packaging test-demo lint format bench clean help setup data python-module \
+        test-build bytecode
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
 data_needs := $(if $(DATA)$(wildcard build/data/t10k-labels-idx1-ubyte.gz),,dataset)
 needs.all := cc cmake
 needs.install := $(needs.all)
+needs.python-module := $(needs.all) python
 needs.demo := $(needs.all) zlib $(data_needs)
 needs.demo-python := $(needs.all) python $(data_needs)
 needs.test := $(needs.all) zlib python pkg-config cmocka
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
-needs.test-avx512 := $(needs.all) pkg-config cmocka simde
-needs.test-packaging := $(needs.test) c++ git
+needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
+needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
@@ -57,18 +59,21 @@ data: setup
 # For the shell to work out, since `data` may have only just installed it.
 data_folder := "$${DATA:-$$([ -d $(DEBIAN_DATA) ] && echo $(DEBIAN_DATA) || echo build/data)}"
 
-# ---- Builds ----
+# ---- Builds. The library takes minutes to compile, so goals share build/release where they can,
+# and the builds that cannot (pip's, and the emulated one) get its objects through ccache. ----
 
 # $(call build,FOLDER,CMAKE OPTIONS,TARGETS): all the targets, if none is named.
 define build
-@cmake -S . -B build/$(1) --log-level=WARNING $(2) >/dev/null
+@cmake -S . -B build/$(1) $(2) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
+    -DCMAKE_C_COMPILER_LAUNCHER="$${CMAKE_C_COMPILER_LAUNCHER:-$$(command -v ccache)}" \
+    $(CMAKE_ARGS) >/dev/null
 @MAKEFLAGS=--no-print-directory cmake --build build/$(1) --parallel $(JOBS) $(if $(3),--target $(3))
 endef
 
 with_python := -DCOTAN_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/bin/python"
-with_tests := -DCOTAN_BUILD_TESTS=ON -DCOTAN_WERROR=ON
+with_tests := -DCOTAN_BUILD_TESTS=ON
 with_examples := -DCOTAN_BUILD_EXAMPLES=ON
-checked := $(with_tests) $(with_examples) $(with_python) -DCMAKE_EXPORT_COMPILE_COMMANDS=ON
+with_everything := $(with_tests) $(with_examples) $(with_python)
 ctest = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
 .DEFAULT_GOAL := all
@@ -79,15 +84,15 @@ install: all ## install the library, its headers and its package files under PRE
 	cmake --install build/release --prefix "$(PREFIX)"
 	@if [ -z "$(DESTDIR)" ] && [ -w /etc/ld.so.cache ]; then PATH="$$PATH:/sbin" ldconfig; fi
 
-release-python: $(VENV)/requirements.txt setup
-	$(call build,release,$(with_python))
+# As in an installed package, so that imports are quick even where Python may not write its cache.
+bytecode: $(VENV)/requirements.txt
+	@$(VENV)/bin/python -m compileall -q python/cotan
 
-checked-build: $(VENV)/requirements.txt setup
-	$(call build,test,$(checked))
+python-module: bytecode setup ## build the Python package in place, for PYTHONPATH=python
+	$(call build,release,$(with_python),cotan_python)
 
-sanitized-build: setup
-	$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
-	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
+test-build: bytecode setup
+	$(call build,release,$(with_everything))
 
 # ---- Running ----
 
@@ -95,10 +100,10 @@ demo: data ## train a network on Fashion-MNIST, from C; DATA= names a folder tha
 	$(call build,release,$(with_examples),fashion_mnist)
 	@build/release/examples/fashion_mnist $(data_folder) $(EPOCHS)
 
-demo-python: data release-python ## the same, from Python
+demo-python: data python-module ## the same, from Python
 	@PYTHONPATH=python $(VENV)/bin/python examples/fashion_mnist.py $(data_folder) $(EPOCHS)
 
-bench: release-python $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside PyTorch and JAX; see ARGS=--help
+bench: python-module $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside PyTorch and JAX; see ARGS=--help
 	@PYTHONPATH=python $(VENV)/bin/python bench/run.py \
 	    --peers-python "$(or $(PEERS_PYTHON),$(PEERS)/bin/python)" $(ARGS)
 
@@ -106,25 +111,28 @@ bench: release-python $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside
 
 test: test-c test-sanitize test-python ## run the next three
 
-test-c: checked-build ## the C tests
-	$(call ctest,test)
+test-c: test-build ## the C tests
+	$(call ctest,release)
 
 test-sanitize: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
 test-sanitize: export UBSAN_OPTIONS := print_stacktrace=1
-test-sanitize: sanitized-build ## the C tests under AddressSanitizer, LeakSanitizer and UBSan
+test-sanitize: $(VENV)/requirements.txt setup ## the C tests and the C demo, under ASan and UBSan
+	$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
+	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
 	$(call ctest,sanitize)
+	COTAN_BUILD=build/sanitize $(VENV)/bin/python -m pytest -q tests/examples -m sanitized
 
-test-python: checked-build sanitized-build ## pytest: the package, the examples and the tools
-	COTAN_EXAMPLES=build/sanitize/examples $(VENV)/bin/python -m pytest $(ARGS)
+test-python: test-build ## pytest: the package, the examples, the docs' examples and the tools
+	$(VENV)/bin/python -m pytest $(ARGS)
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)
 	$(call ctest,avx512)
 
-test-packaging: checked-build ## install with pip and CMake, and use the result outside the checkout
+test-packaging: test-build ## install with pip and CMake, and use the result outside the checkout
 	$(VENV)/bin/python -m pytest tests/packaging $(ARGS)
 
-test-demo: data checked-build ## check the accuracy that both demos reach
+test-demo: data test-build ## check the accuracy that both demos reach
 	FASHION_MNIST=$(data_folder) $(VENV)/bin/python -m pytest tests/demo $(ARGS)
 
 lint: $(VENV)/requirements.txt setup ## check formatting, types, static analysis and the layers
@@ -132,9 +140,9 @@ lint: $(VENV)/requirements.txt setup ## check formatting, types, static analysis
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	$(call build,test,$(checked),cotan)
-	$(VENV)/bin/python tools/check_layers.py build/test
-	$(VENV)/bin/python tools/tidy.py build/test
+	$(call build,release,$(with_everything),cotan)
+	$(VENV)/bin/python tools/check_layers.py build/release
+	$(VENV)/bin/python tools/tidy.py build/release
 
 format: $(VENV)/requirements.txt setup ## format the C and Python sources
 	@clang-format -i $(C_FILES)

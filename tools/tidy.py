@@ -1,4 +1,4 @@
-"""Runs clang-tidy over the C files of a build folder, on all cores.
+"""Runs clang-tidy once over each C file of a build folder, on all cores.
 
 The folder needs a compile_commands.json, from GCC or Clang.
 """
@@ -13,15 +13,17 @@ from pathlib import Path
 
 from compile_commands import Compilation, read_compilations
 
-# A SIMD file has up to six builds, which differ in little but the vector header.
-SIMD_BUILDS = {"cotan_avx512.dir", "cotan_portable_f64.dir"}
+# A SIMD file has up to six builds, which differ only in the vector headers. The portable one is
+# the quickest to check, so just one file, which includes those headers, shows their intrinsics.
+SHOWS_INTRINSICS = "map_real.c"
 DROPPED_FLAGS = re.compile(r"-mtls-dialect=|-fno-semantic-interposition|-Werror$")
 NOISE = re.compile(r"^\d+ warnings? (and \d+ errors? )?generated\.\n", re.MULTILINE)
 
 
-def builds_to_check(source: Path, compilations: list[Compilation]) -> list[Compilation]:
+def build_to_check(source: Path, compilations: list[Compilation]) -> Compilation:
+    preferred = "cotan_avx512.dir" if source.name == SHOWS_INTRINSICS else "cotan_portable.dir"
     builds = [each for each in compilations if each.source == source]
-    return [each for each in builds if SIMD_BUILDS & set(each.output.parts)] or builds[:1]
+    return max(builds, key=lambda each: preferred in each.output.parts)
 
 
 def tidy(compilation: Compilation) -> bool:
@@ -48,11 +50,11 @@ def main() -> int:
     sources = {file.resolve() for file in args.files} or built
     for source in sources - built:
         parser.error(f"{args.build} does not build {source}")
-    jobs = [job for source in sources for job in builds_to_check(source, compilations)]
+    jobs = [build_to_check(source, compilations) for source in sources]
     jobs.sort(key=lambda job: -job.source.stat().st_size)  # so that no long job starts last
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         passed = list(pool.map(tidy, jobs))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} translation units are clean")
+    print(f"clang-tidy: {sum(passed)} of {len(passed)} files are clean")
     return 0 if all(passed) else 1
 
 

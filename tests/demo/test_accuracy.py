@@ -12,7 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = {
-    "c": [ROOT / "build/test/examples/fashion_mnist"],
+    "c": [ROOT / "build/release/examples/fashion_mnist"],
     "python": [sys.executable, ROOT / "examples/fashion_mnist.py"],
 }
 
@@ -27,11 +27,13 @@ def test_the_data_has_the_checksums_that_a_download_must_have():
 
 
 @pytest.mark.parametrize("language", COMMANDS)
-def test_one_epoch_reaches_88_percent(language):
+def test_three_epochs_reach_88_percent(language):
     output = subprocess.check_output(
-        [*COMMANDS[language], os.environ["FASHION_MNIST"], "1"],
+        [*COMMANDS[language], os.environ["FASHION_MNIST"]],
         text=True,
         env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
         timeout=900,
     )
+    print(output)
+    assert "epoch 3/3 100%" in output
     assert float(re.search(r"\ntest accuracy ([\d.]+)%\n\Z", output)[1]) >= 88

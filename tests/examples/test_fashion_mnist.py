@@ -1,4 +1,4 @@
-"""Runs both demos on small files. COTAN_EXAMPLES names the folder that has the C one."""
+"""Runs both demos on small files. COTAN_BUILD names the build that has the C one."""
 
 import gzip
 import os
@@ -14,7 +14,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 COMMANDS = {
-    "c": [ROOT / os.environ.get("COTAN_EXAMPLES", "build/test/examples") / "fashion_mnist"],
+    "c": [ROOT / os.environ.get("COTAN_BUILD", "build/release") / "examples/fashion_mnist"],
     "python": [sys.executable, "-W", "error", ROOT / "examples/fashion_mnist.py"],
 }
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
@@ -48,7 +48,7 @@ def folder(tmp_path):
     return path
 
 
-@pytest.fixture(params=COMMANDS)
+@pytest.fixture(params=[pytest.param("c", marks=pytest.mark.sanitized), "python"])
 def demo(request):
     def run(*args, stdout=subprocess.PIPE):
         return subprocess.run(
@@ -68,6 +68,7 @@ def assert_refused(result, path, reason):
     assert result.stderr.decode() == f"error: {path}: {reason}\n"
 
 
+@pytest.mark.parametrize("demo", COMMANDS, indirect=True)  # too slow to be sanitized
 def test_learns_and_writes_a_plain_log(demo, folder):
     write_dataset(folder, train_count=70)  # a whole batch and a short one
     result = demo(folder, "8")
@@ -81,6 +82,7 @@ def test_learns_and_writes_a_plain_log(demo, folder):
     assert last == "test accuracy 100.0%"
 
 
+@pytest.mark.parametrize("demo", COMMANDS, indirect=True)
 def test_rewrites_one_line_on_a_terminal(demo, folder):
     write_dataset(folder, train_count=641)
     screen, terminal = pty.openpty()

@@ -1,4 +1,4 @@
-"""Builds a C program against an installed copy of build/test, outside the checkout."""
+"""Builds a C program against an installed copy of build/release, outside the checkout."""
 
 import math
 import os
@@ -15,7 +15,7 @@ STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Werror")
 @pytest.fixture(scope="module", params=["as installed", "moved"])
 def prefix(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("install")
-    run("cmake", "--install", ROOT / "build/test", "--prefix", folder / "first")
+    run("cmake", "--install", ROOT / "build/release", "--prefix", folder / "first")
     if request.param == "moved":
         return (folder / "first").rename(folder / "second place")
     return folder / "first"

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import tempfile
 import zipfile
 
 import pytest
@@ -45,12 +46,21 @@ def repository(tmp_path_factory):
     return folder
 
 
+def reuse_of_objects():
+    """Lets ccache answer from build/release, by building at the same depth below the sources."""
+    return {
+        "CMAKE_C_COMPILER_LAUNCHER": shutil.which("ccache") or "",
+        "CCACHE_BASEDIR": tempfile.gettempdir(),
+        "SKBUILD_BUILD_DIR": "build/wheel",
+    }
+
+
 def environment_with(programs, folder):
     for name in programs:
         (folder / name).symlink_to(shutil.which(name))
-    unset = ("CC", "CXX", "CMAKE_", "PYTHONPATH", "MAKE")
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(unset)}
-    return kept | {"PATH": str(folder)}
+    unset = ("CC", "CXX", "CMAKE_GENERATOR", "MAKEFLAGS", "PYTHONPATH")
+    kept = {name: value for name, value in os.environ.items() if name not in unset}
+    return kept | reuse_of_objects() | {"PATH": str(folder)}
 
 
 def install_and_train(requirement, folder, environment):
