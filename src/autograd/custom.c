@@ -222,9 +222,14 @@ static ct_status make_result(const application *call, cti_node *node, int i, ct_
     *result = cti_with_history(output, role_of(call, i) == CT_OUTPUT_CONSTANT ? NULL : node, i);
     if (!*result)
         return CT_ERROR_MEMORY;
-    for (int input = 0; input < call->input_count; input++)
-        (*result)->untracked |=
-            call->inputs[input]->node && call->inputs[input]->storage == output->storage;
+    for (int k = 0; k < call->input_count && !(*result)->untracked; k++) {
+        ct_tensor *input = call->inputs[k];
+        (*result)->untracked = input->node && input->storage == output->storage;
+        if ((*result)->untracked && (*result)->node) {
+            (*result)->base = cti_ref(cti_root(input)); /* so that it notices a write there */
+            (*result)->epoch = (*result)->base->epoch;
+        }
+    }
     return CT_OK;
 }
 
@@ -261,18 +266,14 @@ ct_status ct_custom_gradient(const ct_gradient_rule *rule, ct_tensor *const *inp
         status = check_application(&call);
     if (status == CT_OK && output_count > 0 && !results)
         status = cti_fail(CT_ERROR_VALUE, "custom_gradient: the array for the results is NULL");
-    /* `results` may be the array of the outputs, so those are read from a copy. */
+    /* `results` may be the array of the inputs or outputs, so it is written last. */
     size_t bytes = (size_t)cti_max(output_count, 0) * sizeof(ct_tensor *);
-    ct_tensor **copy = status == CT_OK ? cti_alloc(bytes) : NULL;
-    for (int i = 0; results && i < output_count; i++) {
-        if (copy)
-            copy[i] = outputs[i];
-        results[i] = NULL;
-    }
-    call.outputs = copy;
+    ct_tensor **made = status == CT_OK ? cti_alloc(bytes) : NULL;
     if (status == CT_OK)
-        status = copy ? attach(&call, results) : cti_name_error(call.rule.name);
-    cti_free(copy, bytes);
+        status = made ? attach(&call, memset(made, 0, bytes)) : cti_name_error(call.rule.name);
+    for (int i = 0; results && i < output_count; i++)
+        results[i] = made ? made[i] : NULL;
+    cti_free(made, bytes);
     if (call.rule.release)
         call.rule.release(call.rule.context);
     return status;

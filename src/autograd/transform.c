@@ -151,16 +151,19 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
         (output_count > 0 && !outputs) || (grad_count > 0 && !grads))
         return cti_fail(CT_ERROR_VALUE,
                         "value_and_grad: the function or an array is NULL, or a count is negative");
+    size_t bytes = (size_t)arg_count * sizeof(ct_tensor *);
+    ct_tensor **stand_ins = cti_alloc(bytes);
+    cti_differentiation *run = NULL;
+    if (stand_ins)
+        run = cti_differentiation_begin(args, arg_count, chosen.params, chosen.param_count,
+                                        stand_ins);
+    else
+        cti_name_error("value_and_grad");
+    /* Only now, since either may be the array of the arguments. */
     for (int i = 0; i < output_count; i++)
         outputs[i] = NULL;
     for (int i = 0; i < grad_count; i++)
         grads[i] = NULL;
-    size_t bytes = (size_t)arg_count * sizeof(ct_tensor *);
-    ct_tensor **stand_ins = cti_alloc(bytes);
-    if (!stand_ins)
-        return cti_name_error("value_and_grad");
-    cti_differentiation *run =
-        cti_differentiation_begin(args, arg_count, chosen.params, chosen.param_count, stand_ins);
     ct_status status = run ? function(context, stand_ins, outputs) : cti_failed();
     if (status != CT_OK && status != ct_error_status())
         ct_set_error(status, "value_and_grad: the function failed without a message");

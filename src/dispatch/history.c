@@ -67,10 +67,27 @@ void cti_set_history(ct_tensor *tensor, cti_node *node, int output) {
     cti_node_unref(old);
 }
 
+static ct_status refuse_gradient(void *context, ct_pullback *pullback) {
+    (void)context;
+    (void)pullback;
+    return cti_fail(CT_ERROR_STATE, "its result is a view of an input that has since been modified "
+                                    "by an inplace operation; clone the result first");
+}
+
+/* An untracked view with a base came from a custom rule, which a plain view's would bypass. */
+static cti_node *view_node(ct_tensor *root, ct_tensor *view) {
+    cti_node *node = cti_node_over(view->untracked ? CTI_NODE_CUSTOM : CTI_NODE_VIEW, root, view);
+    if (node && view->untracked) {
+        node->name = "a custom gradient";
+        node->backward = refuse_gradient;
+    }
+    return node;
+}
+
 ct_status cti_rederive_view(ct_tensor *view) {
     ct_tensor *root = cti_root(view);
     if (root != view) {
-        cti_node *node = root->node ? cti_node_over(CTI_NODE_VIEW, root, view) : NULL;
+        cti_node *node = root->node ? view_node(root, view) : NULL;
         if (root->node && !node)
             return CT_ERROR_MEMORY;
         cti_set_history(view, node, 0);
@@ -91,7 +108,7 @@ ct_tensor *cti_new_view(ct_tensor *source, const cti_layout *layout) {
     view->is_view = true;
     view->unversioned = source->unversioned;
     view->untracked = source->untracked || (cti_grad_disabled && source->node);
-    if (!view->untracked) {
+    if (!view->untracked || (source->base && !cti_grad_disabled)) {
         view->base = cti_ref(cti_root(source));
         view->epoch = view->base->epoch;
     }

@@ -153,6 +153,12 @@ TEST(test_value_and_grad_nests) {
     }
 }
 
+TEST(test_a_gradient_may_replace_its_argument) {
+    ct_tensor *x = DOUBLES(3), *value;
+    assert_ok(ct_value_and_grad(nested, &(int){0}, &x, 1, &value, 1, &x, NULL));
+    assert_values(x, 108);
+}
+
 static ct_status fail_silently(void *context, ct_tensor *const *args, ct_tensor **outputs) {
     (void)context;
     outputs[0] = ct_retain(args[0]);
@@ -251,6 +257,19 @@ TEST(test_a_failing_rule_changes_no_gradient) {
     assert_true(ct_is_none(ct_tensor_grad(other)));
 }
 
+TEST(test_a_custom_view_notices_a_write_to_its_input) {
+    ct_tensor *x = leaf(DOUBLES(2)), *input = ct_clone(x), *slope = DOUBLES(4), *y;
+    ct_gradient_rule rule = rule_saving(&slope);
+    assert_ok(ct_custom_gradient(&rule, &input, 1, &input, 1, &y));
+    ct_tensor *earlier = total(y), *view = ct_select(y, 0, 0);
+    assert_fails(ct_mul_(y, slope), CT_ERROR_STATE, "mul");
+    assert_ok(ct_mul_(input, slope));
+    assert_fails(ct_backward(y), CT_ERROR_STATE, "backward of a custom gradient: ");
+    assert_fails(ct_backward(view), CT_ERROR_STATE, "backward of a custom gradient: ");
+    assert_ok(ct_backward(earlier));
+    assert_grad(x, 20);
+}
+
 static ct_status backward_inside(void *loss, ct_pullback *pullback) {
     (void)pullback;
     return ct_backward(loss);
@@ -340,11 +359,13 @@ int main(void) {
         SCOPED(test_a_number_becomes_a_leaf_only_before_its_use),
         SCOPED(test_value_and_grad),
         SCOPED(test_value_and_grad_nests),
+        SCOPED(test_a_gradient_may_replace_its_argument),
         SCOPED(test_value_and_grad_passes_failures_on),
         SCOPED(test_a_custom_rule_is_differentiated_itself),
         SCOPED(test_a_custom_rule_is_released_once),
         SCOPED(test_roles_of_custom_outputs),
         SCOPED(test_a_failing_rule_changes_no_gradient),
+        SCOPED(test_a_custom_view_notices_a_write_to_its_input),
         SCOPED(test_a_rule_runs_though_its_leaf_is_gone),
         SCOPED(test_effects_happen_once_and_in_order),
         SCOPED(test_reads_before_an_assign_keep_their_value),
