@@ -1,8 +1,6 @@
 # The library's objects, and the shared and static libraries made of them.
 find_package(Threads REQUIRED)
 
-set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_STANDARD_REQUIRED ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
@@ -23,6 +21,9 @@ target_compile_definitions(cotan_private INTERFACE _GNU_SOURCE COTAN_VERSION="${
 # Fused multiply-adds are written out, so that results do not depend on the compiler.
 target_compile_options(cotan_private INTERFACE -ffp-contract=off -fno-math-errno
                        -fno-semantic-interposition -ffunction-sections -fdata-sections)
+# Not by CMAKE_C_STANDARD: where its flag goes depends on CMake's version, which defeats ccache.
+unset(CMAKE_C_STANDARD)
+target_compile_options(cotan_private INTERFACE -std=gnu11)
 
 file(GLOB_RECURSE cotan_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 file(GLOB cotan_simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/*.c)
