@@ -4,11 +4,17 @@
 #include "dispatch/promote.h"
 #include "tensor/scope.h"
 
+/* As cti_name_error, in a form that static analysis knows to be a failure. */
+static ct_status named_failure(const cti_op *op) {
+    cti_name_error(op->name);
+    return cti_failed();
+}
+
 static __attribute__((noinline)) ct_status refuse_tensor(const cti_op *op,
                                                          const ct_tensor *tensor) {
     CTI_TRY(cti_check_tensor(op->name, tensor));
     cti_report(CT_ERROR_STATE, "a derivative read a value that the tape did not save");
-    return cti_name_error(op->name);
+    return named_failure(op);
 }
 
 ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int count) {
@@ -17,7 +23,7 @@ ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int co
     for (int arg = 0; arg < count; arg++) {
         if (CTI_UNLIKELY(args[arg].count < 0 || (args[arg].count > 0 && !args[arg].ints))) {
             cti_report(CT_ERROR_VALUE, "a list is NULL, or its count is negative");
-            return cti_name_error(op->name);
+            return named_failure(op);
         }
         ct_tensor *const *tensors;
         for (int i = cti_arg_tensors(&args[arg], &tensors) - 1; i >= 0; i--) {
@@ -25,7 +31,7 @@ ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int co
             if (CTI_UNLIKELY(!tensor || !tensor->storage))
                 return refuse_tensor(op, tensor);
             if (CTI_UNLIKELY(cti_refresh_history(tensor) != CT_OK))
-                return cti_name_error(op->name);
+                return named_failure(op);
             requires_grad |= tensor->node != NULL;
             elements |= tensor->numel; /* near enough to a sum, and cannot overflow */
         }
@@ -84,7 +90,7 @@ static ct_status compute(cti_call *call, const cti_layout *layouts, ct_tensor **
     if (!cti_has_kernel(call)) {
         CTI_TRY(decompose(call, outputs));
         for (int i = 0; i < count; i++)
-            CTI_TRY(conform(&outputs[i], &layouts[i]));
+            CTI_TRY(outputs[i] ? conform(&outputs[i], &layouts[i]) : cti_failed());
         return CT_OK;
     }
     for (int i = 0; i < count; i++) {

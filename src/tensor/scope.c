@@ -79,8 +79,8 @@ ct_tensor *cti_scope_leave(ct_tensor *result) {
     scope_stack *stack = &scopes;
     if (result && result != &cti_none) {
         /* The result is usually the latest claim, which is simply taken over. */
-        claim *latest = stack->count > 0 ? &stack->claims[stack->count - 1] : NULL;
-        if (latest && latest->tensor == result && latest->depth == stack->depth)
+        claim latest = stack->count > 0 ? stack->claims[stack->count - 1] : (claim){0};
+        if (latest.tensor == result && latest.depth == stack->depth)
             stack->count--;
         else
             cti_ref(result);
