@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import cotan
-from cotan import _C, _functions
+from cotan import _C
 from cotan._results import result_class
 from cotan._spellings import SPELLINGS
 
@@ -165,7 +165,7 @@ def declare_op(op: Any, owner: Any) -> Iterator[str]:
 
 
 def declare_python_method(name: str, member: Any) -> Iterator[str]:
-    function = inspect.unwrap(member.fget if isinstance(member, property) else member)
+    function = inspect.unwrap(getattr(member, "fget", member))
     source = ast.parse(Path(inspect.getfile(function)).read_text())
     nodes = [n for n in source.body if isinstance(n, ast.FunctionDef) and n.name == name]
     decorator = "@property\n" if isinstance(member, property) else "@overload\n" * (len(nodes) > 1)
@@ -221,7 +221,7 @@ def methods_stub() -> str:
 
 
 def functions_stub() -> str:
-    names = [name for name in _functions.__all__ if getattr(cotan, name) is getattr(_C.ops, name)]
+    names = [name for name in _C.function_names if getattr(cotan, name) is getattr(_C.ops, name)]
     imports = "".join(f"from cotan._C.ops import {name} as {name}\n" for name in sorted(names))
     return f"{HEADER}\n{imports}"
 

@@ -68,7 +68,7 @@ else:
     _LAZY_MODULES = ("linalg", "nn", "optim", "special", "testing")
     _LAZY_NAMES = {"grad_norm": "_grad_norm"}
 
-    __all__ = [*_LAZY_MODULES, *_LAZY_NAMES, *(name for name in dir() if name[0] != "_")]
+    __all__ = [name for name in (*dir(), *_LAZY_MODULES, *_LAZY_NAMES) if name[0] != "_"]
 
     def __getattr__(name):
         if name in _LAZY_MODULES:

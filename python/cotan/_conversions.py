@@ -49,7 +49,7 @@ def to(
 
     It is this tensor itself if nothing has to change, unless ``copy`` is set.
     """
-    if len(args) == 1 and not copy and device is dtype is memory_format is None:
+    if len(args) == 1 and not copy and device is None and dtype is None and memory_format is None:
         (only,) = args  # the two usual calls, which a training loop makes at each step
         if isinstance(only, _dtypes.dtype):
             return _converted(self, only)

@@ -184,12 +184,13 @@ static bool match_keywords(ctp_call *call, const ctp_op *op, PyObject *const *va
 /* `first` is the place of args[0]. An `int...` parameter takes all that are left over. */
 static bool gather_sizes(ctp_call *call, const ctp_op *op, int first, PyObject *const *args,
                          Py_ssize_t count) {
-    int place = op->positional_count - 1;
-    if (place < first || op->signature.params[place].type != CTI_PARAM_SIZES) {
+    if (op->positional_count <= first ||
+        op->signature.params[op->positional_count - 1].type != CTI_PARAM_SIZES) {
         PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments, but got %zd",
                      op->op->name, op->positional_count - first, count);
         return false;
     }
+    int place = op->positional_count - 1;
     Py_ssize_t skipped = place - first;
     int64_t *ints = reserve_ints(call, place, count - skipped);
     bool ok = ints != NULL;

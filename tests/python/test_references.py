@@ -31,7 +31,7 @@ class Square(ct.autograd.Function):
 
 
 CALLS = {
-    "operators": lambda: (2.5 - X * X, X > np.float32(1), ARRAY + X),
+    "operators": lambda: (2.5 - X * X, np.float32(1) < X, ARRAY + X),
     "keywords": lambda: ct.zeros(2, 3, dtype="int8", device="cpu").sum(axis=[0], keepdims=True),
     "outputs": lambda: (X.max(1), X.unbind(), ct.cat([X, X]), X.shape[1:]),
     "out": lambda: ct.sort(X, out=(ct.empty(0), ct.empty(0, dtype=ct.int64))),
