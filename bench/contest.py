@@ -13,9 +13,12 @@ from typing import Any
 
 import numpy as np
 
-PEERS = ("torch", "compile", "jax")
+from contestants import CONTESTANTS
+
 # What a contestant is known to say when it cannot run a row. Any other failure ends the run.
-REFUSALS = {("compile", "pinn"): "double backward"}
+REFUSALS = {("torch-compile", "pinn"): "double backward"}
+# ct.grad_norm gives Python floats from one kernel, so there is nothing to compile.
+NOT_ENTERED = {("cotan-compile", "grad_norm")}
 TOLERANCE = 2e-4
 
 
@@ -29,7 +32,7 @@ def check_agreement(row: str, results: dict[str, list]) -> None:
     for contestant, actual in results.items():
         if np.shape(actual) != np.shape(expected):
             raise BenchError(f"{row}: the results of {contestant} and {first} differ in shape")
-        error = np.abs(np.subtract(actual, expected)).max() / np.abs(expected).max()
+        error = np.abs(np.subtract(actual, expected)).max() / (np.abs(expected).max() or 1)
         if not error <= TOLERANCE:
             raise BenchError(
                 f"{row}: the results of {contestant} and {first} differ by {error:.1e}"
@@ -66,7 +69,8 @@ class Contest:
 
     def interpreter(self, contestant: str) -> str:
         # NumPy is the one beside Cotan: pip's has OpenBLAS, where conda's shares PyTorch's MKL.
-        return self.peers_python if contestant in PEERS else sys.executable
+        is_peer = CONTESTANTS[contestant].framework in ("torch", "jax")
+        return self.peers_python if is_peer else sys.executable
 
     def environment(self) -> dict[str, str]:
         environment = {**os.environ, "JAX_PLATFORMS": "cpu"}
@@ -102,6 +106,7 @@ class Contest:
 
     def measure_row(self, row: str, processes: list[Process]) -> dict[str, list[float]]:
         print(f"timing {row}", file=sys.stderr, flush=True)
+        processes = [each for each in processes if (each.contestant, row) not in NOT_ENTERED]
         times: dict[str, list[float]] = {process.contestant: [] for process in processes}
         results = {}
         for process in processes:

@@ -3,13 +3,9 @@
 import math
 from statistics import median
 
-TITLES = {
-    "cotan": "Cotan",
-    "torch": "PyTorch",
-    "compile": "torch.compile",
-    "jax": "jax.jit",
-    "numpy": "NumPy",
-}
+from contestants import CONTESTANTS, OURS
+
+TITLES = {name: each.title for name, each in CONTESTANTS.items()}
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 Rounds = dict[str, list[float]]  # seconds per call in each round, by contestant
@@ -26,18 +22,26 @@ def duration(seconds: float) -> str:
 
 def with_spread(values: list[float]) -> str:
     """The median, and half of the range as a share of it."""
-    if not values:
-        return "refuses"
     middle = median(values)
     return f"{figure(middle)} ±{(max(values) - min(values)) / 2 / middle:.0%}"
 
 
-def lead(rounds: Rounds, peers: set[str]) -> str:
-    """The time of the fastest of `peers`, over Cotan's."""
-    times = [median(rounds[peer]) for peer in peers if rounds.get(peer)]
-    if not times or "cotan" not in rounds:
+def microseconds(rounds: Rounds, name: str) -> str:
+    if name not in rounds:
         return "-"
-    return f"{min(times) / median(rounds['cotan']):.2f}{TIMES}"
+    return with_spread([1e6 * time for time in rounds[name]]) if rounds[name] else "refuses"
+
+
+def lead(rounds: Rounds, ours: set[str], peers: set[str]) -> str:
+    """The time of the fastest of `peers`, over that of the fastest of `ours`."""
+    own, theirs = (
+        [median(rounds[name]) for name in side if rounds.get(name)] for side in (ours, peers)
+    )
+    return f"{min(theirs) / min(own):.2f}{TIMES}" if own and theirs else "-"
+
+
+def best_lead(rounds: Rounds) -> str:
+    return lead(rounds, OURS, rounds.keys() - OURS)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -52,13 +56,13 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def steps_table(results: dict[str, Rounds], contestants: list[str]) -> str:
-    header = ["µs", *map(TITLES.get, contestants), "against PyTorch", "against the best"]
+    header = ["µs", *map(TITLES.get, contestants), "eager against eager", "best against best"]
     rows = [
         [
             f"`{row}`",
-            *(with_spread([1e6 * time for time in rounds[name]]) for name in contestants),
-            lead(rounds, {"torch"}),
-            lead(rounds, rounds.keys() - {"cotan"}),
+            *(microseconds(rounds, name) for name in contestants),
+            lead(rounds, {"cotan"}, {"torch"}),
+            best_lead(rounds),
         ]
         for row, rounds in results.items()
     ]
@@ -72,8 +76,19 @@ def matmul_table(results: dict[str, Rounds], contestants: list[str]) -> str:
         gflop = 2e-9 * math.prod(map(int, size.split("x")))
         speeds = [with_spread([gflop / time for time in rounds[name]]) for name in contestants]
         label = f"{size.replace('x', TIMES)} {transposes}"
-        rows.append([label, *speeds, lead(rounds, rounds.keys() - {"cotan"})])
+        rows.append([label, *speeds, best_lead(rounds)])
     return table(["GFLOP/s", *map(TITLES.get, contestants), "against the best"], rows)
+
+
+def ops_table(results: dict[str, Rounds], contestants: list[str]) -> str:
+    rows = []
+    for row, rounds in results.items():
+        _, op, shape, layout = row.split()
+        label = f"`{op}` {shape.replace('x', TIMES)} {layout}"
+        rows.append(
+            [label, *(microseconds(rounds, name) for name in contestants), best_lead(rounds)]
+        )
+    return table(["µs", *map(TITLES.get, contestants), "against PyTorch"], rows)
 
 
 def startup_table(results: dict[str, dict[str, str]]) -> str:

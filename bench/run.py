@@ -11,16 +11,20 @@ import shutil
 import signal
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
+import ops
 import report
 from contest import BenchError, Contest
+from contestants import CONTESTANTS
 from problems import ROWS
 from startup import measure_startup
 
-STEP_CONTESTANTS = ("cotan", "torch", "compile", "jax")
+STEP_CONTESTANTS = ("cotan", "cotan-compile", "torch", "torch-compile", "jax")
 MATMUL_CONTESTANTS = ("cotan", "torch", "numpy")
-ALL_ROWS = (*ROWS, "matmul", "startup")
+OP_CONTESTANTS = ("cotan", "torch")
+DEFAULT_ROWS = (*ROWS, "matmul", "startup")
 SIZES = ("64", "128", "256", "512", "1024", "2048")
 TRANSPOSES = ("NN", "NT", "TN", "TT")
 
@@ -31,19 +35,30 @@ def matmul_size(text: str) -> str:
     return text if "x" in text else f"{text}x{text}x{text}"
 
 
+def op_shape(text: str) -> str:
+    if not re.fullmatch(r"[1-9]\d*x([3-9]|[1-9]\d+)", text):
+        raise argparse.ArgumentTypeError(f"{text} is not ROWSxCOLUMNS, with at least 3 columns")
+    return text
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
 
-    def add_subset(option: str, choices: tuple[str, ...]) -> None:
-        listing = ", ".join(choices)
+    def add_subset(option: str, default: tuple[str, ...], *on_request: str) -> None:
+        listing = ", ".join([*default, *(f"{name} (only if named)" for name in on_request)])
+        choices = (*default, *on_request)
         parser.add_argument(
-            option, nargs="+", choices=choices, default=choices, metavar="NAME", help=listing
+            option, nargs="+", choices=choices, default=default, metavar="NAME", help=listing
         )
 
-    add_subset("--rows", ALL_ROWS)
-    add_subset("--contestants", tuple(report.TITLES))
+    add_subset("--rows", DEFAULT_ROWS, "ops")
+    add_subset("--contestants", tuple(CONTESTANTS))
+    add_subset("--ops", tuple(ops.OPS))
+    parser.add_argument(
+        "--shapes", nargs="+", type=op_shape, default=ops.SHAPES, help="of the ops: ROWSxCOLUMNS"
+    )
     add_subset("--transposes", TRANSPOSES)
     parser.add_argument(
         "--sizes",
@@ -65,10 +80,20 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
+def is_available(contest: Contest, contestant: str) -> bool:
+    if contestant != "cotan-compile":
+        return True
+    with contest.start(contestant) as process:
+        if process.ask("has", "compile"):
+            return True
+    print(f"leaving out {contestant}: this Cotan has no `compile`", file=sys.stderr)
+    return False
+
+
 def describe_run(contest: Contest, contestants: list[str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = []
-    for name in dict.fromkeys("torch" if name == "compile" else name for name in contestants):
+    for name in dict.fromkeys(CONTESTANTS[name].framework for name in contestants):
         with contest.start(name) as process:
             versions.append(
                 f"{report.TITLES[name].replace('jax.jit', 'JAX')} {process.ask('version')}"
@@ -81,9 +106,12 @@ def describe_run(contest: Contest, contestants: list[str]) -> str:
 
 def sections(args: argparse.Namespace) -> Iterator[str]:
     contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
-    steppers = [name for name in STEP_CONTESTANTS if name in args.contestants]
-    multipliers = [name for name in MATMUL_CONTESTANTS if name in args.contestants]
-    yield describe_run(contest, args.contestants)
+    entered = [name for name in args.contestants if is_available(contest, name)]
+    steppers, multipliers, sweepers = (
+        [name for name in names if name in entered]
+        for names in (STEP_CONTESTANTS, MATMUL_CONTESTANTS, OP_CONTESTANTS)
+    )
+    yield describe_run(contest, entered)
 
     if steppers and (rows := [row for row in ROWS if row in args.rows]):
         # Fresh processes for each row, so that none inherits another's heap or compiled code.
@@ -92,6 +120,9 @@ def sections(args: argparse.Namespace) -> Iterator[str]:
     if multipliers and "matmul" in args.rows:
         rows = [f"matmul {size} {each}" for size in args.sizes for each in args.transposes]
         yield report.matmul_table(contest.measure(rows, multipliers), multipliers)
+    if sweepers and "ops" in args.rows:
+        rows = [" ".join(["op", *case]) for case in product(args.ops, args.shapes, ops.LAYOUTS)]
+        yield report.ops_table(contest.measure(rows, sweepers), sweepers)
     if steppers and "startup" in args.rows:
         print("timing start-up", file=sys.stderr, flush=True)
         yield report.startup_table({name: measure_startup(contest, name) for name in steppers})

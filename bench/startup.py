@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from contest import Contest
+from contestants import CONTESTANTS
 from report import duration
-from worker import FRAMEWORKS
 
 
 def stripped_bytes(library: str) -> int:
@@ -28,7 +28,7 @@ def first_step(contest: Contest, contestant: str, row: str) -> float:
 
 def measure_startup(contest: Contest, contestant: str) -> dict[str, str]:
     probe = Path(__file__).with_name("import_probe.py")
-    command = [contest.interpreter(contestant), probe, FRAMEWORKS[contestant]]
+    command = [contest.interpreter(contestant), probe, CONTESTANTS[contestant].framework]
     runs = [
         subprocess.check_output(command, text=True, env=contest.environment()).splitlines()
         for _ in range(contest.rounds)

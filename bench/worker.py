@@ -12,16 +12,11 @@ from importlib import import_module
 
 import numpy as np
 
+import ops
 import problems
 import workloads
+from contestants import CONTESTANTS
 
-FRAMEWORKS = {
-    "cotan": "cotan",
-    "torch": "torch",
-    "compile": "torch",
-    "jax": "jax",
-    "numpy": "numpy",
-}
 CHECKED_CALLS = 4
 CHECKED_ELEMENTS = 257
 WARM_UP_SHARE = 0.25
@@ -35,28 +30,32 @@ def sample(result) -> list[float]:
 
 class Worker:
     def __init__(self, contestant: str) -> None:
-        self.contestant = contestant
-        self.framework = import_module(FRAMEWORKS[contestant])
+        self.contestant = CONTESTANTS[contestant]
+        self.framework = import_module(self.contestant.framework)
 
     def make(self, row: str) -> problems.Workload:
-        match self.contestant:
+        match self.contestant.framework:
             case "jax":
                 return import_module("workloads_jax").make(row)
             case "numpy":
                 operands = problems.matmul_operands(row, np.asarray)
                 return problems.Workload(partial(operator.matmul, *operands))
-            case "compile":
-                return workloads.make(self.framework, row, self.framework.compile)
-        return workloads.make(self.framework, row)
+        if row.startswith("op "):
+            return ops.make(self.framework, row)
+        return workloads.make(self.framework, row, self.contestant.compiles)
+
+    def has(self, name: str) -> bool:
+        return hasattr(self.framework, name)
 
     def version(self) -> str:
         version = self.framework.__version__
-        if self.contestant == "cotan":
+        if self.contestant.framework == "cotan":
             version += f" ({self.framework.get_isa()}, threads: {self.framework.get_num_threads()})"
         return version
 
     def load(self, row: str) -> dict:
         """Sets a row up and makes its first calls, which compile it where there is a compiler."""
+        self.workload = None  # its memory is free for the next
         self.workload = self.make(row)
         seconds, results = [], []
         for _ in range(CHECKED_CALLS):

@@ -120,7 +120,7 @@ def gpt(fw):
 MODELS = {model.__name__: model for model in (tiny, loop, pinn, mlp, cnn, gpt)}
 
 
-def training_step(fw, accelerate, row):
+def training_step(fw, compiled, row):
     model, loss_of = MODELS[row](fw)
     weights = {
         name: fw.tensor(p.initial_value(name, tuple(value.shape)))
@@ -128,22 +128,25 @@ def training_step(fw, accelerate, row):
     }
     model.load_state_dict(weights)
     batch = [fw.tensor(array) for array in p.batch(row)]
-    loss_of = accelerate(loss_of)
     if row == "tiny":
         optimizer = fw.optim.Adamax(model.parameters(), p.LEARNING_RATE)
-        update = accelerate(optimizer.step)  # PyTorch has no fused Adamax
     else:
         optimizer = fw.optim.AdamW(model.parameters(), p.LEARNING_RATE, fused=True)
-        update = optimizer.step
+    update = optimizer.step
 
-    def step():
+    def step(*batch):
         optimizer.zero_grad()
         loss = loss_of(*batch)
         loss.backward()
         update()
-        return loss.item()
+        return loss
 
-    return Workload(step, rewind=partial(model.load_state_dict, weights))
+    if compiled and fw.__name__ == "cotan":
+        step = fw.compile(step)
+    elif compiled:  # torch.compile takes a step in pieces, and has no fused Adamax to beat
+        loss_of = fw.compile(loss_of)
+        update = fw.compile(update) if row == "tiny" else update
+    return Workload(lambda: step(*batch).item(), rewind=partial(model.load_state_dict, weights))
 
 
 # ---- The other rows ----
@@ -156,9 +159,9 @@ def to_numpy(tensor):
 def single_op(fw, accelerate, row):
     op = {
         "add": operator.add,
-        "logsumexp": partial(fw.logsumexp, dim=1),
-        "normalize_rows": partial(fw.nn.functional.normalize, dim=1),
-        "normalize_4d": partial(fw.nn.functional.normalize, dim=2),
+        "logsumexp": lambda x: fw.logsumexp(x, dim=1),
+        "normalize_rows": lambda x: fw.nn.functional.normalize(x, dim=1),
+        "normalize_4d": lambda x: fw.nn.functional.normalize(x, dim=2),
     }[row]
     return Workload(partial(accelerate(op), *map(fw.tensor, p.operands(row))), to_numpy)
 
@@ -185,10 +188,10 @@ def grad_norm(fw, accelerate):
     return Workload(partial(accelerate(fw.nn.utils.get_total_norm), grads), to_numpy)
 
 
-def make(fw, row, accelerate=lambda function: function):
-    """`accelerate` is the framework's compiler, for a contestant that uses it."""
+def make(fw, row, compiled):
+    accelerate = fw.compile if compiled else lambda function: function
     if row in MODELS:
-        return training_step(fw, accelerate, row)
+        return training_step(fw, compiled, row)
     if row.startswith("matmul"):
         return Workload(partial(operator.matmul, *p.matmul_operands(row, fw.tensor)), to_numpy)
     if row == "adamax":
