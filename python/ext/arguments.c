@@ -167,13 +167,13 @@ static bool match_keywords(ctp_call *call, const ctp_op *op, PyObject *const *va
         PyObject *name = PyTuple_GetItem(keywords, i);
         const ctp_keyword *keyword = find_keyword(op, name);
         if (!keyword) {
-            PyErr_Format(PyExc_TypeError, "%s() got an unexpected keyword argument %R",
-                         op->op->name, name);
+            PyErr_Format(PyExc_TypeError, "%s%s() got an unexpected keyword argument %R",
+                         op->op->name, call->suffix, name);
             return false;
         }
         if (call->given_places >> keyword->place & 1) {
-            PyErr_Format(PyExc_TypeError, "%s() got multiple values for argument %R", op->op->name,
-                         op->names[keyword->place]);
+            PyErr_Format(PyExc_TypeError, "%s%s() got multiple values for argument %R",
+                         op->op->name, call->suffix, op->names[keyword->place]);
             return false;
         }
         give(call, keyword->place, values[i]);
@@ -186,8 +186,8 @@ static bool gather_sizes(ctp_call *call, const ctp_op *op, int first, PyObject *
                          Py_ssize_t count) {
     if (op->positional_count <= first ||
         op->signature.params[op->positional_count - 1].type != CTI_PARAM_SIZES) {
-        PyErr_Format(PyExc_TypeError, "%s() takes at most %d positional arguments, but got %zd",
-                     op->op->name, op->positional_count - first, count);
+        PyErr_Format(PyExc_TypeError, "%s%s() takes at most %d positional arguments, but got %zd",
+                     op->op->name, call->suffix, op->positional_count - first, count);
         return false;
     }
     int place = op->positional_count - 1;
@@ -199,6 +199,20 @@ static bool gather_sizes(ctp_call *call, const ctp_op *op, int first, PyObject *
     return ok;
 }
 
+/* PyTorch's older x.add_(alpha, other) and x.addcmul_(value, a, b), which optimizers still use. */
+static bool puts_factor_first(const ctp_op *op, int first, PyObject *const *args,
+                              Py_ssize_t count) {
+    int factor = op->positional_count;
+    if (count + first != factor + 1 || factor < 2 || factor == op->signature.count ||
+        ctp_is_tensor(args[1 - first]))
+        return false;
+    for (Py_ssize_t i = 2 - first; i < count; i++)
+        if (!ctp_is_tensor(args[i]))
+            return false;
+    return PyUnicode_CompareWithASCIIString(op->names[factor], "alpha") == 0 ||
+           PyUnicode_CompareWithASCIIString(op->names[factor], "value") == 0;
+}
+
 static bool read_arguments(ctp_call *call, const ctp_op *op, PyObject *self, PyObject *const *args,
                            Py_ssize_t count, PyObject *keywords) {
     int first = self != NULL;
@@ -207,7 +221,11 @@ static bool read_arguments(ctp_call *call, const ctp_op *op, PyObject *self, PyO
     for (int place = first; place < op->positional_count && place - first < count; place++)
         give(call, place, args[place - first]);
     int gathered = -1;
-    if (count + first > op->positional_count) {
+    if (puts_factor_first(op, first, args, count)) {
+        give(call, op->positional_count, args[1 - first]);
+        for (int place = 1; place < op->positional_count; place++)
+            give(call, place, args[place + 1 - first]);
+    } else if (count + first > op->positional_count) {
         if (!gather_sizes(call, op, first, args, count))
             return false;
         gathered = op->positional_count - 1;
@@ -216,8 +234,8 @@ static bool read_arguments(ctp_call *call, const ctp_op *op, PyObject *self, PyO
         return false;
     unsigned missing = op->required & ~call->given_places;
     if (missing) {
-        PyErr_Format(PyExc_TypeError, "%s() is missing its argument %R", op->op->name,
-                     op->names[__builtin_ctz(missing)]);
+        PyErr_Format(PyExc_TypeError, "%s%s() is missing its argument %R", op->op->name,
+                     call->suffix, op->names[__builtin_ctz(missing)]);
         return false;
     }
     for (int place = 0; place < op->signature.count; place++) {

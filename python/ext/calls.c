@@ -114,6 +114,7 @@ static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
 PyObject *ctp_call_op(ctp_op *op, PyObject *self, PyObject *const *args, Py_ssize_t count,
                       PyObject *keywords) {
     ctp_call call;
+    call.suffix = "";
     if (!ctp_call_begin(&call, op, self, args, count, keywords))
         return NULL;
     PyObject *result =
@@ -125,6 +126,7 @@ PyObject *ctp_call_op(ctp_op *op, PyObject *self, PyObject *const *args, Py_ssiz
 PyObject *ctp_call_op_in_place(ctp_op *op, PyObject *self, PyObject *const *args, Py_ssize_t count,
                                PyObject *keywords) {
     ctp_call call;
+    call.suffix = "_";
     if (!ctp_call_begin(&call, op, self, args, count, keywords))
         return NULL;
     PyObject *target = keyword(&call, 0), *result = NULL;

@@ -40,6 +40,7 @@ typedef struct ctp_op {
 
 /* The arguments of one call, and what they own. */
 typedef struct ctp_call {
+    const char *suffix; /* of the op's name in messages; set it before ctp_call_begin */
     cti_arg args[CTI_MAX_ARGS];
     PyObject *given[CTP_PLACES];
     unsigned given_places; /* only these entries of `given` are set */

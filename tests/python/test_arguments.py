@@ -141,7 +141,18 @@ def test_out_of_other_ops(x):
     close(ct.norm(x, dim=0, out=outs[0]), np.linalg.norm(VALUES, axis=0))
 
 
+def test_a_factor_may_come_before_the_tensors():
+    a, b = ct.tensor([1.0, 2.0]), ct.tensor([4.0, 8.0])
+    assert ct.add(a, 3, b).tolist() == a.clone().add_(3, b).tolist() == [13, 26]
+    assert a.sub(0.5, b).tolist() == [-1, -2]
+    assert a.clone().addcmul_(2, a, b).tolist() == [9, 34]
+    assert a.addcdiv(-4, a, b).tolist() == [0, 1]
+
+
 MISTAKES = [
+    (lambda x: x.add_(x, 2), (TypeError,), r"add_\(\) takes at most 1"),
+    (lambda x: x.add(2, x, alpha=2), (TypeError,), "multiple values.*'alpha'"),
+    (lambda x: x.mul(2, x), (TypeError,), "at most 1"),
     (lambda x: ct.logsumexp(1), (TypeError,), "logsumexp.*'input' must be a Tensor, not int"),
     (lambda x: ct.logsumexp(x > 0), (TypeError, RuntimeError), "logsumexp.*bool"),
     (lambda x: ct.l2_normalize(x.long()), (TypeError, RuntimeError), "l2_normalize.*int64"),
