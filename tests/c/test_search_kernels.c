@@ -54,6 +54,17 @@ static bool precedes(double a, double b) {
     return !isnan(a) && (isnan(b) || a < b);
 }
 
+static void check_first_positions(const cti_arg *args, const ct_tensor *order, int64_t wanted) {
+    const int64_t *shape = order->layout.shape, shorter[] = {shape[0], wanted, shape[2]};
+    ct_tensor *output = blank_tensor(CT_INT64, 3, shorter);
+    run_kernel_on_threads("sort_order", args, &output, 1);
+    for (int64_t line = 0; line < count_lines(shape); line++)
+        for (int64_t at = 0; at < wanted; at++)
+            assert_near(value_at(output, place(shorter, line, at)),
+                        value_at(order, place(shape, line, at)), 0);
+    cti_unref(output);
+}
+
 /* Strictly rising pairs of value and position can only be the one stable order. */
 static void sorting_is_stable(void **state) {
     (void)state;
@@ -62,9 +73,9 @@ static void sorting_is_stable(void **state) {
         bool descending = random_below(2);
         ct_dtype dtype = (ct_dtype)(i % 5 < 2 ? CT_FLOAT32 + i % 5 : random_below(CTI_DTYPE_COUNT));
         ct_tensor *input = random_values(dtype, shape), *output = blank_tensor(CT_INT64, 3, shape);
-        run_kernel_on_threads("sort_order",
-                              (cti_arg[]){CTI_TENSOR(input), CTI_INT(1), CTI_INT(descending)},
-                              &output, 1);
+        cti_arg args[] = {CTI_TENSOR(input), CTI_INT(1), CTI_INT(descending)};
+        run_kernel_on_threads("sort_order", args, &output, 1);
+        check_first_positions(args, output, 1 + random_below(cti_min(shape[1], 100)));
         const int64_t *order = cti_data(output);
         for (int64_t line = 0; line < count_lines(shape); line++) {
             assert_in_range(order[place(shape, line, 0)], 0, shape[1] - 1);

@@ -20,6 +20,7 @@ enum {
     /* A step makes one value, except that a reduction has two more buffers of its own. */
     CTI_LOOP_MAX_SLOTS = CTI_LOOP_MAX_STEPS + 3 * CTI_LOOP_MAX_OPERANDS,
     CTI_UNBUFFERED_TILE_BYTES = 32768, /* for plain copies and reductions, which keep no values */
+    CTI_LOOP_STACK_BYTES = 98304,      /* for buffers: one elementwise op never has to allocate */
     CTI_MOST_ROWS_DOWN = 512,          /* in one fold; more would cost a float sum its accuracy */
 };
 

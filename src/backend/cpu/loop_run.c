@@ -5,12 +5,12 @@
 #include "base/threads.h"
 #include <string.h>
 
-enum { STACK_SCRATCH_BYTES = 32768, MOST_TASKS_PER_WORKER = 32, TASK_NANOSECONDS = 5000 };
+enum { MOST_TASKS_PER_WORKER = 32, TASK_NANOSECONDS = 5000 };
 
 typedef struct job {
     const cti_loop_plan *plan;
     char *const *data;
-    char *scratch;        /* each worker's buffers */
+    char *scratch;        /* each worker's buffers, or NULL if they fit in its cursor */
     char *chunk_totals;   /* by group, then by reduction, then by chunk */
     int64_t totals_bytes; /* of one of those */
     int reductions;
@@ -26,6 +26,7 @@ typedef struct cursor {
     uint32_t cached; /* bit i: a buffer holds the tile of input i that lay at cached_from[i] */
     const char *cached_from[CTI_LOOP_MAX_OPERANDS];
     char *slots[CTI_LOOP_MAX_SLOTS];
+    _Alignas(CTI_ALIGNMENT) char buffers[CTI_LOOP_STACK_BYTES];
 } cursor;
 
 static inline void measure_tile(cursor *at) {
@@ -53,7 +54,8 @@ static inline void start_at(cursor *at, const job *work, int worker, int64_t til
     at->rows = at->columns = 0;
     at->cached = 0;
     memset(at->starts, 0, sizeof at->starts);
-    char *buffers = work->scratch + plan->buffer_bytes * plan->buffer_count * worker;
+    char *buffers = work->scratch ? work->scratch + plan->buffer_bytes * plan->buffer_count * worker
+                                  : at->buffers;
     for (int slot = 0, operands = tiling->operand_count; slot < operands + plan->buffer_count;
          slot++)
         at->slots[slot] =
@@ -192,7 +194,9 @@ static int64_t share_start(int64_t count, int64_t task, int64_t tasks) {
     return count / tasks * task + cti_min(task, count % tasks);
 }
 
-static void run_groups(const job *work, int worker, int64_t first, int64_t end) {
+/* Apart, so that no stack holds two cursors. */
+__attribute__((noinline)) static void run_groups(const job *work, int worker, int64_t first,
+                                                 int64_t end) {
     int64_t group_tiles = work->plan->tiling.group_tiles;
     cursor at;
     start_at(&at, work, worker, first * group_tiles);
@@ -237,7 +241,7 @@ static void chunk_task(void *context, int64_t task, int worker) {
     }
 }
 
-static void combine_chunks(const job *work, int64_t group) {
+__attribute__((noinline)) static void combine_chunks(const job *work, int64_t group) {
     const cti_loop_plan *plan = work->plan;
     cursor at;
     start_at(&at, work, 0, group * plan->tiling.group_tiles);
@@ -334,15 +338,14 @@ ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data) {
         return CT_OK;
     int64_t shares = plan->tiling.groups * plan->tiling.chunks;
     int workers = shares == 1 ? 1 : (int)cti_min(cti_workers_for(plan->nanoseconds), shares);
+    job work = {.plan = plan, .data = data};
+    if (plan->buffer_bytes * plan->buffer_count <= CTI_LOOP_STACK_BYTES)
+        return run_job(&work, workers);
     size_t bytes = (size_t)(plan->buffer_bytes * plan->buffer_count * workers);
-    _Alignas(CTI_ALIGNMENT) char stack_scratch[STACK_SCRATCH_BYTES];
-    job work = {.plan = plan,
-                .data = data,
-                .scratch = bytes <= sizeof stack_scratch ? stack_scratch : cti_alloc(bytes)};
+    work.scratch = cti_alloc(bytes);
     if (!work.scratch)
         return cti_failed();
     ct_status status = run_job(&work, workers);
-    if (work.scratch != stack_scratch)
-        cti_free(work.scratch, bytes);
+    cti_free(work.scratch, bytes);
     return status;
 }

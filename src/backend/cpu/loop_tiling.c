@@ -6,6 +6,7 @@ enum {
     TILE_BYTES = 4096,
     SHORT_PROGRAM = 4, /* instructions; so few values leave room for tiles twice as big */
     TRANSPOSED_SIDE = 64,
+    TRANSPOSED_TILE_BYTES = 16384,
     SMALL_TILE = 64, /* elements; below this, a tile costs more to set up than to run */
     LONG_ROW = 128,  /* elements; from here, it is quicker to go row by row than to repack */
     LONG_REPEATED_ROW = 512, /* likewise, for a row that would be repacked only once */
@@ -137,7 +138,7 @@ static int64_t block_within(int64_t size, int64_t other_block, int64_t capacity)
     return size <= capacity && size * other_block <= capacity ? size : capacity / other_block;
 }
 
-static void choose_tile(cti_loop_tiling *tiling, const voters *list, int64_t capacity,
+static void choose_tile(cti_loop_tiling *tiling, const voters *list, int bytes, int itemsize,
                         bool unbuffered) {
     int transposed = transposed_axis(tiling, list);
     tiling->row_axis = transposed ? transposed : plain_row_axis(tiling);
@@ -145,9 +146,10 @@ static void choose_tile(cti_loop_tiling *tiling, const voters *list, int64_t cap
     bool sums_down = rows->reduced && !columns->reduced;
 
     int64_t fewest_rows = 1, most_rows = sums_down ? CTI_MOST_ROWS_DOWN : rows->size;
+    int64_t capacity =
+        (transposed ? TRANSPOSED_TILE_BYTES : bytes) >> __builtin_ctz((unsigned)itemsize);
     if (transposed) {
-        capacity = (int64_t)TRANSPOSED_SIDE * TRANSPOSED_SIDE;
-        fewest_rows = TRANSPOSED_SIDE;
+        fewest_rows = cti_min(TRANSPOSED_SIDE, capacity / TRANSPOSED_SIDE);
     } else if (unbuffered) {
         fewest_rows = sums_down ? FEWEST_ROWS_DOWN : 1;
     } else if (columns->size >= LONG_ROW && has_broken_rows(tiling, list)) {
@@ -215,7 +217,7 @@ void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t 
     int bytes = unbuffered                                 ? CTI_UNBUFFERED_TILE_BYTES
                 : loop->instruction_count <= SHORT_PROGRAM ? 2 * TILE_BYTES
                                                            : TILE_BYTES;
-    choose_tile(tiling, &list, bytes >> __builtin_ctz((unsigned)widest_itemsize), unbuffered);
+    choose_tile(tiling, &list, bytes, widest_itemsize, unbuffered);
 
     tiling->walked_count = 0;
     tiling->group_tiles = add_walked_axes(tiling, true);

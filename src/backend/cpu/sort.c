@@ -3,6 +3,7 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
+#include "base/numbers.h"
 #include "tensor/half.h"
 #include <math.h>
 
@@ -19,7 +20,9 @@ typedef struct sort_job {
     bool descending;
     const void *input;
     int64_t *output;
-    entry *scratch; /* two lines for each worker */
+    int64_t wanted; /* positions of each line */
+    int64_t room;   /* for entries that are sorted together */
+    entry *scratch; /* twice that for each worker */
 } sort_job;
 
 /* Adding 0 makes -0 equal to 0. */
@@ -73,25 +76,56 @@ static entry *sort_by_bytes(entry *entries, entry *spare, int64_t length) {
     return entries;
 }
 
-static void sort_lines(void *context, int64_t begin, int64_t end, int worker) {
-    const sort_job job = *(const sort_job *)context;
-    int64_t length = job.along.length, inner = job.along.inner;
-    uint64_t flip = job.descending ? UINT64_MAX : 0;
-    entry short_line[MAX_INSERTION_LENGTH];
-    for (int64_t line = begin; line < end; line++) {
-        int64_t first = line / inner * length * inner + line % inner;
-        entry *entries = job.scratch ? job.scratch + 2 * length * worker : short_line;
-        for (int64_t i = 0; i < length; i++)
-            entries[i] = (entry){key_at(job.input, job.dtype, first + i * inner) ^ flip, i};
-        if (job.scratch)
-            entries = sort_by_bytes(entries, entries + length, length);
-        else
-            sort_by_insertion(entries, length);
-        for (int64_t i = 0; i < length; i++)
-            job.output[first + i * inner] = entries[i].position;
+/* Returns whichever array holds the result. */
+static entry *sort_entries(entry *entries, entry *spare, int64_t length) {
+    if (length > MAX_INSERTION_LENGTH)
+        return sort_by_bytes(entries, spare, length);
+    sort_by_insertion(entries, length);
+    return entries;
+}
+
+/* Where only the first few are wanted, entries gather until the room is full. The worse ones are
+ * then dropped, and the last that stays is a bar for the rest to pass. */
+static inline __attribute__((always_inline)) const entry *
+sort_line(const sort_job *job, ct_dtype dtype, int64_t first, entry *entries) {
+    int64_t length = job->along.length, inner = job->along.inner, room = job->room;
+    uint64_t flip = job->descending ? UINT64_MAX : 0;
+    for (int64_t i = 0; i < room; i++)
+        entries[i] = (entry){key_at(job->input, dtype, first + i * inner) ^ flip, i};
+    for (int64_t filled = room, next = room;;) {
+        const entry *sorted = sort_entries(entries, entries + room, filled);
+        if (next == length)
+            return sorted;
+        filled = job->wanted;
+        if (sorted != entries)
+            memcpy(entries, sorted, (size_t)filled * sizeof *entries);
+        for (uint64_t bar = entries[filled - 1].key; next < length && filled < room; next++) {
+            uint64_t key = key_at(job->input, dtype, first + next * inner) ^ flip;
+            if (key < bar)
+                entries[filled++] = (entry){key, next};
+        }
     }
 }
 
+static void sort_lines(void *context, int64_t begin, int64_t end, int worker) {
+    const sort_job job = *(const sort_job *)context;
+    int64_t inner = job.along.inner;
+    entry short_line[MAX_INSERTION_LENGTH];
+    entry *entries = job.scratch ? job.scratch + 2 * job.room * worker : short_line;
+    for (int64_t line = begin, outer = begin / inner, column = begin % inner; line < end; line++) {
+        int64_t first = outer * job.along.length * inner + column;
+        const entry *sorted = job.dtype == CT_FLOAT32 ? sort_line(&job, CT_FLOAT32, first, entries)
+                                                      : sort_line(&job, job.dtype, first, entries);
+        for (int64_t i = 0; i < job.wanted; i++)
+            job.output[(outer * job.wanted + i) * inner + column] = sorted[i].position;
+        if (++column == inner) {
+            column = 0;
+            outer++;
+        }
+    }
+}
+
+/* The output may be shorter than the input along the axis, and then has the first positions. */
 static ct_status sort_order(const cti_arg *args, ct_tensor *const *outputs) {
     ct_tensor *input = args[0].tensor;
     ct_dtype dtype = input->layout.dtype;
@@ -100,14 +134,15 @@ static ct_status sort_order(const cti_arg *args, ct_tensor *const *outputs) {
                     .dtype = cti_is_float(dtype) ? cti_compute_dtype(dtype) : CT_INT64,
                     .descending = args[2].integer,
                     .output = cti_data(outputs[0])};
+    job.wanted = cti_along_axes(&outputs[0]->layout, (cti_axes)1 << axis).length;
+    job.room = cti_min(job.along.length, 2 * job.wanted);
     cti_split split =
         cti_split_items(job.along.outer * job.along.inner, 10 * (double)job.along.length);
     cti_stage stage;
     cti_stage_begin(&stage);
     job.input = cti_stage_input(&stage, input, job.dtype);
-    if (job.along.length > MAX_INSERTION_LENGTH)
-        job.scratch =
-            cti_stage_scratch(&stage, job.along.length * split.workers, 2 * sizeof(entry));
+    if (job.room > MAX_INSERTION_LENGTH)
+        job.scratch = cti_stage_scratch(&stage, job.room * split.workers, 2 * sizeof(entry));
     if (stage.status == CT_OK)
         cti_run_split(split, sort_lines, &job);
     return cti_stage_end(&stage);
