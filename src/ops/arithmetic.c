@@ -24,8 +24,34 @@ ct_tensor *ct_addcmul(ct_tensor *x, ct_tensor *a, ct_tensor *b) {
     return CTI_CALL(op_muladd, CTI_TENSOR(x), CTI_TENSOR(a), CTI_TENSOR(b));
 }
 
+/* The dtype of input + alpha * other, in which alpha has no say. */
+static ct_status scaled_dtype(const cti_arg *args, ct_dtype *dtype) {
+    const ct_tensor *alpha = args[2].tensor;
+    *dtype = cti_result_type((ct_tensor *[]){args[0].tensor, args[1].tensor}, 2);
+    CTI_TRY(cti_require_shape("alpha", alpha, 0, NULL));
+    if (cti_is_float(*dtype) || !cti_is_float(alpha->layout.dtype))
+        return CT_OK;
+    return cti_fail(CT_ERROR_DTYPE, "alpha must not be a floating point number for %s operands",
+                    ct_dtype_name(*dtype));
+}
+
+static ct_tensor *scaled_add(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor, *other = args[1].tensor, *alpha = args[2].tensor;
+    ct_dtype dtype;
+    if (scaled_dtype(args, &dtype) != CT_OK)
+        return NULL;
+    if (dtype == CT_BOOL)
+        return ct_add(x, ct_logical_and(other, alpha));
+    return ct_to(ct_addcmul(x, other, alpha), dtype);
+}
+
+/* A number cannot change the dtype of floats, so the usual case is one op, in place too. */
 static cti_op *add_variant(const cti_arg *args) {
-    return cti_present(&args[2]) ? &op_muladd : NULL;
+    static cti_op scaled = {.name = "add", .decompose = scaled_add};
+    if (!cti_present(&args[2]))
+        return NULL;
+    return args[2].tensor->weak && cti_is_float(args[0].tensor->layout.dtype) ? &op_muladd
+                                                                              : &scaled;
 }
 
 static cti_op op_add = {
@@ -39,7 +65,12 @@ static cti_op op_add = {
 };
 
 static ct_tensor *scaled_sub(const cti_arg *args) {
-    return ct_addcmul(args[0].tensor, args[1].tensor, ct_neg(args[2].tensor));
+    ct_dtype dtype;
+    if (scaled_dtype(args, &dtype) != CT_OK)
+        return NULL;
+    if (dtype == CT_BOOL)
+        return cti_fail_null(CT_ERROR_DTYPE, "bool tensors are not supported");
+    return ct_to(ct_addcmul(args[0].tensor, args[1].tensor, ct_neg(args[2].tensor)), dtype);
 }
 
 static cti_op *sub_variant(const cti_arg *args) {
@@ -315,7 +346,38 @@ static cti_op *rounding_variant(const cti_arg *args) {
 ROUNDING(floor, CTI_FLOOR, "down")
 ROUNDING(ceil, CTI_CEIL, "up")
 ROUNDING(trunc, CTI_TRUNC, "toward zero")
-ROUNDING(round, CTI_ROUND, "to the nearest integer, and ties to the even one")
+
+/* An element too large to scale has no digits that far down. */
+static ct_tensor *round_to_decimals(const cti_arg *args) {
+    if (cti_require_float("the input", args[0].tensor) != CT_OK)
+        return NULL;
+    ct_tensor *x = cti_widen(args[0].tensor);
+    ct_tensor *scale = ct_scalar(pow(10, fabs((double)args[1].integer)));
+    bool magnifies = args[1].integer > 0;
+    ct_tensor *scaled = magnifies ? ct_mul(x, scale) : ct_div(x, scale), *whole = ct_round(scaled);
+    ct_tensor *rounded = magnifies ? ct_div(whole, scale) : ct_mul(whole, scale);
+    return ct_to(ct_where(ct_isfinite(scaled), rounded, ct_detach(x)),
+                 args[0].tensor->layout.dtype);
+}
+
+static cti_op *round_variant(const cti_arg *args) {
+    static cti_op to_decimals = {.name = "round", .decompose = round_to_decimals};
+    return args[1].integer != 0 ? &to_decimals : rounding_variant(args);
+}
+
+static cti_op op_round = {
+    .name = "round",
+    .signature = "Tensor input, *, int decimals=0",
+    .doc = "Rounds to `decimals` places after the point, and ties to the even digit.",
+    .flags = CTI_EVERYWHERE,
+    .variant = round_variant,
+    .opcode = CTI_ROUND,
+    .grad = cti_zero_grad,
+};
+
+ct_tensor *ct_round(ct_tensor *x) {
+    return CTI_CALL(op_round, CTI_TENSOR(x), CTI_INT(0));
+}
 
 /* A composite's operands, widened from the dtype that they promote to. Returns that dtype. */
 static ct_dtype widen_operands(const cti_arg *args, ct_tensor *operands[3]) {
@@ -331,7 +393,8 @@ static ct_dtype widen_operands(const cti_arg *args, ct_tensor *operands[3]) {
 static ct_tensor *scaled_addcmul(const cti_arg *args) {
     ct_tensor *wide[3];
     ct_dtype dtype = widen_operands(args, wide);
-    return ct_to(ct_addcmul(wide[0], ct_mul(wide[1], args[3].tensor), wide[2]), dtype);
+    ct_tensor *value = cti_is_float(dtype) ? args[3].tensor : ct_to(args[3].tensor, dtype);
+    return ct_to(ct_addcmul(wide[0], ct_mul(wide[1], value), wide[2]), dtype);
 }
 
 static cti_op *addcmul_variant(const cti_arg *args) {

@@ -153,7 +153,7 @@ static ct_tensor *masked_fill(const cti_arg *args) {
         cti_require_shape("the value", value, 0, NULL) != CT_OK ||
         cti_check_scalar_fits(value, x->layout.dtype) != CT_OK)
         return NULL;
-    return ct_where(args[1].tensor, ct_to(value, x->layout.dtype), x);
+    return ct_contiguous(ct_where(args[1].tensor, ct_to(value, x->layout.dtype), x));
 }
 
 static cti_op op_masked_fill = {

@@ -69,8 +69,9 @@ CONSTANT_FACTORY(ones, ct_scalar(1), "ones")
 
 static ct_tensor *full(const cti_arg *args) {
     ct_tensor *value = args[1].tensor;
-    ct_dtype natural =
-        cti_is_float(value->layout.dtype) ? ct_get_default_dtype() : value->layout.dtype;
+    ct_dtype natural = cti_is_float(value->layout.dtype)     ? ct_get_default_dtype()
+                       : cti_is_integer(value->layout.dtype) ? CT_INT64
+                                                             : CT_BOOL;
     return new_of_size(&args[0], cti_dtype_or(&args[2], natural), value);
 }
 
@@ -130,8 +131,8 @@ ct_tensor *cti_iota(int64_t count) {
 static ct_status count_steps(const cti_arg *args, bool are_integers, int64_t *count) {
     double start = ct_item(args[0].tensor), end = ct_item(args[1].tensor),
            step = ct_item(args[2].tensor);
-    if (!isfinite(start) || !isfinite(end) || isnan(step) || step == 0 ||
-        (step > 0 ? end < start : end > start))
+    bool stalls = are_integers ? !(fabs(step) >= 1) : isnan(step) || step == 0;
+    if (!isfinite(start) || !isfinite(end) || stalls || (step > 0 ? end < start : end > start))
         return cti_fail(CT_ERROR_VALUE, "cannot go from %g to %g in steps of %g", start, end, step);
     double steps = ceil((end - start) / step);
     if (steps > 0x1p62)
@@ -149,19 +150,30 @@ static ct_status count_steps(const cti_arg *args, bool are_integers, int64_t *co
     return CT_OK;
 }
 
+/* As in PyTorch, asking for int64 truncates the three numbers first. */
 static ct_tensor *arange(const cti_arg *args) {
-    bool are_integers = true;
+    bool truncates = cti_present(&args[3]) && args[3].integer == CT_INT64, are_integers = true;
     for (int i = 0; i < 3; i++) {
         if (cti_require_shape("each of start, end and step", args[i].tensor, 0, NULL) != CT_OK)
             return NULL;
-        are_integers &= !cti_is_float(args[i].tensor->layout.dtype);
+        are_integers &= truncates || !cti_is_float(args[i].tensor->layout.dtype);
     }
     int64_t count = 0;
     if (count_steps(args, are_integers, &count) != CT_OK)
         return NULL;
-    ct_tensor *steps = ct_to(cti_iota(count), are_integers ? CT_INT64 : CT_FLOAT64);
-    return ct_to(ct_add(ct_mul(steps, args[2].tensor), args[0].tensor),
+    ct_dtype exact = are_integers ? CT_INT64 : CT_FLOAT64;
+    ct_tensor *steps = ct_mul(ct_to(cti_iota(count), exact), ct_to(args[2].tensor, exact));
+    return ct_to(ct_add(steps, ct_to(args[0].tensor, exact)),
                  cti_dtype_or(&args[3], are_integers ? CT_INT64 : ct_get_default_dtype()));
+}
+
+static cti_op *arange_variant(const cti_arg *args) {
+    static cti_op of_numbers = {.name = "arange", .flags = CTI_NO_GRADIENT, .decompose = arange};
+    double number;
+    for (int i = 0; i < 3; i++)
+        if (!cti_known_number(args[i].tensor, &number))
+            return NULL;
+    return &of_numbers;
 }
 
 static cti_op op_arange = {
@@ -169,6 +181,7 @@ static cti_op op_arange = {
     .signature = "Operand start, Operand end, Operand step=1, *, dtype? dtype=None",
     .doc = "The values start, start + step, ... up to but not including `end`.",
     .flags = FACTORY | CTI_READS_DATA,
+    .variant = arange_variant,
     .decompose = arange,
 };
 
@@ -184,6 +197,11 @@ ct_tensor *ct_arange(ct_dtype dtype, double start, double end, double step) {
 static ct_tensor *linspace(const cti_arg *args) {
     double start = args[0].real, end = args[1].real;
     int64_t steps = args[2].integer;
+    ct_dtype dtype = cti_dtype_or(&args[3], ct_get_default_dtype());
+    if (cti_is_integer(dtype)) {
+        start = trunc(start);
+        end = trunc(end);
+    }
     if (steps < 0)
         return cti_fail_null(CT_ERROR_VALUE, "the number of steps must not be negative");
     ct_tensor *position = ct_to(cti_iota(steps), CT_FLOAT64);
@@ -193,7 +211,7 @@ static ct_tensor *linspace(const cti_arg *args) {
         ct_add(ct_mul(ct_sub(position, ct_scalar_int(steps - 1)), step), ct_scalar(end));
     return ct_to(
         ct_where(ct_lt(position, ct_scalar_int(cti_max(steps / 2, 1))), from_start, from_end),
-        cti_dtype_or(&args[3], ct_get_default_dtype()));
+        dtype);
 }
 
 static cti_op op_linspace = {

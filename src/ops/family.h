@@ -16,6 +16,7 @@
 #define CTI_SHAPE_OF(tensor) (tensor)->layout.rank, (tensor)->layout.shape
 
 /* Define the public function of an op that takes only tensors. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the * makes a pointer */
 #define CTI_UNARY_FUNCTION(name)                                                                   \
     ct_tensor *ct_##name(ct_tensor *x) {                                                           \
         return CTI_CALL(op_##name, CTI_TENSOR(x));                                                 \
@@ -24,6 +25,7 @@
     ct_tensor *ct_##name(ct_tensor *a, ct_tensor *b) {                                             \
         return CTI_CALL(op_##name, CTI_TENSOR(a), CTI_TENSOR(b));                                  \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline cti_arg cti_shape_arg(const ct_tensor *tensor) {
     return CTI_INTS(tensor->layout.shape, tensor->layout.rank);
@@ -34,11 +36,17 @@ static inline ct_dtype cti_dtype_or(const cti_arg *arg, ct_dtype otherwise) {
     return cti_present(arg) ? (ct_dtype)arg->integer : otherwise;
 }
 
-/* The value of a weak tensor. A rule may use it for a shortcut, and must work without. */
+/* Whether the host can see the tensor's values. A rule must work without them. */
+static inline bool cti_has_data(const ct_tensor *tensor) {
+    return tensor->storage && tensor->storage->data;
+}
+
+/* The value of a weak tensor, if it is known, for a shortcut. */
 static inline bool cti_known_number(const ct_tensor *tensor, double *value) {
-    if (tensor->weak)
-        *value = cti_load_float(cti_data(tensor), tensor->layout.dtype);
-    return tensor->weak;
+    if (!tensor->weak || !cti_has_data(tensor))
+        return false;
+    *value = cti_load_float(cti_data(tensor), tensor->layout.dtype);
+    return true;
 }
 
 /* These name the tensor by `role`, such as "weight". */

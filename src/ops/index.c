@@ -77,8 +77,7 @@ static ct_status infer_written(const ct_tensor *x, const ct_tensor *values,
                                const cti_layout *positions, cti_layout *output) {
     CTI_TRY(cti_require_dtype("the source", values, x->layout.dtype));
     CTI_TRY(cti_require_shape("the source", values, positions->rank, positions->shape));
-    cti_layout_like(output, x->layout.dtype, &x->layout);
-    return CT_OK;
+    return cti_layout_init(output, x->layout.dtype, CTI_SHAPE_OF(x));
 }
 
 static ct_status infer_put_indexed(const cti_arg *args, cti_layout *output) {
@@ -117,7 +116,7 @@ ct_status cti_put_indexed_(ct_tensor *x, cti_arg indices, int axis, ct_tensor *v
     return cti_apply_in_place(&op_put_indexed, args, CTI_COUNT(args));
 }
 
-/* For index_select and index_add, which see a tensor of rank 0 as having one element. */
+/* The public ops here see a tensor of rank 0 as having one element. */
 static ct_tensor *at_least_vector(ct_tensor *x) {
     return x && x->layout.rank == 0 ? ct_unsqueeze(x, 0) : x;
 }
@@ -234,13 +233,23 @@ static ct_tensor *gather_grad(cti_vjp *vjp) {
     return scatter_values(cti_broadcast_zeros(vjp->args[0].tensor), vjp->args, vjp->grad, true);
 }
 
-static ct_tensor *gather_by_narrow_index(const cti_arg *args) {
-    return ct_gather(args[0].tensor, args[1].integer, as_positions("the index", args[2].tensor));
+static bool differs_by_rank_0(const ct_tensor *x, const ct_tensor *index) {
+    return x->layout.rank + index->layout.rank == 1;
+}
+
+static ct_tensor *gather_converted(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor, *index = as_positions("the index", args[2].tensor);
+    if (!index || !differs_by_rank_0(x, index))
+        return ct_gather(x, args[1].integer, index);
+    return ct_view(ct_gather(at_least_vector(x), args[1].integer, at_least_vector(index)),
+                   CTI_SHAPE_OF(index));
 }
 
 static cti_op *gather_variant(const cti_arg *args) {
-    static cti_op converting = {.name = "gather", .decompose = gather_by_narrow_index};
-    return args[2].tensor->layout.dtype == CT_INT64 ? NULL : &converting;
+    static cti_op converting = {.name = "gather", .decompose = gather_converted};
+    const ct_tensor *index = args[2].tensor;
+    return index->layout.dtype != CT_INT64 || differs_by_rank_0(args[0].tensor, index) ? &converting
+                                                                                       : NULL;
 }
 
 static cti_op op_gather = {
@@ -284,39 +293,44 @@ static cti_op op_scatter_values = {
 };
 
 /* The source is a number, or a tensor whose leading corner has the shape of the index. */
-static ct_tensor *scatter_source(const cti_arg *args, bool accumulate) {
-    ct_tensor *x = args[0].tensor, *index = args[2].tensor, *source = args[3].tensor;
-    if (source->weak && cti_check_scalar_fits(source, x->layout.dtype) != CT_OK)
+static ct_tensor *scatter_source(const cti_arg *args, ct_tensor *source, bool accumulate) {
+    ct_tensor *x = args[0].tensor,
+              *index = at_least_vector(as_positions("the index", args[2].tensor));
+    if (!index || cti_check_scalar_fits(source, x->layout.dtype) != CT_OK)
         return NULL;
-    if (source->weak)
-        source = ct_expand(ct_to(source, x->layout.dtype), CTI_SHAPE_OF(index));
+    source = source->weak ? ct_expand(ct_to(source, x->layout.dtype), CTI_SHAPE_OF(index))
+                          : at_least_vector(source);
     for (int axis = 0;
          source && source->layout.rank == index->layout.rank && axis < index->layout.rank; axis++)
         if (source->layout.shape[axis] > index->layout.shape[axis])
             source = ct_narrow(source, axis, 0, index->layout.shape[axis]);
-    cti_arg converted[] = {args[0], args[1], CTI_TENSOR(as_positions("the index", index))};
-    return scatter_values(x, converted, source, accumulate);
+    cti_arg converted[] = {args[0], args[1], CTI_TENSOR(index)};
+    ct_tensor *result = scatter_values(at_least_vector(x), converted, source, accumulate);
+    return x->layout.rank == 0 ? ct_view(result, 0, NULL) : result;
 }
 
 static ct_tensor *scatter(const cti_arg *args) {
-    return scatter_source(args, false);
+    if (cti_present(&args[3]) == cti_present(&args[4]))
+        return cti_fail_null(CT_ERROR_VALUE, "exactly one of src and value is needed");
+    return scatter_source(args, args[cti_present(&args[3]) ? 3 : 4].tensor, false);
 }
 
 static cti_op op_scatter = {
     .name = "scatter",
-    .signature = "Tensor input, int dim, Tensor index, Operand src",
-    .doc = "The input, with `src` written where gather would read. Of repeated positions the last "
-           "wins.",
+    .signature = "Tensor input, int dim, Tensor index, Operand? src=None, *, Operand? value=None",
+    .doc = "The input, with `src` or `value` written where gather would read. Of repeated "
+           "positions the last wins.",
     .flags = CTI_EVERYWHERE,
     .decompose = scatter,
 };
 
 ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {
-    return CTI_CALL(op_scatter, CTI_TENSOR(x), CTI_INT(dim), CTI_TENSOR(index), CTI_TENSOR(source));
+    return CTI_CALL(op_scatter, CTI_TENSOR(x), CTI_INT(dim), CTI_TENSOR(index), CTI_TENSOR(source),
+                    CTI_ABSENT);
 }
 
 static ct_tensor *scatter_add(const cti_arg *args) {
-    return scatter_source(args, true);
+    return scatter_source(args, args[3].tensor, true);
 }
 
 static cti_op op_scatter_add = {
@@ -348,12 +362,18 @@ static ct_tensor *one_hot(const cti_arg *args) {
     return ct_scatter(ct_zeros(CT_INT64, layout.rank, layout.shape), -1, labels, ct_scalar_int(1));
 }
 
+static cti_op *one_hot_variant(const cti_arg *args) {
+    static cti_op counted = {.name = "one_hot", .flags = CTI_NO_GRADIENT, .decompose = one_hot};
+    return args[1].integer == -1 ? NULL : &counted;
+}
+
 static cti_op op_one_hot = {
     .name = "one_hot",
     .signature = "Tensor tensor, int num_classes=-1",
     .doc = "int64 rows that are 1 at each label and 0 elsewhere. -1 takes the greatest label plus "
            "one.",
     .flags = CTI_FUNCTIONAL | CTI_READS_DATA | CTI_NO_GRADIENT,
+    .variant = one_hot_variant,
     .decompose = one_hot,
 };
 

@@ -85,6 +85,8 @@ static ct_status check_labels(const ct_tensor *x, const ct_tensor *labels) {
     if (!cti_is_integer(labels->layout.dtype))
         return cti_fail(CT_ERROR_DTYPE, "the target must hold integer labels, but it is %s",
                         CTI_DTYPE(labels));
+    if (x->layout.rank == 1 && labels->layout.rank == 1 && labels->numel == 1)
+        return CT_OK; /* PyTorch lets one sample's label be a vector */
     bool matches = labels->layout.rank == x->layout.rank - 1;
     for (int axis = 0; axis < labels->layout.rank && matches; axis++)
         matches = labels->layout.shape[axis] == x->layout.shape[axis + (axis > 0)];
@@ -97,6 +99,8 @@ static ct_tensor *label_loss(ct_tensor *log_probabilities, const cti_arg *args, 
     const ct_tensor *x = args[INPUT].tensor;
     int64_t axis = class_axis(x);
     ct_tensor *labels = ct_to(args[TARGET].tensor, CT_INT64);
+    if (x->layout.rank == 1)
+        labels = ct_view(labels, 0, NULL);
     ct_tensor *counts = ct_ne(labels, ct_scalar_int(args[IGNORE_INDEX].integer)), *weights = counts;
     ct_tensor *positions = ct_unsqueeze(ct_where(counts, labels, ct_scalar_int(0)), axis);
     ct_tensor *gains =

@@ -360,7 +360,7 @@ static ct_tensor *dropout(const cti_arg *args) {
 
 static cti_op op_dropout = {
     .name = "dropout",
-    .signature = "Tensor input, float p=0.5, bool training=True, *, Generator? generator=None",
+    .signature = "Tensor input, float p=0.5, bool train=True, *, Generator? generator=None",
     .doc =
         "In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p).",
     .flags = CTI_FUNCTION | CTI_IN_PLACE,

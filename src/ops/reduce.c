@@ -7,8 +7,8 @@
 
 #define REDUCTION_FUNCTION(name)                                                                   \
     ct_tensor *ct_##name(ct_tensor *x, const int64_t *dims, int count, bool keepdim) {             \
-        return CTI_CALL(op_##name, CTI_TENSOR(x), CTI_INTS(dims, count), CTI_INT(keepdim),         \
-                        CTI_ABSENT);                                                               \
+        return CTI_CALL(op_##name, CTI_TENSOR(x), count ? CTI_INTS(dims, count) : CTI_ABSENT,      \
+                        CTI_INT(keepdim), CTI_ABSENT);                                             \
     }
 
 ct_status cti_reduced_layout(const ct_tensor *x, const cti_arg *dim, bool keepdim, ct_dtype dtype,
@@ -254,27 +254,35 @@ static ct_status infer_truth(const cti_arg *args, cti_layout *output) {
     return cti_reduced_layout(args[0].tensor, &args[1], args[2].integer, CT_BOOL, output);
 }
 
-static cti_op op_all = {
-    .name = "all",
-    .signature = ALONG_DIMS,
-    .doc = "Whether no element is 0, over `dim` or over everything.",
-    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
-    .reduction = CTI_REDUCE_MIN,
-    .infer = infer_truth,
-};
+static bool names_no_dim(const cti_arg *dim) {
+    return cti_present(dim) && dim->count == 0;
+}
 
-REDUCTION_FUNCTION(all)
+/* Two oddities of PyTorch's: an empty list of dimensions reduces none, and uint8 stays uint8. */
+#define TRUTH(id, code, text)                                                                      \
+    static ct_tensor *odd_##id(const cti_arg *args) {                                              \
+        ct_tensor *x = args[0].tensor, *truth = ct_ne(x, ct_scalar_bool(false));                   \
+        if (!names_no_dim(&args[1]))                                                               \
+            truth = ct_##id(truth, CTI_DIMS(args[1]), args[2].integer);                            \
+        return x->layout.dtype == CT_UINT8 ? ct_to(truth, CT_UINT8) : truth;                       \
+    }                                                                                              \
+    static cti_op *id##_variant(const cti_arg *args) {                                             \
+        static cti_op odd = {.name = #id, .flags = CTI_NO_GRADIENT, .decompose = odd_##id};        \
+        return args[0].tensor->layout.dtype == CT_UINT8 || names_no_dim(&args[1]) ? &odd : NULL;   \
+    }                                                                                              \
+    static cti_op op_##id = {                                                                      \
+        .name = #id,                                                                               \
+        .signature = ALONG_DIMS,                                                                   \
+        .doc = text ", over `dim` or over everything. It is bool, or uint8 for uint8.",            \
+        .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,                                      \
+        .variant = id##_variant,                                                                   \
+        .reduction = (code),                                                                       \
+        .infer = infer_truth,                                                                      \
+    };                                                                                             \
+    REDUCTION_FUNCTION(id)
 
-static cti_op op_any = {
-    .name = "any",
-    .signature = ALONG_DIMS,
-    .doc = "Whether some element is not 0, over `dim` or over everything.",
-    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
-    .reduction = CTI_REDUCE_MAX,
-    .infer = infer_truth,
-};
-
-REDUCTION_FUNCTION(any)
+TRUTH(all, CTI_REDUCE_MIN, "Whether no element is 0")
+TRUTH(any, CTI_REDUCE_MAX, "Whether some element is not 0")
 
 static ct_status infer_cumulative_sum(const cti_arg *args, cti_layout *output) {
     const ct_tensor *x = args[0].tensor;
@@ -310,7 +318,7 @@ static cti_op op_cumsum = {
     .name = "cumsum",
     .signature = "Tensor input, int dim, *, dtype? dtype=None",
     .doc = "The running sum along `dim`. Integers and bools give int64.",
-    .flags = CTI_FUNCTION | CTI_METHOD,
+    .flags = CTI_EVERYWHERE,
     .decompose = cumsum,
 };
 

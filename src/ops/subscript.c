@@ -8,10 +8,15 @@ typedef struct selection {
     ct_tensor *view;
     ct_tensor *by_axis[CT_MAX_RANK]; /* positions, or a mask at the first axis that it covers */
     int tensor_count;
+    bool reads_integers; /* every tensor holds one integer, and is replaced by it */
 } selection;
 
 static bool is_mask(const ct_tensor *tensor) {
     return tensor->layout.dtype == CT_BOOL || tensor->layout.dtype == CT_UINT8;
+}
+
+static bool is_one_integer(const ct_tensor *tensor) {
+    return tensor->layout.rank == 0 && !is_mask(tensor);
 }
 
 static int axes_used(const ct_subscript *subscript) {
@@ -41,13 +46,12 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis)
         return cti_fail(CT_ERROR_INDEX,
                         "a tensor that is used as an index must hold integers or bools, not %s",
                         CTI_DTYPE(tensor));
-    /* As in PyTorch, one integer acts like a plain one, and gives a view. */
-    if (tensor->layout.rank == 0 && !is_mask(tensor)) {
+    if (selected->reads_integers) {
         selected->view =
             ct_select(selected->view, *axis, cti_load_int(cti_data(tensor), tensor->layout.dtype));
         return CT_OK;
     }
-    if (tensor->layout.rank == 0) {
+    if (tensor->layout.rank == 0 && is_mask(tensor)) {
         selected->view = ct_unsqueeze(selected->view, *axis);
         tensor = ct_unsqueeze(tensor, 0);
         if (!tensor || !selected->view)
@@ -64,11 +68,10 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis)
     return CT_OK;
 }
 
-static ct_status apply_views(selection *selected, ct_tensor *x, const ct_subscript *subscripts,
-                             int count) {
+/* `selected` starts with the whole tensor as its view. */
+static ct_status apply_views(selection *selected, const ct_subscript *subscripts, int count) {
     int unused, axis = 0;
-    CTI_TRY(count_axes(x, subscripts, count, &unused));
-    *selected = (selection){.view = x};
+    CTI_TRY(count_axes(selected->view, subscripts, count, &unused));
     for (const ct_subscript *at = subscripts; at < subscripts + count && selected->view; at++) {
         switch (at->kind) {
         case CT_AT: selected->view = ct_select(selected->view, axis, at->start); break;
@@ -84,40 +87,54 @@ static ct_status apply_views(selection *selected, ct_tensor *x, const ct_subscri
     return selected->view ? CT_OK : cti_failed();
 }
 
-/* Turns masks into positions, and moves indexed axes that are apart to the front. Afterwards
+/* Turns masks into positions, and brings the indexed axes together: where they are, or at the front
+ * if others lie between them. One integer has no say in that, like a plain one. Afterwards
  * `indices` address the axes of the view from `*first`. */
 static ct_status gather_indices(selection *selected, ct_tensor **positions, cti_arg *indices,
                                 int *first) {
-    int rank = selected->view->layout.rank, count = 0, others = 0;
-    int64_t order[CT_MAX_RANK] = {0}, rest[CT_MAX_RANK];
+    int rank = selected->view->layout.rank, count = 0, others = 0, place = -1;
+    int64_t indexed[CT_MAX_RANK] = {0}, rest[CT_MAX_RANK] = {0}, order[CT_MAX_RANK];
     for (int axis = 0; axis < rank;) {
         ct_tensor *tensor = selected->by_axis[axis];
         if (!tensor) {
             rest[others++] = axis++;
             continue;
         }
+        if (!is_one_integer(tensor))
+            place = place < 0 || place == others ? others : 0;
         ct_tensor *found = is_mask(tensor) ? ct_nonzero(tensor) : NULL;
         for (int i = 0; i < (is_mask(tensor) ? tensor->layout.rank : 1); i++) {
             positions[count] = is_mask(tensor) ? ct_select(found, 1, i) : ct_to(tensor, CT_INT64);
             if (!positions[count])
                 return cti_failed();
-            order[count++] = axis++;
+            indexed[count++] = axis++;
         }
     }
     *indices = CTI_TENSORS(positions, count);
-    *first = (int)order[0];
-    if (count == 0 || order[count - 1] - order[0] == count - 1)
-        return CT_OK;
-    for (int i = 0; i < others; i++)
-        order[count + i] = rest[i];
-    *first = 0;
-    selected->view = ct_permute(selected->view, order, rank);
+    *first = place = place < 0 ? (int)indexed[0] : place;
+    bool is_moved = false;
+    for (int axis = 0; axis < rank; axis++) {
+        order[axis] = axis < place           ? rest[axis]
+                      : axis < place + count ? indexed[axis - place]
+                                             : rest[axis - count];
+        is_moved |= order[axis] != axis;
+    }
+    if (is_moved)
+        selected->view = ct_permute(selected->view, order, rank);
     return selected->view ? CT_OK : cti_failed();
 }
 
+/* As in PyTorch, x[i] is a view even if i is a tensor. Without its value, it is a copy. */
+static bool can_give_view(const ct_tensor *x, const ct_subscript *subscripts, int count) {
+    for (const ct_subscript *at = subscripts; at < subscripts + count; at++)
+        if (at->kind == CT_TENSOR && !(is_one_integer(at->tensor) && cti_has_data(at->tensor)))
+            return false;
+    return cti_has_data(x);
+}
+
 static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count) {
-    selection selected;
-    if (apply_views(&selected, x, subscripts, count) != CT_OK)
+    selection selected = {.view = x, .reads_integers = can_give_view(x, subscripts, count)};
+    if (apply_views(&selected, subscripts, count) != CT_OK)
         return NULL;
     if (selected.tensor_count == 0)
         return selected.view == x ? ct_view(x, CTI_SHAPE_OF(x)) : selected.view;
@@ -139,8 +156,8 @@ static ct_status fill_masked(const selection *selected, int axis, ct_tensor *val
 
 static ct_status write_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count,
                                   ct_tensor *values, bool accumulate) {
-    selection selected;
-    CTI_TRY(apply_views(&selected, x, subscripts, count));
+    selection selected = {.view = x};
+    CTI_TRY(apply_views(&selected, subscripts, count));
     CTI_TRY(cti_check_scalar_fits(values, x->layout.dtype));
     /* Leading axes of size 1 need no place in the target. */
     while (values && values->layout.rank > 0 && values->layout.shape[0] == 1)

@@ -119,14 +119,13 @@ static void begin_update(update *u, const cti_arg *args, int state_count, int i)
         u->state[k] = is_unused(state, param) ? ct_none() : state;
     }
     u->step = ct_add(args[CTI_UPDATE_STEPS].tensors[i], ct_scalar(1));
-    param = cti_widen(param);
+    ct_tensor *shrinkage =
+        ct_mul(setting(u, CTI_SETTING_LR), setting(u, CTI_SETTING_DECOUPLED_DECAY));
+    u->param = ct_mul(cti_widen(param), rounded(u, one_minus(shrinkage)));
     ct_tensor *grad = ct_mul(cti_widen(args[CTI_UPDATE_GRADS].tensors[i]),
                              rounded(u, setting(u, CTI_SETTING_GRAD_SIGN)));
     ct_tensor *decay = rounded(u, setting(u, CTI_SETTING_WEIGHT_DECAY));
-    u->grad = ct_where(ct_eq(decay, ct_scalar(0)), grad, ct_addcmul(grad, param, decay));
-    ct_tensor *shrinkage =
-        ct_mul(setting(u, CTI_SETTING_LR), setting(u, CTI_SETTING_DECOUPLED_DECAY));
-    u->param = ct_mul(param, rounded(u, one_minus(shrinkage)));
+    u->grad = ct_where(ct_eq(decay, ct_scalar(0)), grad, ct_addcmul(grad, u->param, decay));
 }
 
 /* Lists pairs of a target and its new value. */

@@ -169,6 +169,8 @@ static ct_tensor *unflatten(const cti_arg *args) {
     int axis;
     if (real_axis(&layout, args[1].integer, &axis) != CT_OK)
         return NULL;
+    if (args[2].count == 0)
+        return cti_fail_null(CT_ERROR_SHAPE, "at least one size is needed");
     cti_layout whole = {.dtype = layout.dtype, .rank = 1, .shape = {layout.shape[axis]}};
     if (resolve_size(&whole, &args[2], &parts) != CT_OK)
         return NULL;

@@ -28,7 +28,7 @@ class TensorMethods:
     def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
         """1 with the probability that each element gives, and else 0."""
     def dropout_(
-        self, p: Real = 0.5, training: builtins.bool = True, *, generator: Generator | None = None,
+        self, p: Real = 0.5, train: builtins.bool = True, *, generator: Generator | None = None,
     ) -> Self: ...
     def add(self, other: Operand, *, alpha: Operand | None = None) -> Tensor:
         """input + alpha * other."""
@@ -93,9 +93,9 @@ class TensorMethods:
     def trunc(self) -> Tensor:
         """Rounds toward zero."""
     def trunc_(self) -> Self: ...
-    def round(self) -> Tensor:
-        """Rounds to the nearest integer, and ties to the even one."""
-    def round_(self) -> Self: ...
+    def round(self, *, decimals: SupportsIndex = 0) -> Tensor:
+        """Rounds to `decimals` places after the point, and ties to the even digit."""
+    def round_(self, *, decimals: SupportsIndex = 0) -> Self: ...
     def addcmul(
         self, tensor1: Tensor, tensor2: Tensor, *, value: Operand | None = None,
     ) -> Tensor:
@@ -348,10 +348,16 @@ class TensorMethods:
     ) -> Self: ...
     def gather(self, dim: SupportsIndex, index: Tensor) -> Tensor:
         """For each element of `index`, the input's element at that position along `dim`."""
-    def scatter(self, dim: SupportsIndex, index: Tensor, src: Operand) -> Tensor:
-        """The input, with `src` written where gather would read. Of repeated positions the last
-        wins."""
-    def scatter_(self, dim: SupportsIndex, index: Tensor, src: Operand) -> Self: ...
+    def scatter(
+        self, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+        value: Operand | None = None,
+    ) -> Tensor:
+        """The input, with `src` or `value` written where gather would read. Of repeated positions
+        the last wins."""
+    def scatter_(
+        self, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+        value: Operand | None = None,
+    ) -> Self: ...
     def scatter_add(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Tensor:
         """The input, with `src` added where gather would read."""
     def scatter_add_(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Self: ...
@@ -384,14 +390,17 @@ class TensorMethods:
         self, dim: Ints | None = None, keepdim: builtins.bool = False, *, axis: Ints | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """Whether no element is 0, over `dim` or over everything."""
+        """Whether no element is 0, over `dim` or over everything. It is bool, or uint8 for
+        uint8."""
     def any(
         self, dim: Ints | None = None, keepdim: builtins.bool = False, *, axis: Ints | None = None,
         keepdims: builtins.bool = False,
     ) -> Tensor:
-        """Whether some element is not 0, over `dim` or over everything."""
+        """Whether some element is not 0, over `dim` or over everything. It is bool, or uint8 for
+        uint8."""
     def cumsum(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Tensor:
         """The running sum along `dim`. Integers and bools give int64."""
+    def cumsum_(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Self: ...
     def argmax(
         self, dim: SupportsIndex | None = None, keepdim: builtins.bool = False, *,
         axis: SupportsIndex | None = None, keepdims: builtins.bool = False,

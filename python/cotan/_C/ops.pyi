@@ -189,13 +189,13 @@ def masked_scale(
 ) -> Tensor:
     """input * scale where the mask is true, and 0 elsewhere."""
 def dropout(
-    input: Tensor, p: Real = 0.5, training: bool = True, *, generator: Generator | None = None,
+    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 -
     p)."""
 def dropout_(
-    input: Tensor, p: Real = 0.5, training: bool = True, *, generator: Generator | None = None,
+    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
 ) -> Tensor: ...
 def add(
     input: Operand, other: Operand, *, alpha: Operand | None = None, out: Tensor | None = None,
@@ -267,9 +267,11 @@ def ceil_(input: Tensor) -> Tensor: ...
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds toward zero."""
 def trunc_(input: Tensor) -> Tensor: ...
-def round(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """Rounds to the nearest integer, and ties to the even one."""
-def round_(input: Tensor) -> Tensor: ...
+def round(
+    input: Tensor, *, decimals: SupportsIndex = 0, out: Tensor | None = None,
+) -> Tensor:
+    """Rounds to `decimals` places after the point, and ties to the even digit."""
+def round_(input: Tensor, *, decimals: SupportsIndex = 0) -> Tensor: ...
 def muladd(input: Operand, a: Operand, b: Operand, *, out: Tensor | None = None) -> Tensor:
     """input + a * b."""
 def addcmul(
@@ -677,12 +679,15 @@ def scatter_values(
 ) -> Tensor:
     """The input, with `values` written or added where gather would read."""
 def scatter(
-    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand, *,
-    out: Tensor | None = None,
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+    value: Operand | None = None, out: Tensor | None = None,
 ) -> Tensor:
-    """The input, with `src` written where gather would read. Of repeated positions the last
-    wins."""
-def scatter_(input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand) -> Tensor: ...
+    """The input, with `src` or `value` written where gather would read. Of repeated positions
+    the last wins."""
+def scatter_(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+    value: Operand | None = None,
+) -> Tensor: ...
 def scatter_add(
     input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, *,
     out: Tensor | None = None,
@@ -733,12 +738,14 @@ def all(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
     keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
-    """Whether no element is 0, over `dim` or over everything."""
+    """Whether no element is 0, over `dim` or over everything. It is bool, or uint8 for
+    uint8."""
 def any(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
     keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
-    """Whether some element is not 0, over `dim` or over everything."""
+    """Whether some element is not 0, over `dim` or over everything. It is bool, or uint8 for
+    uint8."""
 def cumulative_sum(
     input: Tensor, dim: SupportsIndex, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -748,6 +755,7 @@ def cumsum(
     out: Tensor | None = None,
 ) -> Tensor:
     """The running sum along `dim`. Integers and bools give int64."""
+def cumsum_(input: Tensor, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Tensor: ...
 def arg_extreme(
     input: Tensor, dim: SupportsIndex, largest: bool, *, out: Tensor | None = None,
 ) -> Tensor:

@@ -1,0 +1,63 @@
+import numpy as np
+
+import cotan as ct
+
+from .reduce import over
+from .rows import FLOATS, NUMBERS, ODD, Case, T, real, reductions, row
+
+total = over(np.sum)
+ONE_DIM = [
+    ((2, 3), 0),
+    ((2, 3), -1),
+    ((), 0),
+    ((0, 3), 1),
+    ((2, 0), 1),
+    ((5, ODD), 0),
+    ((5, ODD), 1),
+]
+ANY_DIMS = [*ONE_DIM, ((2, 2, 2), (0, 2)), ((2, 3), None), ((3, 5, 37), (1, 2))]
+PUBLIC = [
+    *(Case(T(*shape), dim) for shape, dim in ONE_DIM),
+    Case(T(4), 0, dtype=ct.float64),
+    Case(T(3), 1).raises(ct.OutOfRangeError),
+]
+
+
+def logsumexp(x, dim=None, keepdim=False):
+    return over(np.logaddexp.reduce)(x, dim, keepdim)
+
+
+def log_softmax(x, dim, dtype=None):
+    return x - logsumexp(x, dim, True)
+
+
+def softmax(x, dim, dtype=None):
+    return np.exp(log_softmax(x, dim))
+
+
+def backward_cases(**domain):
+    return [Case(T(*shape), T(*shape, **domain), dim) for shape, dim in ANY_DIMS]
+
+
+row("softmax", softmax, *PUBLIC, takes=FLOATS)
+row("log_softmax", log_softmax, *PUBLIC, takes=FLOATS)
+row("softmax_along", softmax, *(Case(T(*shape), dim) for shape, dim in ANY_DIMS), takes=FLOATS)
+row(
+    "log_softmax_along",
+    log_softmax,
+    *(Case(T(*shape), dim) for shape, dim in ANY_DIMS),
+    takes=FLOATS,
+)
+row(
+    "softmax_backward",
+    lambda grad, y, dim: y * (grad - total(grad * y, dim, True)),
+    *backward_cases(low=0, high=1),
+    takes=FLOATS,
+)
+row(
+    "log_softmax_backward",
+    lambda grad, y, dim: grad - np.exp(y) * total(grad, dim, True),
+    *backward_cases(high=0),
+    takes=FLOATS,
+)
+row("logsumexp", real(logsumexp), *reductions(), Case(T(2, 3), ()), takes=NUMBERS)
