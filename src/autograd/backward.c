@@ -207,6 +207,7 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
                                ct_tensor **unused) {
     (void)unused;
     deposits list = {0};
+    bool was_kept = cti_keep_host_lock(true); /* a binding's threads may share a leaf */
     ct_status status = prepare_deposits(request, plan, &list);
     for (size_t i = 0; i < list.count && status == CT_OK; i++) {
         deposit *next = &list.items[i];
@@ -215,6 +216,7 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
         else
             cti_replace_grad(next->slot, next->value);
     }
+    cti_keep_host_lock(was_kept);
     cti_free(list.items, list.capacity * sizeof(deposit));
     return status;
 }

@@ -10,6 +10,13 @@ static const cti_backend *const backend = &cti_cpu_backend;
 static const cti_kernel no_kernel;
 static void *(*enter_long_kernel)(void);
 static void (*leave_long_kernel)(void *);
+static _Thread_local bool keeps_host_lock;
+
+bool cti_keep_host_lock(bool keep) {
+    bool before = keeps_host_lock;
+    keeps_host_lock = keep;
+    return before;
+}
 
 void cti_set_long_kernel_hooks(void *(*enter)(void), void (*leave)(void *)) {
     enter_long_kernel = enter;
@@ -101,7 +108,8 @@ ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
         produced += outputs[i]->numel;
     if (produced == 0 && !(op->flags & CTI_NO_OUTPUT))
         return CT_OK;
-    bool is_long = call->elements + produced >= LONG_KERNEL_ELEMENTS && enter_long_kernel;
+    bool is_long =
+        call->elements + produced >= LONG_KERNEL_ELEMENTS && enter_long_kernel && !keeps_host_lock;
     void *token = is_long ? enter_long_kernel() : NULL;
     ct_status status = op->opcode      ? run_elementwise(call, outputs[0])
                        : op->reduction ? run_reduction(call, outputs[0])

@@ -28,6 +28,10 @@ bool cti_has_kernel(const cti_call *call);
 
 ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs);
 
+/* While set, this thread's kernels skip the long-kernel hooks, so a binding keeps its lock. Returns
+ * the setting that it had. */
+bool cti_keep_host_lock(bool keep);
+
 /* Copies `from` into `to`, broadcasting and converting it, with no checks and no history. */
 ct_status cti_run_copy(ct_tensor *to, ct_tensor *from);
 

@@ -1,5 +1,7 @@
 /* Whole programs: training, long graphs, threads and fork. */
 #include "network_support.h"
+
+#include "dispatch/dispatch.h"
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -192,6 +194,42 @@ TEST(test_threads_read_one_tensor_and_keep_their_own_modes) {
     assert_string_equal(ct_error(), "this thread's");
 }
 
+static pthread_mutex_t host_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void *unlock_host(void) {
+    pthread_mutex_unlock(&host_lock);
+    return NULL;
+}
+
+static void lock_host(void *unused) {
+    (void)unused;
+    sched_yield();
+    pthread_mutex_lock(&host_lock);
+}
+
+static void *add_gradients(void *weight) {
+    lock_host(NULL);
+    for (int turn = 0; turn < 100; turn++) {
+        ct_scope_begin();
+        ct_backward(total(ct_neg(weight)));
+        ct_scope_end();
+    }
+    return unlock_host();
+}
+
+/* As under Python's lock, which long kernels let go of. */
+TEST(test_threads_of_a_binding_add_to_one_leaf) {
+    ct_tensor *weight = leaf(ct_ones(CT_FLOAT32, SHAPE(1 << 16)));
+    pthread_t threads[3];
+    cti_set_long_kernel_hooks(unlock_host, lock_host);
+    for (int i = 0; i < COUNT(threads); i++)
+        threads[i] = start_thread(add_gradients, weight);
+    for (int i = 0; i < COUNT(threads); i++)
+        assert_int_equal(pthread_join(threads[i], NULL), 0);
+    cti_set_long_kernel_hooks(NULL, NULL);
+    assert_values(ct_amax(ct_tensor_grad(weight), NULL, 0, false), -300);
+}
+
 TEST(test_a_forked_child_uses_threads_again) {
     uint64_t expected = train_on(3), digest;
     pid_t child = fork();
@@ -213,6 +251,7 @@ int main(void) {
         SCOPED(test_bits_do_not_depend_on_the_threads),
         SCOPED(test_threads_train_at_once),
         SCOPED(test_threads_read_one_tensor_and_keep_their_own_modes),
+        SCOPED(test_threads_of_a_binding_add_to_one_leaf),
         SCOPED(test_a_forked_child_uses_threads_again),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
