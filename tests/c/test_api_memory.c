@@ -150,9 +150,33 @@ TEST(test_failures_in_a_decomposed_update) {
     fail_each_allocation((trial){params_with_gaps, update, optimizer_digest});
 }
 
+/* Converting so many halves takes scratch memory for each thread. */
+static void large_gradients(network *net) {
+    for (int i = 0; i < 2; i++) {
+        net->params[i] = leaf(ct_ones(CT_BFLOAT16, SHAPE(1 << 17)));
+        assert_ok(ct_tensor_set_grad(net->params[i], ct_ones_like(net->params[i])));
+    }
+}
+
 static uint64_t gradient_digest(network *net) {
     return add_to_digest(add_to_digest(0, ct_tensor_grad(net->params[0])),
                          ct_tensor_grad(net->params[1]));
+}
+
+static ct_status accumulate(network *net) {
+    return ct_backward(total(ct_mul(net->params[0], net->params[1])));
+}
+
+static ct_status clip(network *net) {
+    return ct_clip_grad_norm_(net->params, 2, 1, 2) ? CT_OK : ct_error_status();
+}
+
+TEST(test_failures_change_no_gradient) {
+    int threads = ct_get_num_threads();
+    assert_ok(ct_set_num_threads(8));
+    fail_each_allocation((trial){large_gradients, accumulate, gradient_digest});
+    fail_each_allocation((trial){large_gradients, clip, gradient_digest});
+    assert_ok(ct_set_num_threads(threads));
 }
 
 static ct_status scale_by_saved(void *context, ct_pullback *pullback) {
@@ -209,11 +233,9 @@ TEST(test_memory_stays_flat) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(test_all_memory_comes_from_the_host),
-        SCOPED(test_failures_in_a_training_step),
-        SCOPED(test_failures_in_a_decomposed_update),
-        SCOPED(test_failures_in_second_derivatives),
-        SCOPED(test_memory_stays_flat),
+        SCOPED(test_all_memory_comes_from_the_host),  SCOPED(test_failures_in_a_training_step),
+        SCOPED(test_failures_in_a_decomposed_update), SCOPED(test_failures_change_no_gradient),
+        SCOPED(test_failures_in_second_derivatives),  SCOPED(test_memory_stays_flat),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
