@@ -19,10 +19,10 @@ CT_API ct_tensor *ct_zeros_like(ct_tensor *like);
 CT_API ct_tensor *ct_ones_like(ct_tensor *like);
 CT_API ct_tensor *ct_full_like(ct_tensor *like, double value);
 
-/* start, start + step, ... up to but not including `end`. */
+/* start, start + step, ... up to but not including `end`. CT_INT64 truncates all three first. */
 CT_API ct_tensor *ct_arange(ct_dtype dtype, double start, double end, double step);
 
-/* `steps` evenly spaced values, both ends included. */
+/* `steps` evenly spaced values, both ends included. An integer dtype truncates the ends first. */
 CT_API ct_tensor *ct_linspace(ct_dtype dtype, double start, double end, int64_t steps);
 
 CT_API ct_tensor *ct_eye(ct_dtype dtype, int64_t rows, int64_t columns);

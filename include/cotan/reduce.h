@@ -28,6 +28,7 @@ CT_API ct_tensor *ct_std(ct_tensor *x, const int64_t *dims, int count, double co
 CT_API ct_tensor *ct_amax(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 CT_API ct_tensor *ct_amin(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 
+/* They give bool, but uint8 for uint8. */
 CT_API ct_tensor *ct_all(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 CT_API ct_tensor *ct_any(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 

@@ -180,11 +180,22 @@ ct_tensor *ct_gelu(ct_tensor *x) {
     return CTI_CALL(op_gelu, CTI_TENSOR(x), CTI_INT(0));
 }
 
+static ct_status infer_leaky_relu(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[0].tensor;
+    cti_layout_like(output, x->layout.dtype, &x->layout);
+    return cti_require_float("the input", x);
+}
+
 static ct_tensor *leaky_relu(const cti_arg *args) {
     ct_tensor *x = args[0].tensor;
-    if (cti_require_float("the input", x) != CT_OK)
-        return NULL;
     return ct_where(ct_gt(x, ct_scalar(0)), x, ct_mul(x, ct_scalar(args[1].real)));
+}
+
+/* Unlike a mask, relu_backward keeps the input in the history, so the next derivative is 0 rather
+ * than missing. */
+static ct_tensor *leaky_relu_grad(cti_vjp *vjp) {
+    ct_tensor *passed = CTI_CALL(op_relu_backward, CTI_TENSOR(vjp->grad), vjp->args[0]);
+    return ct_addcmul(passed, ct_sub(vjp->grad, passed), ct_scalar(vjp->args[1].real));
 }
 
 static cti_op op_leaky_relu = {
@@ -192,7 +203,10 @@ static cti_op op_leaky_relu = {
     .signature = "Tensor input, float negative_slope=0.01",
     .doc = "The input where it is positive, and `negative_slope` times it elsewhere.",
     .flags = CTI_IN_PLACE,
+    .infer = infer_leaky_relu,
     .decompose = leaky_relu,
+    .grad = leaky_relu_grad,
+    .saves = {INPUT},
 };
 
 ct_tensor *ct_leaky_relu(ct_tensor *x, double negative_slope) {

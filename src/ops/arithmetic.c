@@ -229,7 +229,9 @@ static ct_tensor *pow_grad(cti_vjp *vjp) {
     if (vjp->arg == 0 && cti_known_number(vjp->args[1].tensor, &number)) {
         if (number == 0)
             return cti_zero_grad(vjp);
-        ct_tensor *power = number == 2 ? base : ct_pow(base, ct_scalar(number - 1));
+        /* A recorded first power lets a square be differentiated a third time, as in PyTorch. */
+        ct_tensor *power =
+            number == 2 && !ct_is_grad_enabled() ? base : ct_pow(base, ct_scalar(number - 1));
         return ct_mul(grad, ct_mul(power, ct_scalar(number)));
     }
     ct_tensor *exponent = ct_to(vjp->args[1].tensor, dtype), *at_zero = ct_eq(base, zero);

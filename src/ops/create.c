@@ -141,8 +141,12 @@ static ct_status count_steps(const cti_arg *args, bool are_integers, int64_t *co
     if (!are_integers)
         return CT_OK;
     int64_t exact[3];
-    for (int i = 0; i < 3; i++)
-        exact[i] = cti_load_int(cti_data(args[i].tensor), args[i].tensor->layout.dtype);
+    for (int i = 0; i < 3; i++) {
+        ct_tensor *number = args[i].tensor;
+        if (cti_is_float(number->layout.dtype) && fabs(ct_item(number)) >= 0x1p63)
+            return cti_fail(CT_ERROR_VALUE, "int64 cannot hold %g", ct_item(number));
+        exact[i] = cti_load_int(cti_data(number), number->layout.dtype);
+    }
     int64_t low = exact[step < 0], high = exact[step > 0];
     uint64_t distance = high > low ? (uint64_t)high - (uint64_t)low : 0;
     uint64_t stride = step > 0 ? (uint64_t)exact[2] : -(uint64_t)exact[2];

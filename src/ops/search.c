@@ -74,21 +74,30 @@ EXTREME(max, true)
 EXTREME(min, false)
 
 static ct_status infer_sort_order(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[0].tensor;
     int axis;
-    CTI_TRY(cti_wrap_axis(args[1].integer, args[0].tensor->layout.rank, &axis));
-    return cti_layout_init(output, CT_INT64, CTI_SHAPE_OF(args[0].tensor));
+    CTI_TRY(cti_wrap_axis(args[1].integer, x->layout.rank, &axis));
+    int64_t length = x->layout.rank > 0 ? x->layout.shape[axis] : 1;
+    int64_t count = cti_present(&args[3]) ? args[3].integer : length;
+    if (count < 0 || count > length)
+        return cti_fail(CT_ERROR_VALUE,
+                        "k is %" PRId64 ", which is out of range for dimension %d of %s", count,
+                        axis, CTI_SHAPE(x));
+    cti_layout_copy(output, &x->layout);
+    output->shape[axis] = count;
+    return cti_layout_init(output, CT_INT64, output->rank, output->shape);
 }
 
 static cti_op op_sort_order = {
     .name = "sort_order",
-    .signature = "Tensor input, int dim, bool descending",
-    .doc = "The positions that put `dim` in a stable order.",
+    .signature = "Tensor input, int dim, bool descending, int? count=None",
+    .doc = "The positions that put `dim` in a stable order, or the first `count` of them.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_sort_order,
 };
 
 static ct_tensor *argsort(const cti_arg *args) {
-    return CTI_CALL(op_sort_order, args[0], args[1], args[2]);
+    return CTI_CALL(op_sort_order, args[0], args[1], args[2], CTI_ABSENT);
 }
 
 static cti_op op_argsort = {
@@ -122,18 +131,10 @@ ct_tensor *ct_sort(ct_tensor *x, int64_t dim, bool descending, ct_tensor **indic
 }
 
 static ct_status topk(const cti_arg *args, ct_tensor **outputs) {
-    ct_tensor *x = args[0].tensor;
-    int64_t k = args[1].integer, dim = args[2].integer;
-    int axis;
-    CTI_TRY(cti_wrap_axis(dim, x->layout.rank, &axis));
-    if (k < 0 || k > (x->layout.rank > 0 ? x->layout.shape[axis] : 1))
-        return cti_fail(CT_ERROR_VALUE,
-                        "k is %" PRId64 ", which is out of range for dimension %d of %s", k, axis,
-                        CTI_SHAPE(x));
-    ct_tensor *order = CTI_CALL(*(k == 1 && args[3].integer ? &op_arg_extreme : &op_sort_order),
-                                args[0], args[2], args[3]);
-    outputs[1] = x->layout.rank > 0 ? ct_contiguous(ct_narrow(order, dim, 0, k)) : order;
-    outputs[0] = ct_gather(x, dim, outputs[1]);
+    bool is_maximum = args[1].integer == 1 && args[3].integer && args[0].tensor->numel > 0;
+    outputs[1] = is_maximum ? CTI_CALL(op_arg_extreme, args[0], args[2], args[3])
+                            : CTI_CALL(op_sort_order, args[0], args[2], args[3], args[1]);
+    outputs[0] = ct_gather(args[0].tensor, args[2].integer, outputs[1]);
     return CT_OK;
 }
 

@@ -56,8 +56,10 @@ class Sample:
         arrays = [operand.array for operand in self._expectation.operands]
         has_data = self._drawn or any(array.dtype.kind == "f" for array in arrays)
         self.dtypes = [d for d in row.takes if d in case.dtypes] if has_data else [None]
-        is_small = sum(array.size for array in arrays) <= MOST_DIFFERENTIATED_ELEMENTS
+        self.size = sum(array.size for array in arrays)
+        is_small = self.size <= MOST_DIFFERENTIATED_ELEMENTS
         self.order = case.order if is_small and "no_gradient" not in OPS[row.name]["flags"] else 0
+        self.trial = functools.cache(self._trial)
 
     def _inputs(self, dtype, layout=dense):
         drawn = iter(self._drawn)
@@ -70,7 +72,7 @@ class Sample:
 
         return map_leaves(filled, self.case.args)
 
-    def trial(self, dtype, layout=dense):
+    def _trial(self, dtype, layout):
         asked = self.case.kwargs.get("dtype")
         return Trial(
             self._expectation.with_inputs(self._inputs(dtype, layout)),
@@ -97,7 +99,7 @@ class Sample:
 
             return call
 
-        self.call(function_of(self.row, watched), self.trial(dtype).arguments())
+        self.call(function_of(self.row, watched), self.trial(dtype, dense).arguments())
         return seen
 
 
@@ -120,6 +122,13 @@ def few(dtypes):
 
 def test_the_table_and_the_registry_name_the_same_ops():
     assert sorted(ROWS) == sorted(OPS)
+
+
+def test_each_op_of_floats_has_a_case_small_enough_to_differentiate():
+    for name in ROWS:
+        of_floats = [sample for sample in samples(name) if ct.float64 in sample.dtypes]
+        if of_floats and "no_gradient" not in OPS[name]["flags"]:
+            assert any(sample.order == 2 and sample.size > 1 for sample in of_floats), name
 
 
 @each_row
@@ -157,7 +166,7 @@ def test_mistakes_are_named_and_change_nothing(row):
     def check(sample, dtype, error):
         forms = [None, in_place_only] if "in_place" in OPS[row.name]["flags"] else [None]
         for form in forms:
-            arguments = sample.trial(dtype).arguments()
+            arguments = sample.trial(dtype, dense).arguments()
             before = [to_array(x).copy() for x in leaves(arguments, ct.Tensor)]
             with pytest.raises(error, match=f"^{row.name}"):
                 sample.call(function_of(row, form), arguments)

@@ -781,9 +781,10 @@ def min_along(
 ) -> ValuesIndices:
     """The first minimum along `dim`, and its position."""
 def sort_order(
-    input: Tensor, dim: SupportsIndex, descending: bool, *, out: Tensor | None = None,
+    input: Tensor, dim: SupportsIndex, descending: bool, count: SupportsIndex | None = None, *,
+    out: Tensor | None = None,
 ) -> Tensor:
-    """The positions that put `dim` in a stable order."""
+    """The positions that put `dim` in a stable order, or the first `count` of them."""
 def argsort(
     input: Tensor, dim: SupportsIndex = -1, descending: bool = False, stable: bool = False, *,
     axis: SupportsIndex = -1, out: Tensor | None = None,

@@ -66,6 +66,7 @@ row(
     *in_each_dtype(0, 5, 2),
     Case(0.5, 2.5, dtype=ct.int64),
     Case(0, 5, 0.5, dtype=ct.int64).raises(ct.ArgumentError),
+    Case(0, 1e19, 4e18, dtype=ct.int64).raises(ct.ArgumentError),
     Case(0, 5, 0).raises(ct.ArgumentError),
     Case(5, 0).raises(ct.ArgumentError),
 )

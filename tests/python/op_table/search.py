@@ -75,6 +75,8 @@ row(
     Case(T(), 1),
     Case(T(2, 3), 0),
     Case(T(3, ODD), 7, 1, False),
+    Case(T(ODD, 3), 40, 0),
+    Case(T(0, 3), 1),
     Case(WITH_NAN, 3).only(FLOATS).values_only(),
     Case(T(3), 4).raises(ct.ArgumentError),
 )
