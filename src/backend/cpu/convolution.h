@@ -84,6 +84,14 @@ static inline int64_t cti_conv_source(const cti_conv_axis *axis, int64_t positio
     return position * axis->stride + tap * axis->dilation - axis->padding;
 }
 
+/* The input positions from the first tap of the first output to the last tap of the last. */
+static inline cti_range cti_conv_inputs_of(const cti_conv_axis *axis, cti_range outputs) {
+    int64_t first = cti_max(0, cti_conv_source(axis, outputs.first, 0));
+    int64_t last = cti_min(
+        axis->input - 1, cti_conv_source(axis, outputs.first + outputs.count - 1, axis->taps - 1));
+    return first <= last ? (cti_range){first, last + 1 - first} : (cti_range){0, 0};
+}
+
 /* The most input positions that `count` adjacent outputs span. */
 static inline int64_t cti_conv_inputs_spanned(const cti_conv_axis *axis, int64_t count) {
     return cti_min(axis->input, (count - 1) * axis->stride + (axis->taps - 1) * axis->dilation + 1);

@@ -158,9 +158,12 @@ ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_b
     job.product = product;
     job.batch = batch;
     choose_slices(&job);
-    cti_gemm slice = *product;
-    slice.k = job.slice_depth;
-    functions->plan(&slice, &job.plan);
+    cti_gemm slice;
+    if (job.slices > 1) {
+        slice = *product;
+        slice.k = job.slice_depth;
+    }
+    functions->plan(job.slices > 1 ? &slice : product, &job.plan);
     double nanoseconds = estimate_nanoseconds(&job);
     int workers = cti_workers_for(nanoseconds);
     if (workers == 1 && batch->count == 1 && job.slices == 1 &&

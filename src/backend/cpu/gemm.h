@@ -18,7 +18,7 @@ typedef struct cti_gemm {
     void *c;
     int64_t c_stride;        /* between rows; the columns are adjacent */
     const void *row_bias;    /* NULL, or m values to add */
-    const void *column_bias; /* NULL, or n values to add */
+    const void *column_bias; /* NULL, or n values to add, if there is no row_bias */
     bool accumulate;         /* adds to what c holds */
 } cti_gemm;
 
@@ -35,7 +35,8 @@ typedef struct cti_gemm_plan {
     int64_t depth_block;  /* how much of k is summed in registers */
     int64_t column_block; /* how many columns of b stay in the level 2 cache */
     bool pack_a, pack_b;
-    size_t scratch_bytes; /* a multiple of CTI_ALIGNMENT */
+    bool fetch_a, fetch_b; /* prefetches its next block */
+    size_t scratch_bytes;  /* a multiple of CTI_ALIGNMENT */
 } cti_gemm_plan;
 
 typedef struct cti_gemm_functions {

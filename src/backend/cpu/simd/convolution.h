@@ -6,6 +6,8 @@
 #include "backend/cpu/simd/gemm.h"
 #include "base/threads.h"
 
+enum { LOOKAHEADS = 3 };
+
 typedef struct tile_loop {
     int64_t count, a_step, b_step;
 } tile_loop;
@@ -19,6 +21,7 @@ typedef struct tile_sum {
     tile_loop loops[3];
     bool accumulate;
     const real *bias; /* NULL, or a row to add if it does not accumulate */
+    lookahead *ahead; /* LOOKAHEADS of them, which take a step before each tile */
     bool lanewise;    /* a has an element for each column, as in a depthwise convolution */
 } tile_sum;
 
@@ -43,6 +46,22 @@ static inline planes output_planes(const cti_conv *conv) {
 static inline real *pixel_at(const planes *p, int64_t image, int64_t channel, int64_t y,
                              int64_t x) {
     return p->data + ((image * p->channels + channel) * p->height + y) * p->width + x;
+}
+
+/* Starts to fetch some channels of a window. */
+static inline void look_at_planes(lookahead *ahead, const planes *p, cti_range channels,
+                                  const cti_box *window, int64_t steps) {
+    if (cti_box_pixels(window) == 0)
+        return;
+    int64_t plane = p->height * p->width;
+    *ahead = (lookahead){
+        .data = pixel_at(p, window->images.first, channels.first, window->y.first, window->x.first),
+        .sheets = window->images.count,
+        .sheet_stride = p->channels * plane,
+        .runs = channels.count,
+        .run_stride = plane,
+        .length = (window->y.count - 1) * p->width + window->x.count};
+    pace_lookahead(ahead, steps);
 }
 
 /* Copies some channels of a window into [image][y][x][channel] order, with `pixel_stride` between

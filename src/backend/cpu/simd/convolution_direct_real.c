@@ -18,6 +18,8 @@ enum {
     MAX_BOXES_THAT_PACK = 2, /* with more, the weights are packed once for all */
 };
 
+enum { AHEAD_SOURCE, AHEAD_WEIGHTS, AHEAD_TARGET };
+
 /* A depthwise convolution counts as one group, whose channels do not mix. */
 typedef struct gather_job {
     const cti_conv *conv;
@@ -29,8 +31,9 @@ typedef struct gather_job {
     int64_t source_blocks, target_blocks, panels;
     int64_t pixel_stride; /* in the window */
     cti_boxes boxes;
-    int64_t sums_size, window_size, panel_size;
-    real *packed; /* [group][panel][source block], or NULL if each task packs for itself */
+    int64_t sums_size, panel_size;
+    int64_t open_panels; /* whose sums a task holds at once */
+    real *packed;        /* [group][panel][source block], or NULL if each task packs for itself */
 } gather_job;
 
 /* Positions along one axis of the target that use the same taps. */
@@ -43,7 +46,6 @@ typedef struct tap_run {
 typedef struct axis_runs {
     int64_t target_step, source_step;  /* from one position of a run to the next */
     int64_t tap_step, tap_source_step; /* from one of its taps to the next */
-    cti_range window;
     int64_t count;
     tap_run runs[BOX_PIXELS];
 } axis_runs;
@@ -94,16 +96,16 @@ static void find_runs(axis_runs *runs, const cti_conv_axis *axis, bool backward,
     for (int64_t phase = 0; phase < cti_min(runs->target_step, target.count); phase++)
         for (int64_t i = phase; i < target.count; i += runs->target_step)
             add_position(runs, axis, backward, target.first + i);
-    int64_t first = INT64_MAX, last = -1;
-    for (const tap_run *run = runs->runs; run < runs->runs + runs->count; run++) {
-        if (run->taps == 0)
-            continue;
-        int64_t spread = (run->taps - 1) * runs->tap_source_step;
-        first = cti_min(first, run->source + cti_min(spread, 0));
-        last =
-            cti_max(last, run->source + cti_max(spread, 0) + (run->count - 1) * runs->source_step);
-    }
-    runs->window = last < 0 ? (cti_range){0, 0} : (cti_range){first, last + 1 - first};
+}
+
+/* The source positions that a range of the target reads. */
+static cti_range sources_of(const cti_conv_axis *axis, bool backward, cti_range target) {
+    if (!backward)
+        return cti_conv_inputs_of(axis, target);
+    int64_t start = target.first + axis->padding, spread = (axis->taps - 1) * axis->dilation;
+    int64_t first = cti_ceil_div(cti_max(0, start - spread), axis->stride);
+    int64_t last = cti_min(axis->output - 1, (start + target.count - 1) / axis->stride);
+    return first <= last ? (cti_range){first, last + 1 - first} : (cti_range){0, 0};
 }
 
 /* The most source positions that `count` adjacent target positions can span. */
@@ -118,11 +120,19 @@ static bool takes_whole_rows(const gather_job *job) {
     return job->boxes.x_parts == 1;
 }
 
+static cti_box window_of(const gather_job *job, cti_box box) {
+    return (cti_box){box.images, sources_of(&job->conv->y, job->backward, box.y),
+                     takes_whole_rows(job) ? (cti_range){0, job->source.width}
+                                           : sources_of(&job->conv->x, job->backward, box.x)};
+}
+
 /* A box's pixels, in the order of their pairs of runs. */
 typedef struct box_plan {
     cti_box box, window;
     axis_runs y, x;
     int64_t window_rows[BOX_PIXELS], sum_rows[BOX_PIXELS];
+    int64_t tiles; /* in one panel, at least */
+    lookahead ahead[LOOKAHEADS];
 } box_plan;
 
 static int64_t list_pixels(box_plan *plan, const gather_job *job, const tap_run *y,
@@ -150,22 +160,42 @@ static void plan_box(box_plan *plan, const gather_job *job, int64_t index) {
     plan->box = cti_box_at(&job->boxes, index);
     find_runs(&plan->y, &job->conv->y, job->backward, plan->box.y);
     find_runs(&plan->x, &job->conv->x, job->backward, plan->box.x);
-    plan->window =
-        (cti_box){plan->box.images, plan->y.window,
-                  takes_whole_rows(job) ? (cti_range){0, job->source.width} : plan->x.window};
+    plan->window = window_of(job, plan->box);
+    plan->tiles = cti_ceil_div(cti_box_pixels(&plan->box), TILE_ROWS);
+    memset(plan->ahead, 0, sizeof plan->ahead);
     int64_t row = 0;
     for (int64_t i = 0; i < plan->y.count; i++)
         for (int64_t j = 0; j < plan->x.count; j++)
             row = list_pixels(plan, job, &plan->y.runs[i], &plan->x.runs[j], row);
 }
 
+static const real *weights_at(const gather_job *job, int64_t group, cti_range sources,
+                              cti_range targets) {
+    return (const real *)job->conv->weight +
+           group * job->sources * job->targets * cti_conv_taps(job->conv) +
+           sources.first * job->source_weight_stride + targets.first * job->target_weight_stride;
+}
+
+static void look_at_weights(box_plan *plan, const gather_job *job, int64_t group, int64_t panel,
+                            int64_t block) {
+    cti_range sources = block_at(job->sources, job->source_block, block);
+    cti_range targets = block_at(job->targets, TILE_COLUMNS, panel);
+    int64_t taps = cti_conv_taps(job->conv);
+    bool by_sources = job->backward && !job->depthwise;
+    plan->ahead[AHEAD_WEIGHTS] =
+        (lookahead){.data = weights_at(job, group, sources, targets),
+                    .sheets = 1,
+                    .runs = by_sources ? sources.count : targets.count,
+                    .run_stride = job->conv->inputs * taps,
+                    .length = (by_sources ? targets.count : sources.count) * taps};
+    pace_lookahead(&plan->ahead[AHEAD_WEIGHTS], plan->tiles);
+}
+
 /* Into [tap][source channel][target channel] order. */
 static void pack_weights(real *panel, const gather_job *job, int64_t group, cti_range sources,
                          cti_range targets) {
     int64_t taps = cti_conv_taps(job->conv);
-    const real *weight =
-        (const real *)job->conv->weight + group * job->sources * job->targets * taps +
-        sources.first * job->source_weight_stride + targets.first * job->target_weight_stride;
+    const real *weight = weights_at(job, group, sources, targets);
     if (taps == 1) {
         cti_pack_columns(panel, weight, job->source_weight_stride, job->target_weight_stride,
                          sources.count, targets.count);
@@ -220,7 +250,7 @@ static void write_planes(const gather_job *job, const cti_box *box, const real *
 }
 
 /* One panel of the target's channels, over one block of the source's. */
-static void sum_panel(const box_plan *plan, const gather_job *job, int64_t group, int64_t panel,
+static void sum_panel(box_plan *plan, const gather_job *job, int64_t group, int64_t panel,
                       int64_t block, const real *window, real *sums, real *weights) {
     cti_range sources = block_at(job->sources, job->source_block, block);
     cti_range targets = block_at(job->targets, TILE_COLUMNS, panel);
@@ -230,6 +260,10 @@ static void sum_panel(const box_plan *plan, const gather_job *job, int64_t group
                   ((group * job->panels + panel) * job->source_blocks + block) * job->panel_size;
     else
         pack_weights(weights, job, group, sources, targets);
+    bool last = block == job->source_blocks - 1;
+    if (last)
+        look_at_planes(&plan->ahead[AHEAD_TARGET], &job->target,
+                       (cti_range){channel, targets.count}, &plan->box, plan->tiles);
     real bias[TILE_COLUMNS] = {0};
     if (job->conv->bias)
         memcpy(bias, (const real *)job->conv->bias + channel, (size_t)targets.count * sizeof(real));
@@ -238,30 +272,73 @@ static void sum_panel(const box_plan *plan, const gather_job *job, int64_t group
                       .c = sums,
                       .accumulate = block > 0,
                       .bias = bias,
+                      .ahead = plan->ahead,
                       .lanewise = job->depthwise};
     sum_pixels(plan, job, &start, sources.count, targets.count);
-    if (block == job->source_blocks - 1)
+    if (last)
         write_planes(job, &plan->box, sums, channel, targets.count);
+}
+
+/* A task interleaves one window for each block of the source's channels. In a depthwise
+ * convolution those are the channels of its panels. */
+typedef struct task_place {
+    int64_t box, group;
+    cti_range panels;
+    int64_t windows;
+} task_place;
+
+static task_place place_of(const gather_job *job, int64_t task) {
+    int64_t outer = task / job->target_blocks;
+    cti_range panels = cti_range_part(job->panels, job->target_blocks, task % job->target_blocks);
+    return (task_place){outer / job->groups, outer % job->groups, panels,
+                        job->depthwise ? panels.count : job->source_blocks};
+}
+
+static cti_range window_channels(const gather_job *job, const task_place *place, int64_t window) {
+    if (job->depthwise)
+        return block_at(job->targets, TILE_COLUMNS, place->panels.first + window);
+    cti_range channels = block_at(job->sources, job->source_block, window);
+    return (cti_range){place->group * job->sources + channels.first, channels.count};
+}
+
+/* After a task's last window, its worker most likely goes on to the next task. */
+static void look_at_next_window(box_plan *plan, const gather_job *job, int64_t task, int64_t window,
+                                int64_t steps) {
+    task_place place = place_of(job, task);
+    if (++window == place.windows) {
+        place = place_of(job, task + 1);
+        window = 0;
+    }
+    if (place.box == job->boxes.count)
+        return;
+    cti_box next = window_of(job, cti_box_at(&job->boxes, place.box));
+    look_at_planes(&plan->ahead[AHEAD_SOURCE], &job->source, window_channels(job, &place, window),
+                   &next, steps);
 }
 
 static void gather_task(const void *context, int64_t task, real *scratch) {
     const gather_job *job = context;
-    real *weights = scratch, *window = weights + job->panel_size, *sums = window + job->window_size;
-    int64_t group = task / job->target_blocks % job->groups;
-    cti_range panels = cti_range_part(job->panels, job->target_blocks, task % job->target_blocks);
+    real *weights = scratch, *sums = weights + job->panel_size,
+         *window = sums + job->open_panels * job->sums_size;
+    task_place place = place_of(job, task);
     box_plan plan;
-    plan_box(&plan, job, task / job->target_blocks / job->groups);
-    for (int64_t block = 0; block < job->source_blocks; block++)
+    plan_box(&plan, job, place.box);
+    for (int64_t index = 0; index < place.windows; index++) {
+        int64_t block = job->depthwise ? 0 : index;
+        cti_range panels =
+            job->depthwise ? (cti_range){place.panels.first + index, 1} : place.panels;
+        cti_interleave(window, job->pixel_stride, &job->source, window_channels(job, &place, index),
+                       &plan.window);
+        look_at_next_window(&plan, job, task, index, panels.count * plan.tiles);
         for (int64_t i = 0; i < panels.count; i++) {
-            cti_range channels = job->depthwise
-                                     ? block_at(job->targets, TILE_COLUMNS, panels.first + i)
-                                     : block_at(job->sources, job->source_block, block);
-            channels.first += group * job->sources;
-            if (i == 0 || job->depthwise)
-                cti_interleave(window, job->pixel_stride, &job->source, channels, &plan.window);
-            sum_panel(&plan, job, group, panels.first + i, block, window,
-                      sums + (job->source_blocks > 1 ? i * job->sums_size : 0), weights);
+            int64_t next_block = block + (i + 1) / panels.count;
+            if (!job->packed && next_block < job->source_blocks)
+                look_at_weights(&plan, job, place.group, panels.first + (i + 1) % panels.count,
+                                next_block);
+            sum_panel(&plan, job, place.group, panels.first + i, block, window,
+                      sums + i % job->open_panels * job->sums_size, weights);
         }
+    }
 }
 
 /* Only the blocks of the source's channels affect the order of additions. */
@@ -303,7 +380,9 @@ static ct_status gather(const cti_conv *conv, bool backward) {
     job.source_block = job.source_blocks == 1
                            ? job.sources
                            : cti_round_up(cti_ceil_div(job.sources, job.source_blocks), VEC_LANES);
-    job.pixel_stride = depthwise ? TILE_COLUMNS : cti_round_up(job.source_block, VEC_LANES);
+    job.pixel_stride = depthwise                 ? TILE_COLUMNS
+                       : job.sources < VEC_LANES ? job.sources
+                                                 : cti_round_up(job.source_block, VEC_LANES);
     job.panels = cti_ceil_div(job.targets, TILE_COLUMNS);
     int workers = cti_conv_workers(conv);
     choose_tasks(&job, workers);
@@ -311,11 +390,12 @@ static ct_status gather(const cti_conv *conv, bool backward) {
     cti_box largest = cti_box_at(&job.boxes, 0);
     job.panel_size = taps * job.source_block * TILE_COLUMNS;
     job.sums_size = cti_box_pixels(&largest) * TILE_COLUMNS;
-    job.window_size =
-        largest.images.count * longest_window(&conv->y, backward, largest.y.count) *
-        (takes_whole_rows(&job) ? job.source.width
-                                : longest_window(&conv->x, backward, largest.x.count)) *
-        job.pixel_stride;
+    int64_t window_size =
+        VEC_LANES + largest.images.count * longest_window(&conv->y, backward, largest.y.count) *
+                        (takes_whole_rows(&job)
+                             ? job.source.width
+                             : longest_window(&conv->x, backward, largest.x.count)) *
+                        job.pixel_stride;
     int64_t panels = job.groups * job.panels * job.source_blocks;
     size_t packed_bytes = (size_t)(panels * job.panel_size) * sizeof(real);
     if (job.boxes.count > MAX_BOXES_THAT_PACK) {
@@ -324,10 +404,10 @@ static ct_status gather(const cti_conv *conv, bool backward) {
             return cti_failed();
         cti_parallel(cti_workers_for(0.05 * (double)packed_bytes), panels, pack_task, &job);
     }
-    int64_t open_panels = job.source_blocks > 1 ? cti_ceil_div(job.panels, job.target_blocks) : 1;
+    job.open_panels = job.source_blocks > 1 ? cti_ceil_div(job.panels, job.target_blocks) : 1;
     ct_status status =
         cti_run_conv_tasks(workers, job.boxes.count * job.groups * job.target_blocks, gather_task,
-                           &job, job.panel_size + job.window_size + open_panels * job.sums_size);
+                           &job, job.panel_size + window_size + job.open_panels * job.sums_size);
     cti_free(job.packed, packed_bytes);
     return status;
 }

@@ -24,6 +24,14 @@ typedef struct patch_job {
 
 static const cti_gemm_functions *const gemm = &CTI_PER_REAL(cti_gemm_functions);
 
+#define LANE_EVEN(lane, unused) (2 * (lane))
+/* Half of the first vector's lanes go to the even ones, and the second fills the odd ones. */
+#define LANE_SPREAD(lane, half) ((lane) % 2 * VEC_LANES + (lane) / 2 + (half)*VEC_LANES / 2)
+
+VEC_INLINE vec load_up_to(const real *from, int64_t count) {
+    return load_lanes(from, (int)cti_min(count, VEC_LANES));
+}
+
 /* These two may write up to a vector too many. */
 VEC_INLINE void clear_run(real *to, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES)
@@ -32,6 +40,16 @@ VEC_INLINE void clear_run(real *to, int64_t count) {
 
 VEC_INLINE void copy_run(real *to, const real *from, int64_t step, int64_t count) {
     int64_t i = 0;
+    if (step == 2) {
+        for (int64_t span = 2 * count - 1; i < count;
+             i += VEC_LANES, span -= 2 * (int64_t)VEC_LANES) {
+            vec low = load_up_to(from + 2 * i, span);
+            vec high =
+                span > VEC_LANES ? load_up_to(from + 2 * i + VEC_LANES, span - VEC_LANES) : low;
+            vec_store(to + i, VEC_SHUFFLE(low, high, LANE_EVEN, 0));
+        }
+        return;
+    }
     if (step != 1) {
         for (; i < count; i++)
             to[i] = from[i * step];
@@ -47,6 +65,12 @@ VEC_INLINE void add_run(real *restrict to, int64_t step, const real *restrict fr
     if (step == 1)
         for (; i + VEC_LANES <= count; i += VEC_LANES)
             vec_store(to + i, vec_load(to + i) + vec_load(from + i));
+    for (; step == 2 && i + VEC_LANES < count; i += VEC_LANES) {
+        vec values = vec_load(from + i), zeros = {0};
+        real *low = to + 2 * i, *high = low + VEC_LANES;
+        vec_store(low, vec_load(low) + VEC_SHUFFLE(values, zeros, LANE_SPREAD, 0));
+        vec_store(high, vec_load(high) + VEC_SHUFFLE(values, zeros, LANE_SPREAD, 1));
+    }
     for (; i < count; i++)
         to[i * step] += from[i];
 }
@@ -56,15 +80,23 @@ static void read_tap(real *row, const real *plane, const cti_conv *conv, const c
                      int64_t tap_y, int64_t tap_x) {
     cti_range y = cti_conv_reach(&conv->y, tap_y, box->y),
               x = cti_conv_reach(&conv->x, tap_x, box->x);
-    int64_t filled = 0;
-    for (int64_t i = y.first; x.count > 0 && i < y.first + y.count; i++) {
-        int64_t start = (i - box->y.first) * box->x.count + x.first - box->x.first;
-        clear_run(row + filled, start - filled);
-        copy_run(row + start,
-                 plane + cti_conv_source(&conv->y, i, tap_y) * conv->x.input +
-                     cti_conv_source(&conv->x, x.first, tap_x),
-                 conv->x.stride, x.count);
-        filled = start + x.count;
+    int64_t filled = 0, width = box->x.count;
+    if (x.count > 0 && y.count > 0) {
+        int64_t start = (y.first - box->y.first) * width + x.first - box->x.first;
+        const real *from = plane + cti_conv_source(&conv->y, y.first, tap_y) * conv->x.input +
+                           cti_conv_source(&conv->x, x.first, tap_x);
+        int64_t step = conv->x.stride, row_step = conv->y.stride * conv->x.input;
+        clear_run(row, start);
+        filled = start + (y.count - 1) * width + x.count;
+        /* Where the rows are as far apart in both, one long copy beats many short ones. */
+        if (row_step == width * step)
+            copy_run(row + start, from, step, filled - start);
+        else
+            for (int64_t i = 0; i < y.count; i++)
+                copy_run(row + start + i * width, from + i * row_step, step, x.count);
+        for (int64_t gap = start + x.count; gap < start + width; gap++)
+            for (int64_t at = gap; at < filled; at += width)
+                row[at] = 0;
     }
     clear_run(row + filled, cti_box_pixels(box) - filled);
 }

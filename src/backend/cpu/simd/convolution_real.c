@@ -24,7 +24,8 @@ VEC_INLINE void lanewise_step(tile *t, int rows, int vectors, const real *a, con
 
 VEC_INLINE void sum_tile(const tile_sum *sum, int64_t first, int rows, int vectors, bool lanewise) {
     const tile_loop *loops = sum->loops;
-    int64_t a_rows[TILE_ROWS], a_step = loops[2].a_step, b_step = loops[2].b_step;
+    int64_t a_rows[TILE_ROWS], a_step = stride_bytes(loops[2].a_step),
+                               b_step = stride_bytes(loops[2].b_step);
     VEC_UNROLL for (int row = 0; row < rows; row++) {
         a_rows[row] = sum->a_rows[first + row];
     }
@@ -41,12 +42,12 @@ VEC_INLINE void sum_tile(const tile_sum *sum, int64_t first, int rows, int vecto
                     lanewise_step(&t, rows, vectors, a, a_rows, b);
                 else
                     tile_step(&t, rows, vectors, a, a_rows, b, VEC_LANES);
-                a += a_step;
-                b += b_step;
-            } while (--inner > 0);
+                a = step_by(a, a_step);
+                b = step_by(b, b_step);
+            } while (--inner != 0);
             a_start += loops[1].a_step;
             b_start += loops[1].b_step;
-        } while (--middle > 0);
+        } while (--middle != 0);
     }
     bool accumulate = sum->accumulate;
     const real *bias = sum->bias;
@@ -80,7 +81,9 @@ static void simplify_loops(tile_loop *loops) {
     if (loops[1].count == 0 || loops[2].count == 0) {
         loops[0].count = 0;
     } else if (loops[2].count == 1) {
-        loops[2] = loops[1];
+        loops[2].count = loops[1].count;
+        loops[2].a_step = loops[1].a_step;
+        loops[2].b_step = loops[1].b_step;
         loops[1].count = 1;
     } else if (loops[1].a_step == loops[2].count * loops[2].a_step &&
                loops[1].b_step == loops[2].count * loops[2].b_step) {
@@ -95,6 +98,8 @@ void cti_sum_tiles(tile_sum *sum, int64_t rows, int64_t columns) {
     sum->bias = sum->bias ? sum->bias : zeros;
     for (int64_t row = 0, count; row < rows; row += count) {
         count = next_tile_rows(rows - row);
+        for (int i = 0; i < LOOKAHEADS; i++)
+            look_ahead(&sum->ahead[i]);
         tiles[count - 1][(columns - 1) / VEC_LANES][sum->lanewise](sum, row);
     }
 }

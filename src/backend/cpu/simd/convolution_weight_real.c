@@ -8,6 +8,8 @@ enum {
     BLOCK_ROWS = 1152, /* input channels times taps */
 };
 
+enum { AHEAD_INPUT, AHEAD_GRAD, AHEAD_RESULT };
+
 typedef struct weight_job {
     const cti_conv *conv;
     planes input, grad;
@@ -40,13 +42,19 @@ static inline tap_walk walk_tap(const cti_conv *conv, const cti_box *box, int64_
                   {x.count, conv->x.stride * pixel_stride, TILE_COLUMNS}}};
 }
 
+static cti_box window_of(const cti_conv *conv, const cti_box *box) {
+    return (cti_box){box->images, cti_conv_inputs_of(&conv->y, box->y),
+                     cti_conv_inputs_of(&conv->x, box->x)};
+}
+
 /* Adds one box to `sums`, which is [input channel][tap][output channel]. */
 static void sum_box(const weight_job *job, const cti_box *box, cti_range inputs, int64_t columns,
-                    const real *grad, real *sums, bool accumulate) {
+                    const real *grad, real *sums, bool accumulate, lookahead *ahead) {
     const cti_conv *conv = job->conv;
     int64_t plane = job->input.height * job->input.width,
             row_stride = cti_conv_taps(conv) * TILE_COLUMNS;
     cti_box whole = {.y = {0, job->input.height}, .x = {0, job->input.width}};
+    cti_box window = window_of(conv, box);
     int64_t a_rows[TILE_ROWS], c_rows[TILE_ROWS];
     for (int64_t row = 0; row < TILE_ROWS; row++) {
         a_rows[row] = row * plane;
@@ -56,6 +64,9 @@ static void sum_box(const weight_job *job, const cti_box *box, cti_range inputs,
         rows = next_tile_rows(inputs.count - row);
         const real *input = pixel_at(&job->input, box->images.first, inputs.first + row, 0, 0);
         real *c = sums + row * row_stride;
+        cti_range next = {inputs.first + row + rows, cti_min(TILE_ROWS, inputs.count - row - rows)};
+        if (next.count > 0)
+            look_at_planes(&ahead[AHEAD_INPUT], &job->input, next, &window, cti_conv_taps(conv));
         for (int64_t tap_y = 0; tap_y < conv->y.taps; tap_y++)
             for (int64_t tap_x = 0; tap_x < conv->x.taps; tap_x++, c += TILE_COLUMNS) {
                 tap_walk walk =
@@ -66,7 +77,8 @@ static void sum_box(const weight_job *job, const cti_box *box, cti_range inputs,
                                 .a_rows = a_rows,
                                 .c_rows = c_rows,
                                 .loops = {walk.loops[0], walk.loops[1], walk.loops[2]},
-                                .accumulate = accumulate};
+                                .accumulate = accumulate,
+                                .ahead = ahead};
                 cti_sum_tiles(&sum, rows, columns);
             }
     }
@@ -84,21 +96,26 @@ static void weight_task(const void *context, int64_t task, cti_range boxes, real
     outputs.first += group * conv->outputs;
     result += (outputs.first * conv->inputs + inputs.first) * taps;
     inputs.first += group * conv->inputs;
+    lookahead ahead[LOOKAHEADS] = {0};
+    int64_t tiles = cti_ceil_div(inputs.count, TILE_ROWS) * taps;
     for (int64_t i = 0; i < boxes.count; i++) {
         cti_box box = cti_box_at(&job->boxes, boxes.first + i);
         cti_interleave(grad, TILE_COLUMNS, &job->grad, outputs, &box);
-        sum_box(job, &box, inputs, outputs.count, grad, sums, i > 0);
+        if (i + 1 < boxes.count) {
+            cti_box next = cti_box_at(&job->boxes, boxes.first + i + 1);
+            look_at_planes(&ahead[AHEAD_GRAD], &job->grad, outputs, &next, tiles);
+        } else {
+            ahead[AHEAD_RESULT] = (lookahead){.data = result,
+                                              .sheets = 1,
+                                              .runs = outputs.count,
+                                              .run_stride = conv->inputs * taps,
+                                              .length = inputs.count * taps};
+            pace_lookahead(&ahead[AHEAD_RESULT], tiles);
+        }
+        sum_box(job, &box, inputs, outputs.count, grad, sums, i > 0, ahead);
     }
     cti_transpose(result, conv->inputs * taps, sums, TILE_COLUMNS, inputs.count * taps,
                   outputs.count);
-}
-
-/* The input positions from the first tap of the first output to the last of the last. */
-static cti_range window_of(const cti_conv_axis *axis, cti_range outputs) {
-    int64_t first = cti_max(0, cti_conv_source(axis, outputs.first, 0));
-    int64_t end = cti_min(
-        axis->input, cti_conv_source(axis, outputs.first + outputs.count - 1, axis->taps - 1) + 1);
-    return first < end ? (cti_range){first, end - first} : (cti_range){0, 0};
 }
 
 /* Four sums take turns, since each addition waits for the one before. */
@@ -139,7 +156,7 @@ static void depthwise_task(const void *context, int64_t task, cti_range boxes, r
     memset(sums, 0, (size_t)job->sums_size * sizeof(real));
     for (int64_t i = 0; i < boxes.count; i++) {
         cti_box box = cti_box_at(&job->boxes, boxes.first + i);
-        cti_box window = {box.images, window_of(&conv->y, box.y), window_of(&conv->x, box.x)};
+        cti_box window = window_of(conv, &box);
         cti_interleave(grad, TILE_COLUMNS, &job->grad, channels, &box);
         cti_interleave(input, TILE_COLUMNS, &job->input, channels, &window);
         for (int64_t tap_y = 0; tap_y < conv->y.taps; tap_y++)

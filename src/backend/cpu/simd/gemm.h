@@ -4,10 +4,8 @@
 #define COTAN_BACKEND_CPU_SIMD_GEMM_H
 
 #include "backend/cpu/gemm.h"
-#include "backend/cpu/simd/vec.h"
-#include "base/numbers.h"
+#include "backend/cpu/simd/lookahead.h"
 
-#define LINE (64 / REAL_BYTES) /* elements in a line of the cache */
 #define TILE_ROWS 6
 #define TILE_VECTORS (VEC_REGISTERS / 8)
 #define TILE_COLUMNS ((int64_t)TILE_VECTORS * VEC_LANES)
@@ -66,20 +64,35 @@ VEC_INLINE void tile_step(tile *t, int rows, int vectors, const real *a, const i
     }
 }
 
-/* How many rows the next tile takes, of those that are left. A tile of one or two rows has too few
- * sums to keep the multipliers busy, so the last two tiles share their rows evenly. */
-static inline int64_t next_tile_rows(int64_t left) {
-    if (left <= TILE_ROWS)
-        return left;
-    return left < TILE_ROWS + 3 ? (left + 1) / 2 : TILE_ROWS;
+/* Hides a stride's value from the optimizer, which would otherwise build each loop over tiles a
+ * second time for a stride of 1, to no gain. */
+VEC_INLINE int64_t stride_bytes(int64_t stride) {
+    int64_t bytes = stride * REAL_BYTES;
+    __asm__("" : "+r"(bytes));
+    return bytes;
 }
 
-/* to[column * to_stride + row] = from[row * from_stride + column] */
+VEC_INLINE const real *step_by(const real *pointer, int64_t bytes) {
+    return (const real *)((const char *)pointer + bytes);
+}
+
+/* How many rows the next tile takes, of those that are left. A low tile has too few sums to keep
+ * the multipliers busy, so the last tiles share their rows evenly. */
+static inline int64_t next_tile_rows(int64_t left) {
+    int64_t tiles = cti_ceil_div(left, TILE_ROWS), rows = TILE_ROWS;
+    while (left <= (rows - 1) * tiles)
+        rows--;
+    return rows;
+}
+
+/* to[column * to_stride + row] = from[row * from_stride + column], for a `from` that is in the
+ * cache. */
 #define cti_transpose CTI_PER_REAL(cti_transpose)
 void cti_transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride, int64_t rows,
                    int64_t columns);
 
-/* The same, but it fills up the last vector of each row that it writes with zeros. */
+/* The same for a `to` that is in the cache, and it fills up the last vector of each row there with
+ * zeros. With `to_stride` below VEC_LANES, the next row overwrites them. */
 #define cti_transpose_padded CTI_PER_REAL(cti_transpose_padded)
 void cti_transpose_padded(real *to, int64_t to_stride, const real *from, int64_t from_stride,
                           int64_t rows, int64_t columns);

@@ -30,26 +30,41 @@ static void transpose_edge(real *to, int64_t to_stride, const real *from, int64_
     }
 }
 
-/* Up to VEC_LANES rows. */
+/* Up to VEC_LANES rows, into whole vectors. Where a size is no multiple of VEC_LANES, here and
+ * below, the last square overlaps the one before: that is quicker than part of a square. */
 static void transpose_strip(real *to, int64_t to_stride, const real *from, int64_t from_stride,
-                            int rows, int64_t columns, int lanes) {
-    int64_t column = 0;
-    if (rows == VEC_LANES)
-        for (; column + VEC_LANES <= columns; column += VEC_LANES)
-            transpose_square(to + column * to_stride, to_stride, from + column, from_stride);
-    for (; column < columns; column += VEC_LANES)
-        transpose_edge(to + column * to_stride, to_stride, from + column, from_stride, rows,
-                       (int)cti_min(VEC_LANES, columns - column), lanes);
+                            int rows, int64_t columns) {
+    if (rows < VEC_LANES || columns < VEC_LANES) {
+        for (int64_t column = 0; column < columns; column += VEC_LANES)
+            transpose_edge(to + column * to_stride, to_stride, from + column, from_stride, rows,
+                           (int)cti_min(VEC_LANES, columns - column), VEC_LANES);
+        return;
+    }
+    int64_t end = columns % VEC_LANES == 1 ? columns - 1 : columns;
+    for (int64_t next = 0; next < end; next += VEC_LANES) {
+        int64_t column = cti_min(next, columns - VEC_LANES);
+        transpose_square(to + column * to_stride, to_stride, from + column, from_stride);
+    }
+    if (end < columns)
+        VEC_UNROLL for (int row = 0; row < VEC_LANES; row++) {
+            to[end * to_stride + row] = from[row * from_stride + end];
+        }
 }
 
 void cti_transpose(real *to, int64_t to_stride, const real *from, int64_t from_stride, int64_t rows,
                    int64_t columns) {
-    for (int64_t row = 0; row < rows; row += VEC_LANES) {
-        /* Writing some rows twice is quicker than writing parts of vectors. */
-        int64_t first = cti_max(0, cti_min(row, rows - VEC_LANES));
-        int count = (int)cti_min(VEC_LANES, rows);
-        transpose_strip(to + first, to_stride, from + first * from_stride, from_stride, count,
-                        columns, count);
+    int height = (int)cti_min(VEC_LANES, rows);
+    for (int64_t column = 0; column < columns; column += VEC_LANES) {
+        int width = (int)cti_min(VEC_LANES, columns - column);
+        for (int64_t next = 0; next < rows; next += VEC_LANES) {
+            int64_t row = cti_min(next, rows - height);
+            real *target = to + column * to_stride + row;
+            const real *source = from + row * from_stride + column;
+            if (height == VEC_LANES && width == VEC_LANES)
+                transpose_square(target, to_stride, source, from_stride);
+            else
+                transpose_edge(target, to_stride, source, from_stride, height, width, height);
+        }
     }
 }
 
@@ -57,7 +72,7 @@ void cti_transpose_padded(real *to, int64_t to_stride, const real *from, int64_t
                           int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row += VEC_LANES)
         transpose_strip(to + row, to_stride, from + row * from_stride, from_stride,
-                        (int)cti_min(VEC_LANES, rows - row), columns, VEC_LANES);
+                        (int)cti_min(VEC_LANES, rows - row), columns);
 }
 
 static void pack_adjacent_columns(real *to, const real *from, int64_t row_stride, int64_t rows,
@@ -92,7 +107,7 @@ void cti_pack_columns(real *to, const real *from, int64_t row_stride, int64_t co
         const real *source = from + column * column_stride;
         int lanes = (int)cti_min(VEC_LANES, columns - column);
         if (row_stride == 1) {
-            transpose_strip(strip, TILE_COLUMNS, source, column_stride, lanes, rows, VEC_LANES);
+            transpose_strip(strip, TILE_COLUMNS, source, column_stride, lanes, rows);
             continue;
         }
         for (int64_t row = 0; row < rows; row++) {

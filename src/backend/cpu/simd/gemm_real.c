@@ -14,20 +14,23 @@ enum {
     STREAM_DEPTH_BLOCK = 16,
     DOT_DEPTH_BLOCK = 256 * VEC_LANES,
     ROW_BLOCK = 16 * TILE_ROWS,
+    /* Up to here, packing b takes a good part of the time, and a block of a stays in the cache. */
+    FEW_ROWS = 160,
 
 };
 
-/* Tiles of one shape, side by side. */
+/* A row of tiles, across one block of b. */
 typedef struct strip {
     const real *a, *b;
     real *c;
     int64_t a_row_stride, a_step;
     int64_t b_tile_stride, b_step;
     int64_t c_stride;
-    int64_t depth, tiles;
-    int last_lanes; /* of the last vector in each row of a tile */
+    int64_t depth;
+    int last_lanes; /* of the last vector in each row, if that is not whole */
     bool accumulate;
     const real *row_bias, *column_bias; /* only for the last block of k */
+    lookahead ahead;
 } strip;
 
 /* The epilogue: all that happens to finished sums belongs here, while they are in registers. */
@@ -71,7 +74,7 @@ VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strip *s, int6
 
 VEC_INLINE void multiply_tile(const strip *s, int rows, int vectors, int64_t index,
                               int last_lanes) {
-    int64_t a_rows[TILE_ROWS], a_step = s->a_step, b_step = s->b_step;
+    int64_t a_rows[TILE_ROWS], a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step);
     const real *a = s->a, *b = s->b + index * s->b_tile_stride;
     const real *c = s->c + index * TILE_COLUMNS;
     VEC_UNROLL for (int row = 0; row < rows; row++, c += s->c_stride) {
@@ -85,62 +88,92 @@ VEC_INLINE void multiply_tile(const strip *s, int rows, int vectors, int64_t ind
     int64_t left = s->depth;
     do {
         tile_step(&t, rows, vectors, a, a_rows, b, last_lanes);
-        a += a_step;
-        b += b_step;
-    } while (--left > 0);
+        a = step_by(a, a_step);
+        b = step_by(b, b_step);
+    } while (--left != 0);
     finish_tile(&t, rows, vectors, s, index * TILE_COLUMNS, last_lanes);
 }
 
-typedef void strip_fn(const strip *s);
+typedef void tile_fn(const strip *s, int64_t first, int64_t end);
 
-#define DEFINE_STRIPS(rows, vectors)                                                               \
-    static void whole_##rows##_##vectors(const strip *s) {                                         \
-        for (int64_t index = 0; index < s->tiles; index++)                                         \
+#define DEFINE_TILES(rows, vectors)                                                                \
+    static void whole_##rows##_##vectors(const strip *s, int64_t first, int64_t end) {             \
+        for (int64_t index = first; index < end; index++)                                          \
             multiply_tile(s, rows, vectors, index, VEC_LANES);                                     \
     }                                                                                              \
-    static void ragged_##rows##_##vectors(const strip *s) {                                        \
-        multiply_tile(s, rows, vectors, 0, s->last_lanes &(VEC_LANES - 1));                        \
+    static void ragged_##rows##_##vectors(const strip *s, int64_t first, int64_t end) {            \
+        (void)end;                                                                                 \
+        multiply_tile(s, rows, vectors, first, s->last_lanes &(VEC_LANES - 1));                    \
     }
-#define LIST_STRIPS(rows, vectors)                                                                 \
+#define LIST_TILES(rows, vectors)                                                                  \
     [(rows)-1][(vectors)-1] = {whole_##rows##_##vectors, ragged_##rows##_##vectors},
 
-EACH_TILE_SHAPE(DEFINE_STRIPS)
+EACH_TILE_SHAPE(DEFINE_TILES)
 
-static strip_fn *const strips[TILE_ROWS][TILE_VECTORS][2] = {EACH_TILE_SHAPE(LIST_STRIPS)};
+static tile_fn *const tiles[TILE_ROWS][TILE_VECTORS][2] = {EACH_TILE_SHAPE(LIST_TILES)};
 
-/* One tile's height of the block that `block` starts. */
-static inline void multiply_rows(const strip *block, int64_t rows, int64_t columns) {
-    int64_t edge = columns % TILE_COLUMNS;
-    if (block->tiles > 0)
-        strips[rows - 1][TILE_VECTORS - 1][0](block);
-    if (edge == 0)
+static inline void multiply_strip(strip *s, int64_t rows, int64_t columns) {
+    int64_t whole = columns / TILE_COLUMNS, edge = columns % TILE_COLUMNS;
+    int64_t index = 0;
+    for (; index < whole && s->ahead.sheets > 0; index++) {
+        look_ahead(&s->ahead);
+        tiles[rows - 1][TILE_VECTORS - 1][0](s, index, index + 1);
+    }
+    if (index < whole)
+        tiles[rows - 1][TILE_VECTORS - 1][0](s, index, whole);
+    if (edge > 0)
+        tiles[rows - 1][(edge - 1) / VEC_LANES][s->last_lanes != 0](s, whole, whole + 1);
+}
+
+/* Starts to fetch part of a matrix, if one of its strides is 1. */
+static void look_at(lookahead *ahead, const cti_matrix *matrix, int64_t row, int64_t column,
+                    int64_t rows, int64_t columns, int64_t steps) {
+    bool by_rows = matrix->column_stride == 1;
+    if (rows <= 0 || columns <= 0 || (!by_rows && matrix->row_stride != 1))
         return;
-    strip last = *block;
-    last.b += block->tiles * block->b_tile_stride;
-    last.c += columns - edge;
-    last.column_bias = block->column_bias ? block->column_bias + columns - edge : NULL;
-    last.tiles = 1;
-    last.last_lanes = (int)(edge % VEC_LANES);
-    strips[rows - 1][(edge - 1) / VEC_LANES][last.last_lanes != 0](&last);
+    *ahead = (lookahead){.data = (const real *)matrix->data + row * matrix->row_stride +
+                                 column * matrix->column_stride,
+                         .sheets = 1,
+                         .runs = by_rows ? rows : columns,
+                         .run_stride = by_rows ? matrix->row_stride : matrix->column_stride,
+                         .length = by_rows ? columns : rows};
+    pace_lookahead(ahead, steps);
 }
 
 /* Passes all rows of a over one block of b. */
-static inline void multiply_block(strip *s, const cti_gemm *product, const real *a, int64_t columns,
-                                  real *packed_a) {
+static inline void multiply_block(strip *s, const cti_gemm *product, const cti_gemm_plan *plan,
+                                  int64_t depth, int64_t columns, real *packed_a) {
     int64_t row_stride = product->a.row_stride, column_stride = product->a.column_stride;
+    const real *a = (const real *)product->a.data + depth * column_stride;
     s->a_row_stride = packed_a ? 1 : row_stride;
     s->a_step = packed_a ? TILE_ROWS : column_stride;
     for (int64_t row = 0, rows; row < product->m; row += rows) {
-        int64_t left = product->m - row;
+        int64_t left = product->m - row, ahead = packed_a ? ROW_BLOCK : TILE_ROWS;
         rows = packed_a ? cti_min(left, TILE_ROWS) : next_tile_rows(left);
-        if (packed_a && row % ROW_BLOCK == 0)
+        bool starts_block = !packed_a || row % ROW_BLOCK == 0;
+        if (packed_a && starts_block)
             cti_pack_rows(packed_a, a + row * row_stride, row_stride, column_stride,
                           cti_min(ROW_BLOCK, left), s->depth);
+        if (plan->fetch_a && starts_block)
+            look_at(&s->ahead, &product->a, row + ahead, depth, cti_min(ahead, left - ahead),
+                    s->depth, ahead / TILE_ROWS * (columns / TILE_COLUMNS));
         s->a = packed_a ? packed_a + row % ROW_BLOCK * s->depth : a + row * row_stride;
-        multiply_rows(s, rows, columns);
+        multiply_strip(s, rows, columns);
         s->c += rows * s->c_stride;
         s->row_bias = s->row_bias ? s->row_bias + rows : NULL;
     }
+}
+
+static void look_at_next_block(strip *s, const cti_gemm *product, const cti_gemm_plan *plan,
+                               int64_t depth, int64_t column, int64_t columns) {
+    depth += plan->depth_block;
+    if (depth >= product->k) {
+        depth = 0;
+        column += columns;
+    }
+    look_at(&s->ahead, &product->b, depth, column, cti_min(plan->depth_block, product->k - depth),
+            cti_min(plan->column_block, product->n - column),
+            cti_ceil_div(product->m, TILE_ROWS) * (columns / TILE_COLUMNS));
 }
 
 static int64_t packed_b_elements(const cti_gemm_plan *plan) {
@@ -153,32 +186,32 @@ static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratc
         return;
     }
     real *packed_b = scratch, *packed_a = plan->pack_a ? packed_b + packed_b_elements(plan) : NULL;
-    const cti_matrix *a = &product->a, *b = &product->b;
+    const cti_matrix *b = &product->b;
     const real *column_bias = product->column_bias;
+    strip s;
+    s.c_stride = product->c_stride;
+    s.b_step = plan->pack_b ? TILE_COLUMNS : b->row_stride;
+    s.ahead.sheets = 0;
     for (int64_t column = 0; column < product->n; column += plan->column_block) {
         int64_t columns = cti_min(plan->column_block, product->n - column);
+        s.last_lanes = (int)(columns % VEC_LANES);
         for (int64_t depth = 0; depth < product->k; depth += plan->depth_block) {
             bool last = depth + plan->depth_block >= product->k;
-            strip s = {
-                .b = (const real *)b->data + depth * b->row_stride + column * b->column_stride,
-                .c = (real *)product->c + column,
-                .b_tile_stride = TILE_COLUMNS,
-                .b_step = b->row_stride,
-                .c_stride = product->c_stride,
-                .depth = last ? product->k - depth : plan->depth_block,
-                .tiles = columns / TILE_COLUMNS,
-                .accumulate = product->accumulate || depth > 0,
-                .row_bias = last ? product->row_bias : NULL,
-                .column_bias = last && column_bias ? column_bias + column : NULL,
-            };
-            if (plan->pack_b) {
-                cti_pack_columns(packed_b, s.b, b->row_stride, b->column_stride, s.depth, columns);
-                s.b = packed_b;
-                s.b_tile_stride = s.depth * TILE_COLUMNS;
-                s.b_step = TILE_COLUMNS;
-            }
-            multiply_block(&s, product, (const real *)a->data + depth * a->column_stride, columns,
-                           packed_a);
+            const real *block =
+                (const real *)b->data + depth * b->row_stride + column * b->column_stride;
+            s.depth = last ? product->k - depth : plan->depth_block;
+            s.b = plan->pack_b ? packed_b : block;
+            s.b_tile_stride = plan->pack_b ? s.depth * TILE_COLUMNS : TILE_COLUMNS;
+            s.c = (real *)product->c + column;
+            s.accumulate = product->accumulate || depth > 0;
+            s.row_bias = last ? product->row_bias : NULL;
+            s.column_bias = last && column_bias ? column_bias + column : NULL;
+            if (plan->pack_b)
+                cti_pack_columns(packed_b, block, b->row_stride, b->column_stride, s.depth,
+                                 columns);
+            if (plan->fetch_b)
+                look_at_next_block(&s, product, plan, depth, column, columns);
+            multiply_block(&s, product, plan, depth, columns, packed_a);
         }
     }
 }
@@ -210,16 +243,22 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
                                 .column_block = level_1 / 2};
         return;
     }
-    int64_t panels = cti_ceil_div(n, TILE_COLUMNS);
-    if (panels * TILE_COLUMNS * depth > level_2 / 2)
-        panels = cti_even_block(panels, cti_max(1, level_2 / 2 / (depth * TILE_COLUMNS)));
+    bool pack_b = !adjacent || !compact;
+    bool fetch_b = pack_b && m <= FEW_ROWS && k * n > level_2 / 4;
+    int64_t panels = cti_ceil_div(n, TILE_COLUMNS), room = fetch_b ? level_2 / 4 : level_2 / 2;
+    if (panels * TILE_COLUMNS * depth > room)
+        panels = cti_even_block(panels, cti_max(1, room / (depth * TILE_COLUMNS)));
     /* Read in place, each step down a column of a takes another line of the cache. */
     bool scattered = product->a.column_stride > LINE && depth * product->a.column_stride > level_1;
+    bool pack_a = scattered && n > TILE_COLUMNS;
     *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
                             .depth_block = depth,
                             .column_block = panels * TILE_COLUMNS,
-                            .pack_a = scattered && n > TILE_COLUMNS,
-                            .pack_b = !adjacent || !compact};
+                            .pack_a = pack_a,
+                            .pack_b = pack_b,
+                            .fetch_a = !fetch_b && m * k > level_2 / 2 &&
+                                       (pack_a || product->a.column_stride == 1),
+                            .fetch_b = fetch_b};
     int64_t packed_a = plan->pack_a ? cti_round_up(ROW_BLOCK * depth, LINE) : 0;
     plan->scratch_bytes = (size_t)(packed_b_elements(plan) + packed_a) * sizeof(real);
 }
