@@ -176,6 +176,25 @@ static void test_several_blocks_along_each_axis(void **state) {
         check_passes(&cases[i], i % 3 == 1 ? CT_FLOAT64 : CT_FLOAT32, 0);
 }
 
+/* With three adjacent taps each way and enough channels and pixels, float32 goes by Winograd. */
+static void test_winograd(void **state) {
+    (void)state;
+    static const geometry cases[] = {
+        {3, 1, 17, 20, {8, 12}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},
+        {2, 1, 33, 18, {13, 11}, {3, 3}, {1, 1}, {2, 0}, {1, 1}},  /* parts of tiles */
+        {2, 1, 24, 40, {19, 21}, {3, 3}, {1, 1}, {1, 3}, {1, 1}},  /* tiles in the padding */
+        {2, 2, 70, 67, {8, 6}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},    /* blocks and groups */
+        {25, 1, 20, 21, {10, 10}, {3, 3}, {1, 1}, {1, 1}, {1, 1}}, /* images */
+        {1, 1, 18, 19, {41, 60}, {3, 3}, {1, 1}, {1, 1}, {1, 1}},  /* rows */
+        {1, 1, 18, 19, {6, 531}, {3, 3}, {1, 1}, {0, 1}, {1, 1}},  /* parts of rows */
+    };
+    for (int i = 0; i < CTI_COUNT(cases); i++)
+        check_passes(&cases[i], CT_FLOAT32, 0);
+    check_passes(&cases[0], CT_BFLOAT16, 0);
+    for (int trial = 0; trial < 4; trial++)
+        check_passes(&cases[0], CT_FLOAT32, trial == 0 ? NAN : INFINITY);
+}
+
 static void test_sums_without_terms(void **state) {
     (void)state;
     static const geometry cases[] = {
@@ -206,6 +225,7 @@ int main(void) {
         cmocka_unit_test(test_many_channels),
         cmocka_unit_test(test_depthwise),
         cmocka_unit_test(test_several_blocks_along_each_axis),
+        cmocka_unit_test(test_winograd),
         cmocka_unit_test(test_sums_without_terms),
         cmocka_unit_test(test_nan_and_infinity_reach_only_their_own_sums),
     };

@@ -124,6 +124,16 @@ static void test_every_edge_of_a_tile(void **state) {
         }
 }
 
+static void test_every_count_of_rows(void **state) {
+    (void)state;
+    for (int64_t m = 1; m <= 110; m++) {
+        int64_t n = 1 + random_below(20), k = m % 2 ? 1 + random_below(5) : 130;
+        check_linear(random_matrix(CT_FLOAT32, m, k, ROW_MAJOR),
+                     random_matrix(CT_FLOAT32, n, k, ROW_MAJOR),
+                     random_tensor(CT_FLOAT32, 1, &n, -1, 1, false));
+    }
+}
+
 static void test_random_matrices(void **state) {
     (void)state;
     for (int trial = 0; trial < 400; trial++) {
@@ -138,7 +148,8 @@ static void test_several_blocks_along_each_axis(void **state) {
     (void)state;
     static const int64_t sizes[][3] = {
         {103, 401, 70}, {14, 390, 700}, {3, 130, 1100}, {1, 700, 300}, {300, 700, 1},
-        {5, 9001, 7},   {1, 70001, 1},  {33, 1100, 18}, {200, 1, 300}, {250, 300, 3}};
+        {5, 9001, 7},   {1, 70001, 1},  {33, 1100, 18}, {200, 1, 300}, {250, 300, 3},
+        {230, 9, 70},   {100, 140, 11}, {3, 4200, 40}};
     for (int i = 0; i < CTI_COUNT(sizes); i++)
         for (int orders = 0; orders < 5; orders++) {
             ct_dtype dtype = float_dtypes[(i + orders) % 3 == 0];
@@ -252,6 +263,7 @@ static void test_integers_wrap(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_edge_of_a_tile),
+        cmocka_unit_test(test_every_count_of_rows),
         cmocka_unit_test(test_random_matrices),
         cmocka_unit_test(test_several_blocks_along_each_axis),
         cmocka_unit_test(test_batches_broadcast),

@@ -15,6 +15,9 @@ enum {
        work. */
     MIN_DIRECT_TERMS = 32,
     MIN_DIRECT_WEIGHT_GRAD_INPUTS = 4,
+    /* Winograd's transforms cost as much as this many more channels, and this many more tiles. */
+    TRANSFORM_CHANNELS = 7,
+    WEIGHT_TRANSFORM_TILES = 8,
 };
 
 static cti_conv_axis describe_axis(const cti_arg *args, const ct_tensor *const tensors[3],
@@ -85,12 +88,43 @@ static bool suits_direct(const cti_conv *conv, cti_conv_pass pass, int64_t lanes
     return pass == CTI_CONV_INPUT_GRAD || across * cti_conv_taps(conv) >= MIN_DIRECT_TERMS;
 }
 
+static bool has_three_adjacent_taps(const cti_conv_axis *axis) {
+    return axis->taps == 3 && axis->stride == 1 && axis->dilation == 1;
+}
+
+/* Pairs of a tap and an output position that read the input. */
+static double reads_along(const cti_conv_axis *axis) {
+    int64_t reads = 0;
+    for (int64_t tap = 0; tap < axis->taps; tap++)
+        reads += cti_conv_reach(axis, tap, (cti_range){0, axis->output}).count;
+    return (double)reads;
+}
+
+/* Compares multiply-adds for each pair of channels. A tile of 2 by 2 pixels takes 16. */
+static bool suits_winograd(const cti_conv *conv, cti_conv_pass pass) {
+    if (!has_three_adjacent_taps(&conv->y) || !has_three_adjacent_taps(&conv->x))
+        return false;
+    bool backward = pass == CTI_CONV_INPUT_GRAD;
+    int64_t tiles = conv->batch * cti_ceil_div(backward ? conv->y.input : conv->y.output, 2) *
+                    cti_ceil_div(backward ? conv->x.input : conv->x.output, 2);
+    double overhead =
+        TRANSFORM_CHANNELS / (double)conv->inputs + TRANSFORM_CHANNELS / (double)conv->outputs;
+    return 16 * (double)(tiles + WEIGHT_TRANSFORM_TILES) * (1 + overhead) <
+           (double)conv->batch * reads_along(&conv->y) * reads_along(&conv->x);
+}
+
 static ct_status run_pass(const cti_conv *conv, cti_conv_pass pass, ct_dtype dtype) {
     int64_t lanes = CTI_PICK_REAL(cti_gemm_functions, dtype)->lanes;
     int64_t pixels = conv->y.output * conv->x.output;
     if (pass != CTI_CONV_WEIGHT_GRAD && conv->groups == 1 && is_pointwise(&conv->y) &&
         is_pointwise(&conv->x) && pixels >= 4 * lanes && occupancy(pixels, lanes) > 0.9)
         return run_pointwise(conv, pass, dtype);
+    if (dtype == CT_FLOAT32 && suits_winograd(conv, pass)) {
+        bool is_finite;
+        CTI_TRY(CTI_PICK_ISA(cti_winograd_functions)->run(conv, pass, &is_finite));
+        if (is_finite)
+            return CT_OK;
+    }
     const cti_conv_functions *functions = CTI_PICK_REAL(cti_conv_functions, dtype);
     return (suits_direct(conv, pass, lanes) ? functions->direct
                                             : functions->by_patches)[pass](conv);

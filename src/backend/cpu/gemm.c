@@ -9,12 +9,14 @@
 
 enum {
     STACK_SCRATCH_BYTES = 32 << 10,
-    /* A task much shorter than this spends too much of its time on packing. */
     TASK_NANOSECONDS = 400000,
+    /* A smaller block of the result spends too much of its time on packing. */
+    MIN_BLOCK_ELEMENTS = 1 << 18,
     MAX_TASKS_PER_WORKER = 32,
     /* What it costs to fetch a row of a or to pack a column of b, in columns or rows of work. */
     ROW_OVERHEAD = 6,
-    COLUMN_OVERHEAD = 10,
+    PACKED_ROW_OVERHEAD = 14,
+    COLUMN_OVERHEAD = 14,
     /* A small result with a long k is summed in slices. */
     MAX_SLICED_ELEMENTS = 1 << 14,
     MAX_PARTIAL_ELEMENTS = 1 << 20,
@@ -107,13 +109,13 @@ static void choose_blocks(gemm_job *job, int64_t parts) {
     int64_t tile_rows = job->functions->tile_rows, tile_columns = job->functions->tile_columns;
     int64_t row_tiles = cti_ceil_div(product->m, tile_rows);
     int64_t column_tiles = cti_ceil_div(product->n, tile_columns);
-    int64_t best = INT64_MAX;
+    int64_t row_overhead = job->plan.pack_a ? PACKED_ROW_OVERHEAD : ROW_OVERHEAD, best = INT64_MAX;
     for (int64_t across = 1; across <= cti_min(parts, column_tiles); across++) {
         int64_t down = cti_min(parts / across, row_tiles);
         int64_t rows = cti_min(cti_ceil_div(row_tiles, down) * tile_rows, product->m);
         int64_t columns = cti_min(cti_ceil_div(column_tiles, across) * tile_columns, product->n);
         int64_t cost = rows * columns + COLUMN_OVERHEAD * columns +
-                       ROW_OVERHEAD * rows * cti_ceil_div(columns, job->plan.column_block);
+                       row_overhead * rows * cti_ceil_div(columns, job->plan.column_block);
         if (cost < best) {
             best = cost;
             job->row_parts = down;
@@ -136,7 +138,8 @@ static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
         return;
     }
     job->item_parts = job->batch->count;
-    int64_t parts = cti_ceil_div(tasks, whole);
+    int64_t parts = cti_min(cti_ceil_div(tasks, whole),
+                            cti_max(1, job->product->m * job->product->n / MIN_BLOCK_ELEMENTS));
     while (whole * parts < 4 * (int64_t)workers && whole * parts % workers != 0)
         parts++;
     choose_blocks(job, parts);

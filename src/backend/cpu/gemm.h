@@ -35,8 +35,8 @@ typedef struct cti_gemm_plan {
     int64_t depth_block;  /* how much of k is summed in registers */
     int64_t column_block; /* how many columns of b stay in the level 2 cache */
     bool pack_a, pack_b;
-    bool fetch_a, fetch_b; /* prefetches its next block */
-    size_t scratch_bytes;  /* a multiple of CTI_ALIGNMENT */
+    bool fetch_a, fetch_b, fetch_c; /* prefetches its next block or tile */
+    size_t scratch_bytes;           /* a multiple of CTI_ALIGNMENT */
 } cti_gemm_plan;
 
 typedef struct cti_gemm_functions {
@@ -47,6 +47,9 @@ typedef struct cti_gemm_functions {
     void (*plan)(const cti_gemm *product, cti_gemm_plan *plan);
     /* Works on the calling thread. */
     void (*run)(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch);
+    /* The same with no plan, for a product so small that one would take much of the time. It does
+     * nothing and returns false for any other. */
+    bool (*run_small)(const cti_gemm *product);
     /* Adds up `parts` runs of `count` values that start `stride` apart, in double. */
     void (*add_parts)(void *to, const void *from, int64_t count, int64_t parts, int64_t stride);
 } cti_gemm_functions;

@@ -54,7 +54,7 @@ static cti_matrix transposed(cti_matrix matrix) {
 }
 
 /* A column of results lies in memory as a row does, and only rows fill vectors. */
-static void turn_column_into_row(cti_gemm *product, cti_gemm_batch *batch) {
+static inline void turn_column_into_row(cti_gemm *product) {
     *product = (cti_gemm){.m = 1,
                           .n = product->m,
                           .k = product->k,
@@ -63,6 +63,9 @@ static void turn_column_into_row(cti_gemm *product, cti_gemm_batch *batch) {
                           .c = product->c,
                           .c_stride = product->m,
                           .row_bias = product->column_bias};
+}
+
+static void swap_operands(cti_gemm_batch *batch) {
     for (int axis = 0; axis < batch->rank; axis++) {
         int64_t stride = batch->a_strides[axis];
         batch->a_strides[axis] = batch->b_strides[axis];
@@ -106,33 +109,43 @@ static void multiply_integers(const cti_gemm *product, const cti_gemm_batch *bat
                  rows * job.tasks_per_row, integer_task, &job);
 }
 
-/* `b_layout` gives the shape and strides under which b is multiplied. k is not 0. */
-static ct_status multiply(const ct_tensor *a, const ct_tensor *b, const cti_layout *b_layout,
-                          const void *bias, ct_tensor *output) {
-    const cti_layout *a_layout = &a->layout;
+/* With `is_weight`, b is the transpose of the factor. k is not 0. */
+static ct_status multiply(const ct_tensor *a, const ct_tensor *b, bool is_weight, const void *bias,
+                          ct_tensor *output) {
+    const cti_layout *a_layout = &a->layout, *b_layout = &b->layout;
+    ct_dtype dtype = output->layout.dtype;
     int a_last = a_layout->rank - 1, b_last = b_layout->rank - 1;
-    int64_t n = b_last > 0 ? b_layout->shape[b_last] : 1;
+    int b_across = is_weight ? 0 : b_last, b_down = is_weight ? 1 : b_last - (b_last > 0);
+    int64_t n = b_last > 0 ? b_layout->shape[b_across] : 1;
     cti_gemm product = {
         .m = a_last > 0 ? a_layout->shape[a_last - 1] : 1,
         .n = n,
         .k = a_layout->shape[a_last],
         .a = {cti_data(a), a_last > 0 ? a_layout->strides[a_last - 1] : 0,
               a_layout->strides[a_last]},
-        .b = {cti_data(b), b_layout->strides[b_last > 0 ? b_last - 1 : 0],
-              b_layout->strides[b_last]},
+        .b = {cti_data(b), b_layout->strides[b_down], b_layout->strides[b_across]},
         .c = cti_data(output),
         .c_stride = n,
         .column_bias = bias,
     };
     cti_gemm_batch batch;
-    describe_batch(&batch, a_layout, b_layout);
-    fold_batch_into_rows(&product, &batch);
-    if (n == 1)
-        turn_column_into_row(&product, &batch);
-    if (output->layout.dtype != CT_INT64)
-        return cti_gemm_run(output->layout.dtype, &product, &batch);
-    multiply_integers(&product, &batch);
-    return CT_OK;
+    batch.rank = 0;
+    batch.count = 1;
+    if (a_last > 1 || b_last > 1) {
+        describe_batch(&batch, a_layout, b_layout);
+        fold_batch_into_rows(&product, &batch);
+    }
+    if (n == 1) {
+        turn_column_into_row(&product);
+        swap_operands(&batch);
+    }
+    if (dtype == CT_INT64) {
+        multiply_integers(&product, &batch);
+        return CT_OK;
+    }
+    if (batch.count == 1 && CTI_PICK_REAL(cti_gemm_functions, dtype)->run_small(&product))
+        return CT_OK;
+    return cti_gemm_run(dtype, &product, &batch);
 }
 
 static ct_status fill_with_zeros(ct_tensor *output) {
@@ -146,7 +159,7 @@ static ct_status run_matmul(const cti_arg *args, ct_tensor *const *outputs) {
         return fill_with_zeros(outputs[0]);
     if (a->layout.dtype != cti_compute_dtype(a->layout.dtype))
         return cti_cpu_run_widened(run_matmul, args, 2, outputs[0]);
-    return multiply(a, b, &b->layout, NULL, outputs[0]);
+    return multiply(a, b, false, NULL, outputs[0]);
 }
 
 static bool accepts_linear(const cti_arg *args) {
@@ -163,18 +176,12 @@ static ct_status run_linear(const cti_arg *args, ct_tensor *const *outputs) {
         return bias ? cti_cpu_copy(outputs[0], bias) : fill_with_zeros(outputs[0]);
     if (cti_is_half(dtype))
         return cti_cpu_run_widened(run_linear, args, 3, outputs[0]);
-    cti_layout columns;
-    columns.rank = 2;
-    for (int axis = 0; axis < 2; axis++) {
-        columns.shape[axis] = weight->layout.shape[1 - axis];
-        columns.strides[axis] = weight->layout.strides[1 - axis];
-    }
     if (!bias || bias->contiguous)
-        return multiply(input, weight, &columns, bias ? cti_data(bias) : NULL, outputs[0]);
+        return multiply(input, weight, true, bias ? cti_data(bias) : NULL, outputs[0]);
     ct_tensor *packed = cti_cpu_packed(bias, dtype);
     if (!packed)
         return cti_failed();
-    ct_status status = multiply(input, weight, &columns, cti_data(packed), outputs[0]);
+    ct_status status = multiply(input, weight, true, cti_data(packed), outputs[0]);
     cti_unref(packed);
     return status;
 }

@@ -70,6 +70,11 @@ static inline void look_at_planes(lookahead *ahead, const planes *p, cti_range c
 void cti_interleave(real *to, int64_t pixel_stride, const planes *from, cti_range channels,
                     const cti_box *window);
 
+/* The other way round. */
+#define cti_deinterleave CTI_PER_REAL(cti_deinterleave)
+void cti_deinterleave(const planes *to, cti_range channels, const cti_box *window, const real *from,
+                      int64_t pixel_stride);
+
 /* Block number `index` of `size` values that are cut into blocks of `length`. */
 static inline cti_range block_at(int64_t size, int64_t length, int64_t index) {
     return (cti_range){index * length, cti_min(length, size - index * length)};

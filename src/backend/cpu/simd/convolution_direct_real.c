@@ -239,16 +239,6 @@ static void sum_pixels(const box_plan *plan, const gather_job *job, const tile_s
         }
 }
 
-static void write_planes(const gather_job *job, const cti_box *box, const real *sums,
-                         int64_t channel, int64_t channels) {
-    int64_t run = box->y.count * box->x.count;
-    for (int64_t image = 0; image < box->images.count; image++)
-        cti_transpose(
-            pixel_at(&job->target, box->images.first + image, channel, box->y.first, box->x.first),
-            job->target.height * job->target.width, sums + image * run * TILE_COLUMNS, TILE_COLUMNS,
-            run, channels);
-}
-
 /* One panel of the target's channels, over one block of the source's. */
 static void sum_panel(box_plan *plan, const gather_job *job, int64_t group, int64_t panel,
                       int64_t block, const real *window, real *sums, real *weights) {
@@ -276,7 +266,8 @@ static void sum_panel(box_plan *plan, const gather_job *job, int64_t group, int6
                       .lanewise = job->depthwise};
     sum_pixels(plan, job, &start, sources.count, targets.count);
     if (last)
-        write_planes(job, &plan->box, sums, channel, targets.count);
+        cti_deinterleave(&job->target, (cti_range){channel, targets.count}, &plan->box, sums,
+                         TILE_COLUMNS);
 }
 
 /* A task interleaves one window for each block of the source's channels. In a depthwise

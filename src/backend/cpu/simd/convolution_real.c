@@ -118,6 +118,20 @@ void cti_interleave(real *to, int64_t pixel_stride, const planes *from, cti_rang
         }
 }
 
+void cti_deinterleave(const planes *to, cti_range channels, const cti_box *window, const real *from,
+                      int64_t pixel_stride) {
+    bool whole_rows = window->x.count == to->width;
+    int64_t runs = whole_rows ? 1 : window->y.count;
+    int64_t length = window->x.count * (whole_rows ? window->y.count : 1);
+    for (int64_t image = 0; image < window->images.count; image++)
+        for (int64_t run = 0; run < runs; run++, from += length * pixel_stride) {
+            real *target = pixel_at(to, window->images.first + image, channels.first,
+                                    window->y.first + run, window->x.first);
+            cti_transpose(target, to->height * to->width, from, pixel_stride, length,
+                          channels.count);
+        }
+}
+
 int cti_conv_workers(const cti_conv *conv) {
     double elements = (double)(conv->batch * conv->groups) *
                       (double)(conv->inputs * conv->y.input * conv->x.input +

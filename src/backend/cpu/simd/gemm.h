@@ -79,10 +79,9 @@ VEC_INLINE const real *step_by(const real *pointer, int64_t bytes) {
 /* How many rows the next tile takes, of those that are left. A low tile has too few sums to keep
  * the multipliers busy, so the last tiles share their rows evenly. */
 static inline int64_t next_tile_rows(int64_t left) {
-    int64_t tiles = cti_ceil_div(left, TILE_ROWS), rows = TILE_ROWS;
-    while (left <= (rows - 1) * tiles)
-        rows--;
-    return rows;
+    if (left > 2 * (int64_t)TILE_ROWS)
+        return left < 3 * (int64_t)TILE_ROWS - 2 ? TILE_ROWS - 1 : TILE_ROWS;
+    return left > TILE_ROWS ? (left + 1) >> 1 : left;
 }
 
 /* to[column * to_stride + row] = from[row * from_stride + column], for a `from` that is in the
@@ -108,8 +107,13 @@ void cti_pack_columns(real *to, const real *from, int64_t row_stride, int64_t co
 void cti_pack_rows(real *to, const real *from, int64_t row_stride, int64_t column_stride,
                    int64_t rows, int64_t columns);
 
+/* A product with no blocks and no packing, for a b that is in the cache and whose columns are
+ * adjacent. */
+#define cti_multiply_in_place CTI_PER_REAL(cti_multiply_in_place)
+void cti_multiply_in_place(const cti_gemm *product);
+
 /* A product by CTI_GEMM_DOTS. */
 #define cti_multiply_by_dots CTI_PER_REAL(cti_multiply_by_dots)
-void cti_multiply_by_dots(const cti_gemm *product, const cti_gemm_plan *plan);
+void cti_multiply_by_dots(const cti_gemm *product);
 
 #endif

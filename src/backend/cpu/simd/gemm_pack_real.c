@@ -120,14 +120,20 @@ void cti_pack_columns(real *to, const real *from, int64_t row_stride, int64_t co
 
 void cti_pack_rows(real *to, const real *from, int64_t row_stride, int64_t column_stride,
                    int64_t rows, int64_t columns) {
+    enum { COPIED = 8 }; /* one move, whose surplus the next column overwrites */
     int64_t whole = row_stride == 1 ? rows - rows % TILE_ROWS : 0;
     for (int64_t first = 0; first < columns; first += ROWS_AT_ONCE) {
-        int64_t end = cti_min(first + ROWS_AT_ONCE, columns);
-        for (int64_t row = 0; row < whole; row += TILE_ROWS)
+        int64_t end = cti_min(first + ROWS_AT_ONCE, columns), row = 0;
+        for (; end < columns && row + COPIED <= whole; row += TILE_ROWS)
+            VEC_UNROLL for (int64_t column = first; column < first + ROWS_AT_ONCE; column++) {
+                memcpy(to + row * columns + column * TILE_ROWS, from + column * column_stride + row,
+                       COPIED * sizeof(real));
+            }
+        for (; row < whole; row += TILE_ROWS)
             for (int64_t column = first; column < end; column++)
                 memcpy(to + row * columns + column * TILE_ROWS, from + column * column_stride + row,
                        TILE_ROWS * sizeof(real));
-        for (int64_t row = whole; row < rows; row++) {
+        for (; row < rows; row++) {
             int64_t within = row % TILE_ROWS;
             for (int64_t column = first; column < end; column++)
                 to[(row - within) * columns + column * TILE_ROWS + within] =

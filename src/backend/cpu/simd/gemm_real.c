@@ -12,59 +12,58 @@
 enum {
     MAX_DEPTH_BLOCK = 384,
     STREAM_DEPTH_BLOCK = 16,
-    DOT_DEPTH_BLOCK = 256 * VEC_LANES,
     ROW_BLOCK = 16 * TILE_ROWS,
     /* Up to here, packing b takes a good part of the time, and a block of a stays in the cache. */
     FEW_ROWS = 160,
-
+    /* A small product takes about a microsecond at most, and its b fits in the level 1 cache. */
+    SMALL_PRODUCTS = 4096 * VEC_LANES,
+    SMALL_B_ELEMENTS = (16 << 10) / REAL_BYTES,
 };
 
-/* A row of tiles, across one block of b. */
-typedef struct strip {
+/* Rows of tiles that follow one another, across one block of b. */
+typedef struct strips {
     const real *a, *b;
     real *c;
-    int64_t a_row_stride, a_step;
+    int64_t a_row_stride, a_strip_stride, a_step;
     int64_t b_tile_stride, b_step;
     int64_t c_stride;
     int64_t depth;
     int last_lanes; /* of the last vector in each row, if that is not whole */
-    bool accumulate;
+    bool accumulate, fetch_c;
     const real *row_bias, *column_bias; /* only for the last block of k */
-    lookahead ahead;
-} strip;
+} strips;
 
 /* The epilogue: all that happens to finished sums belongs here, while they are in registers. */
-VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strip *s, int64_t column,
-                            int last_lanes) {
-    int64_t c_stride = s->c_stride;
-    const real *row_bias = s->row_bias, *column_bias = s->column_bias;
+VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strips *s, int64_t first_row,
+                            int64_t column, int last_lanes) {
+    int64_t c_stride = stride_bytes(s->c_stride);
+    real *c = s->c + first_row * s->c_stride + column;
     if (s->accumulate) {
-        const real *c = s->c + column;
-        VEC_UNROLL for (int row = 0; row < rows; row++, c += c_stride) {
+        const real *old = c;
+        VEC_UNROLL for (int row = 0; row < rows; row++, old = step_by(old, c_stride)) {
             VEC_UNROLL for (int64_t v = 0; v < vectors; v++) {
                 t->sums[row][v] +=
-                    load_lanes(c + v * VEC_LANES, v < vectors - 1 ? VEC_LANES : last_lanes);
+                    load_lanes(old + v * VEC_LANES, v < vectors - 1 ? VEC_LANES : last_lanes);
             }
         }
     }
-    if (column_bias) {
+    if (s->column_bias) {
         VEC_UNROLL for (int64_t v = 0; v < vectors; v++) {
-            vec bias = load_lanes(column_bias + column + v * VEC_LANES,
+            vec bias = load_lanes(s->column_bias + column + v * VEC_LANES,
                                   v < vectors - 1 ? VEC_LANES : last_lanes);
             VEC_UNROLL for (int row = 0; row < rows; row++) {
                 t->sums[row][v] += bias;
             }
         }
     }
-    if (row_bias) {
+    if (s->row_bias) {
         VEC_UNROLL for (int row = 0; row < rows; row++) {
             VEC_UNROLL for (int v = 0; v < vectors; v++) {
-                t->sums[row][v] += vec_splat(row_bias[row]);
+                t->sums[row][v] += vec_splat(s->row_bias[first_row + row]);
             }
         }
     }
-    real *c = s->c + column;
-    VEC_UNROLL for (int row = 0; row < rows; row++, c += c_stride) {
+    VEC_UNROLL for (int row = 0; row < rows; row++, c = (real *)step_by(c, c_stride)) {
         VEC_UNROLL for (int64_t v = 0; v < vectors; v++) {
             store_lanes(c + v * VEC_LANES, t->sums[row][v],
                         v < vectors - 1 ? VEC_LANES : last_lanes);
@@ -72,16 +71,21 @@ VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strip *s, int6
     }
 }
 
-VEC_INLINE void multiply_tile(const strip *s, int rows, int vectors, int64_t index,
+VEC_INLINE void multiply_tile(const strips *s, int rows, int vectors, int64_t strip, int64_t index,
                               int last_lanes) {
     int64_t a_rows[TILE_ROWS], a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step);
-    const real *a = s->a, *b = s->b + index * s->b_tile_stride;
-    const real *c = s->c + index * TILE_COLUMNS;
-    VEC_UNROLL for (int row = 0; row < rows; row++, c += s->c_stride) {
-        a_rows[row] = row * s->a_row_stride;
-        VEC_UNROLL for (int64_t i = 0; i < (int64_t)vectors * VEC_LANES; i += LINE) {
-            __builtin_prefetch(c + i, 1);
+    const real *a = s->a + strip * s->a_strip_stride, *b = s->b + index * s->b_tile_stride;
+    if (s->fetch_c) {
+        int64_t c_stride = stride_bytes(s->c_stride);
+        const real *c = s->c + strip * rows * s->c_stride + index * TILE_COLUMNS;
+        VEC_UNROLL for (int row = 0; row < rows; row++, c = step_by(c, c_stride)) {
+            VEC_UNROLL for (int64_t i = 0; i < (int64_t)vectors * VEC_LANES; i += LINE) {
+                __builtin_prefetch(c + i, 1);
+            }
         }
+    }
+    VEC_UNROLL for (int row = 0; row < rows; row++) {
+        a_rows[row] = row * s->a_row_stride;
     }
     tile t;
     tile_clear(&t, rows, vectors);
@@ -91,19 +95,33 @@ VEC_INLINE void multiply_tile(const strip *s, int rows, int vectors, int64_t ind
         a = step_by(a, a_step);
         b = step_by(b, b_step);
     } while (--left != 0);
-    finish_tile(&t, rows, vectors, s, index * TILE_COLUMNS, last_lanes);
+    finish_tile(&t, rows, vectors, s, strip * rows, index * TILE_COLUMNS, last_lanes);
 }
 
-typedef void tile_fn(const strip *s, int64_t first, int64_t end);
+/* Tiles `first` to `end` - 1 of each of `count` strips. Neither range is empty. */
+typedef void tile_fn(const strips *s, int64_t count, int64_t first, int64_t end);
+
+/* Only strips of full height come in numbers, and only tiles of full width. */
+VEC_INLINE void multiply_tiles(const strips *s, int rows, int vectors, int64_t count, int64_t first,
+                               int64_t end, int last_lanes) {
+    bool is_full = vectors == TILE_VECTORS && last_lanes == VEC_LANES;
+    int64_t strip = 0;
+    do {
+        int64_t index = first;
+        do
+            multiply_tile(s, rows, vectors, strip, index, last_lanes);
+        while (is_full && ++index < end);
+    } while (rows == TILE_ROWS && ++strip < count);
+}
 
 #define DEFINE_TILES(rows, vectors)                                                                \
-    static void whole_##rows##_##vectors(const strip *s, int64_t first, int64_t end) {             \
-        for (int64_t index = first; index < end; index++)                                          \
-            multiply_tile(s, rows, vectors, index, VEC_LANES);                                     \
+    static void whole_##rows##_##vectors(const strips *s, int64_t count, int64_t first,            \
+                                         int64_t end) {                                            \
+        multiply_tiles(s, rows, vectors, count, first, end, VEC_LANES);                            \
     }                                                                                              \
-    static void ragged_##rows##_##vectors(const strip *s, int64_t first, int64_t end) {            \
-        (void)end;                                                                                 \
-        multiply_tile(s, rows, vectors, first, s->last_lanes &(VEC_LANES - 1));                    \
+    static void ragged_##rows##_##vectors(const strips *s, int64_t count, int64_t first,           \
+                                          int64_t end) {                                           \
+        multiply_tiles(s, rows, vectors, count, first, end, s->last_lanes &(VEC_LANES - 1));       \
     }
 #define LIST_TILES(rows, vectors)                                                                  \
     [(rows)-1][(vectors)-1] = {whole_##rows##_##vectors, ragged_##rows##_##vectors},
@@ -112,17 +130,40 @@ EACH_TILE_SHAPE(DEFINE_TILES)
 
 static tile_fn *const tiles[TILE_ROWS][TILE_VECTORS][2] = {EACH_TILE_SHAPE(LIST_TILES)};
 
-static inline void multiply_strip(strip *s, int64_t rows, int64_t columns) {
-    int64_t whole = columns / TILE_COLUMNS, edge = columns % TILE_COLUMNS;
-    int64_t index = 0;
-    for (; index < whole && s->ahead.sheets > 0; index++) {
-        look_ahead(&s->ahead);
-        tiles[rows - 1][TILE_VECTORS - 1][0](s, index, index + 1);
-    }
-    if (index < whole)
-        tiles[rows - 1][TILE_VECTORS - 1][0](s, index, whole);
+/* Finishes `count` strips from tile number `first` on, and moves to the strip after them. */
+VEC_INLINE void multiply_strips(strips *s, int64_t rows, int64_t count, int64_t first,
+                                int64_t columns) {
+    int64_t whole = (int64_t)((uint64_t)columns / TILE_COLUMNS),
+            edge = columns - whole * TILE_COLUMNS;
+    if (first < whole)
+        tiles[rows - 1][TILE_VECTORS - 1][0](s, count, first, whole);
     if (edge > 0)
-        tiles[rows - 1][(edge - 1) / VEC_LANES][s->last_lanes != 0](s, whole, whole + 1);
+        tiles[rows - 1][(uint64_t)(edge - 1) / VEC_LANES][s->last_lanes != 0](s, count, whole,
+                                                                              whole + 1);
+    s->a += rows == TILE_ROWS ? count * s->a_strip_stride : rows * s->a_row_stride;
+    s->c += count * rows * s->c_stride;
+    s->row_bias = s->row_bias ? s->row_bias + count * rows : NULL;
+}
+
+/* One strip, with a step of prefetching before each tile. */
+static void multiply_and_fetch(strips *s, int64_t rows, int64_t columns, lookahead *ahead) {
+    int64_t index = 0;
+    for (; index < columns / TILE_COLUMNS && ahead->sheets > 0; index++) {
+        look_ahead(ahead);
+        tiles[rows - 1][TILE_VECTORS - 1][0](s, 1, index, index + 1);
+    }
+    multiply_strips(s, rows, 1, index, columns);
+}
+
+/* All rows of an a that is read in place, with as few calls as the cache allows. */
+VEC_INLINE void multiply_rows(strips *s, int64_t left, int64_t columns) {
+    while (left > 0) {
+        int64_t count =
+            left >= 3 * (int64_t)TILE_ROWS ? cti_min(left - TILE_ROWS, ROW_BLOCK) / TILE_ROWS : 1;
+        int64_t rows = next_tile_rows(left);
+        multiply_strips(s, rows, count, 0, columns);
+        left -= count * rows;
+    }
 }
 
 /* Starts to fetch part of a matrix, if one of its strides is 1. */
@@ -141,37 +182,43 @@ static void look_at(lookahead *ahead, const cti_matrix *matrix, int64_t row, int
 }
 
 /* Passes all rows of a over one block of b. */
-static inline void multiply_block(strip *s, const cti_gemm *product, const cti_gemm_plan *plan,
-                                  int64_t depth, int64_t columns, real *packed_a) {
+static void multiply_block(strips *s, const cti_gemm *product, const cti_gemm_plan *plan,
+                           int64_t depth, int64_t columns, real *packed_a, lookahead *ahead) {
     int64_t row_stride = product->a.row_stride, column_stride = product->a.column_stride;
     const real *a = (const real *)product->a.data + depth * column_stride;
+    s->a = a;
     s->a_row_stride = packed_a ? 1 : row_stride;
+    s->a_strip_stride = TILE_ROWS * (packed_a ? s->depth : row_stride);
     s->a_step = packed_a ? TILE_ROWS : column_stride;
+    if (!packed_a && !plan->fetch_a && !plan->fetch_b) {
+        multiply_rows(s, product->m, columns);
+        return;
+    }
+    int64_t block = packed_a ? ROW_BLOCK : TILE_ROWS;
     for (int64_t row = 0, rows; row < product->m; row += rows) {
-        int64_t left = product->m - row, ahead = packed_a ? ROW_BLOCK : TILE_ROWS;
+        int64_t left = product->m - row;
         rows = packed_a ? cti_min(left, TILE_ROWS) : next_tile_rows(left);
         bool starts_block = !packed_a || row % ROW_BLOCK == 0;
-        if (packed_a && starts_block)
+        if (packed_a && starts_block) {
             cti_pack_rows(packed_a, a + row * row_stride, row_stride, column_stride,
                           cti_min(ROW_BLOCK, left), s->depth);
+            s->a = packed_a;
+        }
         if (plan->fetch_a && starts_block)
-            look_at(&s->ahead, &product->a, row + ahead, depth, cti_min(ahead, left - ahead),
-                    s->depth, ahead / TILE_ROWS * (columns / TILE_COLUMNS));
-        s->a = packed_a ? packed_a + row % ROW_BLOCK * s->depth : a + row * row_stride;
-        multiply_strip(s, rows, columns);
-        s->c += rows * s->c_stride;
-        s->row_bias = s->row_bias ? s->row_bias + rows : NULL;
+            look_at(ahead, &product->a, row + block, depth, cti_min(block, left - block), s->depth,
+                    block / TILE_ROWS * (columns / TILE_COLUMNS));
+        multiply_and_fetch(s, rows, columns, ahead);
     }
 }
 
-static void look_at_next_block(strip *s, const cti_gemm *product, const cti_gemm_plan *plan,
+static void look_at_next_block(lookahead *ahead, const cti_gemm *product, const cti_gemm_plan *plan,
                                int64_t depth, int64_t column, int64_t columns) {
     depth += plan->depth_block;
     if (depth >= product->k) {
         depth = 0;
         column += columns;
     }
-    look_at(&s->ahead, &product->b, depth, column, cti_min(plan->depth_block, product->k - depth),
+    look_at(ahead, &product->b, depth, column, cti_min(plan->depth_block, product->k - depth),
             cti_min(plan->column_block, product->n - column),
             cti_ceil_div(product->m, TILE_ROWS) * (columns / TILE_COLUMNS));
 }
@@ -182,16 +229,18 @@ static int64_t packed_b_elements(const cti_gemm_plan *plan) {
 
 static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
     if (plan->method == CTI_GEMM_DOTS) {
-        cti_multiply_by_dots(product, plan);
+        cti_multiply_by_dots(product);
         return;
     }
     real *packed_b = scratch, *packed_a = plan->pack_a ? packed_b + packed_b_elements(plan) : NULL;
     const cti_matrix *b = &product->b;
     const real *column_bias = product->column_bias;
-    strip s;
+    strips s;
+    lookahead ahead;
+    s.fetch_c = plan->fetch_c;
     s.c_stride = product->c_stride;
     s.b_step = plan->pack_b ? TILE_COLUMNS : b->row_stride;
-    s.ahead.sheets = 0;
+    ahead.sheets = 0;
     for (int64_t column = 0; column < product->n; column += plan->column_block) {
         int64_t columns = cti_min(plan->column_block, product->n - column);
         s.last_lanes = (int)(columns % VEC_LANES);
@@ -210,25 +259,76 @@ static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratc
                 cti_pack_columns(packed_b, block, b->row_stride, b->column_stride, s.depth,
                                  columns);
             if (plan->fetch_b)
-                look_at_next_block(&s, product, plan, depth, column, columns);
-            multiply_block(&s, product, plan, depth, columns, packed_a);
+                look_at_next_block(&ahead, product, plan, depth, column, columns);
+            multiply_block(&s, product, plan, depth, columns, packed_a, &ahead);
         }
     }
 }
 
 /* Dots end in a sum across lanes for every result, where tiles begin by transposing b. */
-static bool suits_dots(const cti_gemm *product) {
-    if (product->a.column_stride != 1 || product->b.row_stride != 1)
+VEC_INLINE bool suits_dots(const cti_gemm *product) {
+    int64_t m = product->m, n = product->n, k = product->k;
+    if (product->a.column_stride != 1 || product->b.row_stride != 1 || k == 1)
         return false;
-    return product->k >= (product->n < VEC_LANES / 2 ? VEC_LANES : 8 * product->m) &&
-           (product->m <= 32 || product->n < VEC_LANES / 2);
+    if (m <= 4 && n <= VEC_LANES / 2)
+        return true;
+    if (n < VEC_LANES && k >= 8 * n)
+        return true;
+    return n < VEC_LANES / 2 ? k >= VEC_LANES : m <= 32 && k >= 8 * m;
+}
+
+/* `b` is the product's own, or its packed copy. */
+VEC_INLINE void multiply_at_once(const cti_gemm *product, const real *b, int64_t b_tile_stride,
+                                 int64_t b_step) {
+    strips s = {.a = product->a.data,
+                .b = b,
+                .c = product->c,
+                .a_row_stride = product->a.row_stride,
+                .a_strip_stride = TILE_ROWS * product->a.row_stride,
+                .a_step = product->a.column_stride,
+                .b_tile_stride = b_tile_stride,
+                .b_step = b_step,
+                .c_stride = product->c_stride,
+                .depth = product->k,
+                .last_lanes = (int)(product->n & (VEC_LANES - 1)),
+                .accumulate = product->accumulate,
+                .row_bias = product->row_bias,
+                .column_bias = product->column_bias};
+    multiply_rows(&s, product->m, product->n);
+}
+
+void cti_multiply_in_place(const cti_gemm *product) {
+    multiply_at_once(product, product->b.data, TILE_COLUMNS, product->b.row_stride);
+}
+
+static __attribute__((noinline)) bool pack_and_multiply(const cti_gemm *product) {
+    _Alignas(CTI_ALIGNMENT) real packed[SMALL_B_ELEMENTS];
+    const cti_matrix *b = &product->b;
+    if (product->k * cti_round_up(product->n, TILE_COLUMNS) > SMALL_B_ELEMENTS)
+        return false;
+    cti_pack_columns(packed, b->data, b->row_stride, b->column_stride, product->k, product->n);
+    multiply_at_once(product, packed, product->k * TILE_COLUMNS, TILE_COLUMNS);
+    return true;
+}
+
+static bool run_small(const cti_gemm *product) {
+    enum { STORE_COST = 4 }; /* in multiply-adds */
+    int64_t m = product->m, n = product->n, k = product->k;
+    if (k > MAX_DEPTH_BLOCK || m * n > SMALL_PRODUCTS || m * n * (k + STORE_COST) > SMALL_PRODUCTS)
+        return false;
+    if (suits_dots(product))
+        cti_multiply_by_dots(product);
+    else if (product->b.column_stride == 1 || n == 1)
+        cti_multiply_in_place(product);
+    else
+        return pack_and_multiply(product);
+    return true;
 }
 
 static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
     int64_t m = product->m, n = product->n, k = product->k;
     if (suits_dots(product)) {
-        *plan = (cti_gemm_plan){
-            .method = CTI_GEMM_DOTS, .depth_block = DOT_DEPTH_BLOCK, .column_block = n};
+        *plan = (cti_gemm_plan){.method = CTI_GEMM_DOTS, .column_block = n};
         return;
     }
     int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
@@ -258,7 +358,8 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
                             .pack_b = pack_b,
                             .fetch_a = !fetch_b && m * k > level_2 / 2 &&
                                        (pack_a || product->a.column_stride == 1),
-                            .fetch_b = fetch_b};
+                            .fetch_b = fetch_b,
+                            .fetch_c = m * n > level_1};
     int64_t packed_a = plan->pack_a ? cti_round_up(ROW_BLOCK * depth, LINE) : 0;
     plan->scratch_bytes = (size_t)(packed_b_elements(plan) + packed_a) * sizeof(real);
 }
@@ -286,5 +387,6 @@ const cti_gemm_functions CTI_PER_REAL(cti_gemm_functions) = {
     .tile_columns = TILE_COLUMNS,
     .plan = make_plan,
     .run = run,
+    .run_small = run_small,
     .add_parts = add_parts,
 };
