@@ -1,4 +1,4 @@
-/* The matmul and linear kernels, against plain loops in double. */
+/* The matmul and linear kernels, against plain loops in higher precision. */
 #include "product_support.h"
 
 static const ct_dtype float_dtypes[] = {CT_FLOAT32, CT_FLOAT64, CT_FLOAT16, CT_BFLOAT16};
@@ -73,12 +73,14 @@ static void assert_product(const ct_tensor *result, const ct_tensor *a, const ct
     int64_t n = views[1].layout.shape[last];
     double *left = values_of(&views[0]), *right = values_of(&views[1]);
     for (int64_t i = 0; i < result->numel; i++) {
-        double sum = bias ? value_at(bias, i % n) : 0, magnitude = fabs(sum);
+        long double total = bias ? value_at(bias, i % n) : 0;
+        double magnitude = fabs((double)total);
         for (int64_t depth = 0; depth < k; depth++) {
             double term = left[i / n * k + depth] * right[(i / n / m * k + depth) * n + i % n];
-            sum += term;
+            total += term;
             magnitude += fabs(term);
         }
+        double sum = (double)total;
         assert_near(value_at(result, i), sum, sum_tolerance(result->layout.dtype, sum, magnitude));
     }
     test_free(left);
@@ -171,8 +173,10 @@ static ct_tensor *random_operand(ct_dtype dtype, const int64_t batch[3], int64_t
     }
     ct_tensor *tensor = random_tensor(dtype, rank, shape, -1, 1, random_below(2));
     cti_layout layout = tensor->layout;
-    if (random_below(4) == 0)
-        layout.strides[random_below(rank)] = 0;
+    /* Thousands of equal terms all round one way, and have a test of their own. */
+    int64_t repeated = random_below(rank);
+    if (random_below(4) == 0 && shape[repeated] < 1000)
+        layout.strides[repeated] = 0;
     return with_layout(tensor, &layout);
 }
 
@@ -196,6 +200,19 @@ static void test_linear(void **state) {
         ct_tensor *bias = trial % 3 ? random_tensor(dtype, 1, &n, -1, 1, true) : NULL;
         check_linear(random_operand(dtype, batch, 1 + random_below(14), k, k),
                      random_matrix(dtype, n, k, (arrangement)random_below(3)), bias);
+    }
+}
+
+/* Few rows and a wide weight make the kernel multiply the transposes. */
+static void test_linear_with_few_rows(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {
+        {32, 70, 67}, {47, 401, 101}, {160, 320, 450}, {20, 173, 170}};
+    for (int i = 0; i < CTI_COUNT(sizes); i++) {
+        ct_dtype dtype = float_dtypes[i == 1];
+        check_linear(random_matrix(dtype, sizes[i][0], sizes[i][1], (arrangement)(i % 3)),
+                     random_matrix(dtype, sizes[i][2], sizes[i][1], ROW_MAJOR),
+                     random_tensor(dtype, 1, &sizes[i][2], -1, 1, false));
     }
 }
 
@@ -268,6 +285,7 @@ int main(void) {
         cmocka_unit_test(test_several_blocks_along_each_axis),
         cmocka_unit_test(test_batches_broadcast),
         cmocka_unit_test(test_linear),
+        cmocka_unit_test(test_linear_with_few_rows),
         cmocka_unit_test(test_zero_times_infinity_is_nan),
         cmocka_unit_test(test_long_sums_stay_accurate),
         cmocka_unit_test(test_integers_wrap),

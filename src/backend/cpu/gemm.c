@@ -33,7 +33,8 @@ typedef struct gemm_job {
     cti_gemm_plan plan;
     int64_t slices, slice_depth;
     int64_t item_parts, row_parts, column_parts;
-    char *results; /* c, or one c for each slice */
+    int64_t row_unit, column_unit; /* blocks start at multiples of these */
+    char *results;                 /* c, or one c for each slice */
     char *scratch;
 } gemm_job;
 
@@ -58,7 +59,7 @@ static void run_task(void *context, int64_t task, int worker) {
     int64_t outer = task / job->column_parts / job->row_parts;
     int64_t item_part = outer % job->item_parts, slice = outer / job->item_parts;
 
-    int64_t rows = functions->tile_rows, columns = functions->tile_columns;
+    int64_t rows = job->row_unit, columns = job->column_unit;
     int64_t row = part_start(whole->m, rows, job->row_parts, row_part);
     int64_t column = part_start(whole->n, columns, job->column_parts, column_part);
     int64_t depth = slice * job->slice_depth;
@@ -106,7 +107,7 @@ static void choose_slices(gemm_job *job) {
 /* Cuts each result into at most `parts` blocks, so that the slowest takes the least time. */
 static void choose_blocks(gemm_job *job, int64_t parts) {
     const cti_gemm *product = job->product;
-    int64_t tile_rows = job->functions->tile_rows, tile_columns = job->functions->tile_columns;
+    int64_t tile_rows = job->row_unit, tile_columns = job->column_unit;
     int64_t row_tiles = cti_ceil_div(product->m, tile_rows);
     int64_t column_tiles = cti_ceil_div(product->n, tile_columns);
     int64_t row_overhead = job->plan.pack_a ? PACKED_ROW_OVERHEAD : ROW_OVERHEAD, best = INT64_MAX;
@@ -126,6 +127,10 @@ static void choose_blocks(gemm_job *job, int64_t parts) {
 
 static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
     job->item_parts = job->row_parts = job->column_parts = 1;
+    bool is_turned = job->plan.method == CTI_GEMM_TURNED;
+    job->row_unit = is_turned ? job->functions->tile_columns : job->functions->tile_rows;
+    job->column_unit =
+        is_turned ? CTI_ALIGNMENT / job->functions->itemsize : job->functions->tile_columns;
     if (workers == 1)
         return;
     double share = nanoseconds / workers / TASK_NANOSECONDS;

@@ -26,17 +26,20 @@ typedef enum cti_gemm_method {
     CTI_GEMM_TILES,  /* vectors run along the rows of b and c */
     CTI_GEMM_STREAM, /* the same for so few rows that b is best read once, where it lies */
     CTI_GEMM_DOTS,   /* vectors run along k, which is the unit stride of both operands */
+    CTI_GEMM_TURNED, /* tiles of the transposed product, which read b where it lies */
 } cti_gemm_method;
 
-/* A plan also serves any product with the same strides and no greater sizes. Only `method` and
- * `depth_block` affect the bits, so every part of a product gives what the whole would. */
+/* A plan also serves any product with the same strides and no greater sizes, which
+ * accumulates only if the planned one does. Only `method` and `depth_block` affect the bits, so
+ * every part of a product gives what the whole would. */
 typedef struct cti_gemm_plan {
     cti_gemm_method method;
-    int64_t depth_block;  /* how much of k is summed in registers */
-    int64_t column_block; /* how many columns of b stay in the level 2 cache */
+    int64_t depth_block;    /* how much of k is summed in registers */
+    int64_t column_block;   /* how many columns of b stay in the level 2 cache */
+    int64_t turned_columns; /* how many columns of c are turned at a time */
     bool pack_a, pack_b;
-    bool fetch_a, fetch_b, fetch_c; /* prefetches its next block or tile */
-    size_t scratch_bytes;           /* a multiple of CTI_ALIGNMENT */
+    bool fetch_b, fetch_c; /* prefetches its next block or tile */
+    size_t scratch_bytes;  /* a multiple of CTI_ALIGNMENT */
 } cti_gemm_plan;
 
 typedef struct cti_gemm_functions {

@@ -235,6 +235,7 @@ static int64_t plan_job(patch_job *job, const cti_conv *conv, cti_conv_pass pass
     job->patches_size = rows * job->stride;
     cti_gemm product =
         product_for(job, &largest, 0, (cti_range){0, job->input_block}, conv->weight, NULL);
+    product.accumulate = true;
     gemm->plan(&product, &job->plan);
     return job->patches_size + (int64_t)(job->plan.scratch_bytes / sizeof(real));
 }

@@ -11,6 +11,7 @@
 
 enum {
     MAX_DEPTH_BLOCK = 384,
+    MIN_DEPTH_BLOCK = 64,
     STREAM_DEPTH_BLOCK = 16,
     ROW_BLOCK = 16 * TILE_ROWS,
     /* Up to here, packing b takes a good part of the time, and a block of a stays in the cache. */
@@ -34,10 +35,9 @@ typedef struct strips {
 } strips;
 
 /* The epilogue: all that happens to finished sums belongs here, while they are in registers. */
-VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strips *s, int64_t first_row,
-                            int64_t column, int last_lanes) {
+VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strips *s, real *c,
+                            int64_t first_row, int64_t column, int last_lanes) {
     int64_t c_stride = stride_bytes(s->c_stride);
-    real *c = s->c + first_row * s->c_stride + column;
     if (s->accumulate) {
         const real *old = c;
         VEC_UNROLL for (int row = 0; row < rows; row++, old = step_by(old, c_stride)) {
@@ -71,31 +71,23 @@ VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strips *s, int
     }
 }
 
-VEC_INLINE void multiply_tile(const strips *s, int rows, int vectors, int64_t strip, int64_t index,
-                              int last_lanes) {
-    int64_t a_rows[TILE_ROWS], a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step);
-    const real *a = s->a + strip * s->a_strip_stride, *b = s->b + index * s->b_tile_stride;
-    if (s->fetch_c) {
-        int64_t c_stride = stride_bytes(s->c_stride);
-        const real *c = s->c + strip * rows * s->c_stride + index * TILE_COLUMNS;
-        VEC_UNROLL for (int row = 0; row < rows; row++, c = step_by(c, c_stride)) {
-            VEC_UNROLL for (int64_t i = 0; i < (int64_t)vectors * VEC_LANES; i += LINE) {
-                __builtin_prefetch(c + i, 1);
-            }
+VEC_INLINE void fetch_tile(const real *c, int64_t c_stride, int rows, int vectors) {
+    VEC_UNROLL for (int row = 0; row < rows; row++, c = step_by(c, c_stride)) {
+        VEC_UNROLL for (int64_t i = 0; i < (int64_t)vectors * VEC_LANES; i += LINE) {
+            __builtin_prefetch(c + i, 1);
         }
     }
-    VEC_UNROLL for (int row = 0; row < rows; row++) {
-        a_rows[row] = row * s->a_row_stride;
-    }
-    tile t;
-    tile_clear(&t, rows, vectors);
-    int64_t left = s->depth;
+}
+
+VEC_INLINE void sum_tile(tile *t, int rows, int vectors, const strips *s, const real *a,
+                         const int64_t *a_rows, const real *b, int last_lanes) {
+    int64_t a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step), left = s->depth;
+    tile_clear(t, rows, vectors);
     do {
-        tile_step(&t, rows, vectors, a, a_rows, b, last_lanes);
+        tile_step(t, rows, vectors, a, a_rows, b, last_lanes);
         a = step_by(a, a_step);
         b = step_by(b, b_step);
     } while (--left != 0);
-    finish_tile(&t, rows, vectors, s, strip * rows, index * TILE_COLUMNS, last_lanes);
 }
 
 /* Tiles `first` to `end` - 1 of each of `count` strips. Neither range is empty. */
@@ -104,14 +96,25 @@ typedef void tile_fn(const strips *s, int64_t count, int64_t first, int64_t end)
 /* Only strips of full height come in numbers, and only tiles of full width. */
 VEC_INLINE void multiply_tiles(const strips *s, int rows, int vectors, int64_t count, int64_t first,
                                int64_t end, int last_lanes) {
-    bool is_full = vectors == TILE_VECTORS && last_lanes == VEC_LANES;
-    int64_t strip = 0;
+    bool is_full = vectors == TILE_VECTORS && __builtin_constant_p(last_lanes);
+    int64_t a_rows[TILE_ROWS], row = 0;
+    VEC_UNROLL for (int i = 0; i < rows; i++) {
+        a_rows[i] = i * s->a_row_stride;
+    }
+    const real *a = s->a;
     do {
         int64_t index = first;
-        do
-            multiply_tile(s, rows, vectors, strip, index, last_lanes);
-        while (is_full && ++index < end);
-    } while (rows == TILE_ROWS && ++strip < count);
+        do {
+            real *c = s->c + row * s->c_stride + index * TILE_COLUMNS;
+            if (s->fetch_c)
+                fetch_tile(c, stride_bytes(s->c_stride), rows, vectors);
+            tile t;
+            sum_tile(&t, rows, vectors, s, a, a_rows, s->b + index * s->b_tile_stride, last_lanes);
+            finish_tile(&t, rows, vectors, s, c, row, index * TILE_COLUMNS, last_lanes);
+        } while (is_full && ++index < end);
+        a += s->a_strip_stride;
+        row += rows;
+    } while (rows == TILE_ROWS && --count != 0);
 }
 
 #define DEFINE_TILES(rows, vectors)                                                                \
@@ -182,31 +185,26 @@ static void look_at(lookahead *ahead, const cti_matrix *matrix, int64_t row, int
 }
 
 /* Passes all rows of a over one block of b. */
-static void multiply_block(strips *s, const cti_gemm *product, const cti_gemm_plan *plan,
-                           int64_t depth, int64_t columns, real *packed_a, lookahead *ahead) {
+static void multiply_block(strips *s, const cti_gemm *product, int64_t depth, int64_t columns,
+                           real *packed_a, lookahead *ahead) {
     int64_t row_stride = product->a.row_stride, column_stride = product->a.column_stride;
     const real *a = (const real *)product->a.data + depth * column_stride;
     s->a = a;
     s->a_row_stride = packed_a ? 1 : row_stride;
     s->a_strip_stride = TILE_ROWS * (packed_a ? s->depth : row_stride);
     s->a_step = packed_a ? TILE_ROWS : column_stride;
-    if (!packed_a && !plan->fetch_a && !plan->fetch_b) {
+    if (!packed_a && ahead->sheets == 0) {
         multiply_rows(s, product->m, columns);
         return;
     }
-    int64_t block = packed_a ? ROW_BLOCK : TILE_ROWS;
     for (int64_t row = 0, rows; row < product->m; row += rows) {
         int64_t left = product->m - row;
         rows = packed_a ? cti_min(left, TILE_ROWS) : next_tile_rows(left);
-        bool starts_block = !packed_a || row % ROW_BLOCK == 0;
-        if (packed_a && starts_block) {
+        if (packed_a && row % ROW_BLOCK == 0) {
             cti_pack_rows(packed_a, a + row * row_stride, row_stride, column_stride,
                           cti_min(ROW_BLOCK, left), s->depth);
             s->a = packed_a;
         }
-        if (plan->fetch_a && starts_block)
-            look_at(ahead, &product->a, row + block, depth, cti_min(block, left - block), s->depth,
-                    block / TILE_ROWS * (columns / TILE_COLUMNS));
         multiply_and_fetch(s, rows, columns, ahead);
     }
 }
@@ -227,20 +225,15 @@ static int64_t packed_b_elements(const cti_gemm_plan *plan) {
     return plan->pack_b ? cti_round_up(plan->depth_block * plan->column_block, LINE) : 0;
 }
 
-static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
-    if (plan->method == CTI_GEMM_DOTS) {
-        cti_multiply_by_dots(product);
-        return;
-    }
+static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch) {
     real *packed_b = scratch, *packed_a = plan->pack_a ? packed_b + packed_b_elements(plan) : NULL;
     const cti_matrix *b = &product->b;
     const real *column_bias = product->column_bias;
     strips s;
-    lookahead ahead;
+    lookahead ahead = {0};
     s.fetch_c = plan->fetch_c;
     s.c_stride = product->c_stride;
     s.b_step = plan->pack_b ? TILE_COLUMNS : b->row_stride;
-    ahead.sheets = 0;
     for (int64_t column = 0; column < product->n; column += plan->column_block) {
         int64_t columns = cti_min(plan->column_block, product->n - column);
         s.last_lanes = (int)(columns % VEC_LANES);
@@ -260,9 +253,57 @@ static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratc
                                  columns);
             if (plan->fetch_b)
                 look_at_next_block(&ahead, product, plan, depth, column, columns);
-            multiply_block(&s, product, plan, depth, columns, packed_a, &ahead);
+            multiply_block(&s, product, depth, columns, packed_a, &ahead);
         }
     }
+}
+
+/* The transpose of some columns of a product, with its results at `c`. */
+static cti_gemm turned(const cti_gemm *product, int64_t column, int64_t columns, real *c) {
+    const real *bias = product->column_bias;
+    return (cti_gemm){.m = columns,
+                      .n = product->m,
+                      .k = product->k,
+                      .a = {(const real *)product->b.data + column * product->b.column_stride,
+                            product->b.column_stride, product->b.row_stride},
+                      .b = {product->a.data, product->a.column_stride, product->a.row_stride},
+                      .c = c,
+                      .c_stride = cti_round_up(product->m, VEC_LANES),
+                      .row_bias = bias ? bias + column : NULL,
+                      .column_bias = product->row_bias};
+}
+
+static void multiply_turned(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch) {
+    real *results = scratch + packed_b_elements(plan);
+    for (int64_t column = 0; column < product->n; column += plan->turned_columns) {
+        cti_gemm part =
+            turned(product, column, cti_min(plan->turned_columns, product->n - column), results);
+        multiply_by_tiles(&part, plan, scratch);
+        cti_transpose((real *)product->c + column, product->c_stride, results, part.c_stride,
+                      part.m, part.n);
+    }
+}
+
+/* Loads that straddle two lines are slow, and dots read the rows of a again and again. */
+static void multiply_by_aligned_dots(const cti_gemm *product, real *scratch) {
+    cti_gemm aligned = *product;
+    aligned.a = (cti_matrix){scratch, cti_round_up(product->k, LINE), 1};
+    for (int64_t row = 0; row < product->m; row++)
+        memcpy(scratch + row * aligned.a.row_stride,
+               (const real *)product->a.data + row * product->a.row_stride,
+               (size_t)product->k * sizeof(real));
+    cti_multiply_by_dots(&aligned);
+}
+
+static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
+    if (plan->method == CTI_GEMM_TURNED)
+        multiply_turned(product, plan, scratch);
+    else if (plan->method != CTI_GEMM_DOTS)
+        multiply_by_tiles(product, plan, scratch);
+    else if (plan->pack_a)
+        multiply_by_aligned_dots(product, scratch);
+    else
+        cti_multiply_by_dots(product);
 }
 
 /* Dots end in a sum across lanes for every result, where tiles begin by transposing b. */
@@ -325,12 +366,8 @@ static bool run_small(const cti_gemm *product) {
     return true;
 }
 
-static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
+static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     int64_t m = product->m, n = product->n, k = product->k;
-    if (suits_dots(product)) {
-        *plan = (cti_gemm_plan){.method = CTI_GEMM_DOTS, .column_block = n};
-        return;
-    }
     int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
     int64_t level_2 = (int64_t)(cti_cache_bytes(2) / sizeof(real));
     int64_t depth = cti_even_block(k, MAX_DEPTH_BLOCK);
@@ -343,6 +380,9 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
                                 .column_block = level_1 / 2};
         return;
     }
+    /* With few rows, reading b counts for more than passes over c, and long runs read fastest. */
+    if (adjacent && !compact && m <= FEW_ROWS)
+        depth = cti_even_block(k, cti_max(MIN_DEPTH_BLOCK, 2 * m));
     bool pack_b = !adjacent || !compact;
     bool fetch_b = pack_b && m <= FEW_ROWS && k * n > level_2 / 4;
     int64_t panels = cti_ceil_div(n, TILE_COLUMNS), room = fetch_b ? level_2 / 4 : level_2 / 2;
@@ -356,12 +396,41 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
                             .column_block = panels * TILE_COLUMNS,
                             .pack_a = pack_a,
                             .pack_b = pack_b,
-                            .fetch_a = !fetch_b && m * k > level_2 / 2 &&
-                                       (pack_a || product->a.column_stride == 1),
                             .fetch_b = fetch_b,
                             .fetch_c = m * n > level_1};
     int64_t packed_a = plan->pack_a ? cti_round_up(ROW_BLOCK * depth, LINE) : 0;
     plan->scratch_bytes = (size_t)(packed_b_elements(plan) + packed_a) * sizeof(real);
+}
+
+/* It transposes a and c in place of b, and puts the rows of a in the lanes. */
+static bool suits_turning(const cti_gemm *product) {
+    int64_t m = product->m, n = product->n, k = product->k;
+    return product->b.row_stride == 1 && product->b.column_stride != 1 && m >= TILE_COLUMNS / 2 &&
+           m <= FEW_ROWS && n >= 2 * m && k >= 2 * m && 16 * cti_round_up(m, VEC_LANES) <= 17 * m &&
+           !product->accumulate;
+}
+
+static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
+    int64_t m = product->m, n = product->n, k = product->k;
+    int64_t room = (int64_t)(cti_cache_bytes(2) / sizeof(real)) / 4;
+    if (suits_turning(product)) {
+        int64_t stride = cti_round_up(m, VEC_LANES),
+                columns = cti_even_block(n, cti_max(room / stride, ROW_BLOCK));
+        cti_gemm part = turned(product, 0, columns, NULL);
+        plan_tiles(&part, plan);
+        plan->method = CTI_GEMM_TURNED;
+        plan->turned_columns = columns;
+        plan->scratch_bytes += (size_t)cti_round_up(columns * stride, LINE) * sizeof(real);
+    } else if (suits_dots(product)) {
+        bool align = product->a.row_stride % VEC_LANES != 0 && m > 1 && n >= 8 * m && m * k <= room;
+        *plan = (cti_gemm_plan){.method = CTI_GEMM_DOTS,
+                                .column_block = n,
+                                .pack_a = align,
+                                .scratch_bytes =
+                                    align ? (size_t)(m * cti_round_up(k, LINE)) * sizeof(real) : 0};
+    } else {
+        plan_tiles(product, plan);
+    }
 }
 
 static void add_parts(void *to, const void *from, int64_t count, int64_t parts, int64_t stride) {
