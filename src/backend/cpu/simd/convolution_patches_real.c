@@ -3,6 +3,7 @@
  */
 #include "backend/cpu/simd/convolution.h"
 
+#include "backend/cpu/simd/vec_lanes.h"
 #include "base/platform.h"
 
 enum {
@@ -24,14 +25,6 @@ typedef struct patch_job {
 
 static const cti_gemm_functions *const gemm = &CTI_PER_REAL(cti_gemm_functions);
 
-#define LANE_EVEN(lane, unused) (2 * (lane))
-/* Half of the first vector's lanes go to the even ones, and the second fills the odd ones. */
-#define LANE_SPREAD(lane, half) ((lane) % 2 * VEC_LANES + (lane) / 2 + (half)*VEC_LANES / 2)
-
-VEC_INLINE vec load_up_to(const real *from, int64_t count) {
-    return load_lanes(from, (int)cti_min(count, VEC_LANES));
-}
-
 /* These two may write up to a vector too many. */
 VEC_INLINE void clear_run(real *to, int64_t count) {
     for (int64_t i = 0; i < count; i += VEC_LANES)
@@ -43,10 +36,10 @@ VEC_INLINE void copy_run(real *to, const real *from, int64_t step, int64_t count
     if (step == 2) {
         for (int64_t span = 2 * count - 1; i < count;
              i += VEC_LANES, span -= 2 * (int64_t)VEC_LANES) {
-            vec low = load_up_to(from + 2 * i, span);
+            vec low = vec_load_up_to(from + 2 * i, span);
             vec high =
-                span > VEC_LANES ? load_up_to(from + 2 * i + VEC_LANES, span - VEC_LANES) : low;
-            vec_store(to + i, VEC_SHUFFLE(low, high, LANE_EVEN, 0));
+                span > VEC_LANES ? vec_load_up_to(from + 2 * i + VEC_LANES, span - VEC_LANES) : low;
+            vec_store(to + i, vec_even_lanes(low, high));
         }
         return;
     }
@@ -60,74 +53,116 @@ VEC_INLINE void copy_run(real *to, const real *from, int64_t step, int64_t count
     vec_store(to + i, vec_load_first(from + i, (int)(count - i)));
 }
 
-VEC_INLINE void add_run(real *restrict to, int64_t step, const real *restrict from, int64_t count) {
+VEC_INLINE void add_spread(real *restrict to, int64_t step, const real *restrict from,
+                           int64_t count) {
     int64_t i = 0;
-    if (step == 1)
-        for (; i + VEC_LANES <= count; i += VEC_LANES)
-            vec_store(to + i, vec_load(to + i) + vec_load(from + i));
     for (; step == 2 && i + VEC_LANES < count; i += VEC_LANES) {
         vec values = vec_load(from + i), zeros = {0};
         real *low = to + 2 * i, *high = low + VEC_LANES;
-        vec_store(low, vec_load(low) + VEC_SHUFFLE(values, zeros, LANE_SPREAD, 0));
-        vec_store(high, vec_load(high) + VEC_SHUFFLE(values, zeros, LANE_SPREAD, 1));
+        vec_store(low, vec_load(low) + vec_interleave_low(values, zeros));
+        vec_store(high, vec_load(high) + vec_interleave_high(values, zeros));
     }
     for (; i < count; i++)
         to[i * step] += from[i];
 }
 
-/* Fills one row of patches from a plane of the input. */
-static void read_tap(real *row, const real *plane, const cti_conv *conv, const cti_box *box,
-                     int64_t tap_y, int64_t tap_x) {
+/* The pixels of a box at which a tap falls inside the input. */
+typedef struct tap_area {
+    int64_t height, width;
+    int64_t start, box_width, box_pixels; /* in a row of patches */
+    int64_t source, step, row_step;       /* in a plane of the input */
+} tap_area;
+
+static tap_area area_of(const cti_conv *conv, const cti_box *box, int64_t tap_y, int64_t tap_x) {
     cti_range y = cti_conv_reach(&conv->y, tap_y, box->y),
               x = cti_conv_reach(&conv->x, tap_x, box->x);
-    int64_t filled = 0, width = box->x.count;
-    if (x.count > 0 && y.count > 0) {
-        int64_t start = (y.first - box->y.first) * width + x.first - box->x.first;
-        const real *from = plane + cti_conv_source(&conv->y, y.first, tap_y) * conv->x.input +
-                           cti_conv_source(&conv->x, x.first, tap_x);
-        int64_t step = conv->x.stride, row_step = conv->y.stride * conv->x.input;
+    if (x.count == 0 || y.count == 0)
+        return (tap_area){.box_pixels = cti_box_pixels(box)};
+    return (tap_area){.height = y.count,
+                      .width = x.count,
+                      .start = (y.first - box->y.first) * box->x.count + x.first - box->x.first,
+                      .box_width = box->x.count,
+                      .box_pixels = cti_box_pixels(box),
+                      .source = cti_conv_source(&conv->y, y.first, tap_y) * conv->x.input +
+                                cti_conv_source(&conv->x, x.first, tap_x),
+                      .step = conv->x.stride,
+                      .row_step = conv->y.stride * conv->x.input};
+}
+
+/* Fills one row of patches from a plane of the input. */
+static __attribute__((noinline)) void read_tap(real *row, const real *plane,
+                                               const tap_area *given) {
+    const tap_area area = *given;
+    int64_t filled = 0, start = area.start, width = area.box_width;
+    if (area.height > 0) {
+        const real *from = plane + area.source;
         clear_run(row, start);
-        filled = start + (y.count - 1) * width + x.count;
+        filled = start + (area.height - 1) * width + area.width;
         /* Where the rows are as far apart in both, one long copy beats many short ones. */
-        if (row_step == width * step)
-            copy_run(row + start, from, step, filled - start);
+        if (area.row_step == width * area.step)
+            copy_run(row + start, from, area.step, filled - start);
         else
-            for (int64_t i = 0; i < y.count; i++)
-                copy_run(row + start + i * width, from + i * row_step, step, x.count);
-        for (int64_t gap = start + x.count; gap < start + width; gap++)
+            for (int64_t i = 0; i < area.height; i++)
+                copy_run(row + start + i * width, from + i * area.row_step, area.step, area.width);
+        for (int64_t gap = start + area.width; gap < start + width; gap++)
             for (int64_t at = gap; at < filled; at += width)
                 row[at] = 0;
     }
-    clear_run(row + filled, cti_box_pixels(box) - filled);
+    clear_run(row + filled, area.box_pixels - filled);
+}
+
+/* `width` is a constant, so that each row takes one addition of vectors. */
+VEC_INLINE void add_columns(real *restrict to, const real *restrict from, const tap_area *area,
+                            int width) {
+    int64_t to_step = stride_bytes(area->row_step), from_step = stride_bytes(area->box_width);
+    for (int64_t left = area->height; left > 0; left--) {
+        for (int i = 0; i < width; i++)
+            to[i] += from[i];
+        to = (real *)step_by(to, to_step);
+        from = step_by(from, from_step);
+    }
 }
 
 /* Adds one row of patches to where read_tap would take it from. */
-static void add_tap(real *row, real *plane, const cti_conv *conv, const cti_box *box, int64_t tap_y,
-                    int64_t tap_x) {
-    cti_range y = cti_conv_reach(&conv->y, tap_y, box->y),
-              x = cti_conv_reach(&conv->x, tap_x, box->x);
-    for (int64_t i = y.first; x.count > 0 && i < y.first + y.count; i++)
-        add_run(plane + cti_conv_source(&conv->y, i, tap_y) * conv->x.input +
-                    cti_conv_source(&conv->x, x.first, tap_x),
-                conv->x.stride, row + (i - box->y.first) * box->x.count + x.first - box->x.first,
-                x.count);
+static __attribute__((noinline)) void add_tap(const real *row, real *plane, const tap_area *area) {
+    real *to = plane + area->source;
+    const real *from = row + area->start;
+    if (area->step != 1) {
+        for (int64_t i = 0; i < area->height; i++)
+            add_spread(to + i * area->row_step, area->step, from + i * area->box_width,
+                       area->width);
+        return;
+    }
+    int64_t x = 0;
+    for (; x + VEC_LANES <= area->width; x += VEC_LANES)
+        add_columns(to + x, from + x, area, VEC_LANES);
+    /* Ever smaller pieces: a masked store would hold up the load of the next row. */
+    VEC_UNROLL for (int piece = VEC_LANES / 2; piece > 0; piece >>= 1) {
+        if (area->width & piece) {
+            add_columns(to + x, from + x, area, piece);
+            x += piece;
+        }
+    }
 }
 
-/* Reads the patches from the input or, for its gradient, adds them to it. */
+/* Reads the patches from the input or, for its gradient, adds them to it. Channels take turns,
+ * since a load that overlaps a recent store in part has to wait for it. */
 static void move_patches(const patch_job *job, const cti_box *box, int64_t group, cti_range inputs,
                          real *patches) {
     const cti_conv *conv = job->conv;
-    for (int64_t channel = inputs.first; channel < inputs.first + inputs.count; channel++) {
-        real *plane =
-            pixel_at(&job->input, box->images.first, group * conv->inputs + channel, 0, 0);
-        for (int64_t tap_y = 0; tap_y < conv->y.taps; tap_y++)
-            for (int64_t tap_x = 0; tap_x < conv->x.taps; tap_x++, patches += job->stride) {
-                if (job->pass == CTI_CONV_INPUT_GRAD)
-                    add_tap(patches, plane, conv, box, tap_y, tap_x);
-                else
-                    read_tap(patches, plane, conv, box, tap_y, tap_x);
-            }
-    }
+    real *first =
+        pixel_at(&job->input, box->images.first, group * conv->inputs + inputs.first, 0, 0);
+    int64_t plane = conv->y.input * conv->x.input, stride = cti_conv_taps(conv) * job->stride;
+    for (int64_t tap_y = 0; tap_y < conv->y.taps; tap_y++)
+        for (int64_t tap_x = 0; tap_x < conv->x.taps; tap_x++, patches += job->stride) {
+            tap_area area = area_of(conv, box, tap_y, tap_x);
+            if (job->pass == CTI_CONV_INPUT_GRAD)
+                for (int64_t i = 0; i < inputs.count; i++)
+                    add_tap(patches + i * stride, first + i * plane, &area);
+            else
+                for (int64_t i = 0; i < inputs.count; i++)
+                    read_tap(patches + i * stride, first + i * plane, &area);
+        }
 }
 
 /* The product of this pass among a block of patches, the weights and the output. */
