@@ -154,6 +154,7 @@ static cti_op op_div = {
 };
 
 /* These four also work in place. An op that has no third argument ignores it. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): the * makes a pointer */
 #define BASIC_FUNCTIONS(name)                                                                      \
     ct_tensor *ct_##name(ct_tensor *a, ct_tensor *b) {                                             \
         return CTI_CALL(op_##name, CTI_TENSOR(a), CTI_TENSOR(b), CTI_ABSENT);                      \
@@ -161,6 +162,7 @@ static cti_op op_div = {
     ct_status ct_##name##_(ct_tensor *x, ct_tensor *other) {                                       \
         return CTI_CALL_IN_PLACE(op_##name, CTI_TENSOR(x), CTI_TENSOR(other), CTI_ABSENT);         \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 BASIC_FUNCTIONS(add)
 BASIC_FUNCTIONS(sub)

@@ -19,17 +19,27 @@ static ct_tensor *reduce_losses(ct_tensor *losses, ct_tensor *weights, const cti
                  dtype);
 }
 
+static ct_status distance_dtype(const cti_arg *args, ct_dtype *dtype) {
+    *dtype = cti_result_type((ct_tensor *[]){args[0].tensor, args[1].tensor}, 2);
+    if (cti_is_float(*dtype))
+        return CT_OK;
+    return cti_fail(CT_ERROR_DTYPE, "the input must have a floating point dtype, not %s",
+                    ct_dtype_name(*dtype));
+}
+
+static ct_tensor *wide_difference(ct_tensor *a, ct_tensor *b, ct_dtype dtype) {
+    return ct_sub(ct_to(a, cti_compute_dtype(dtype)), ct_to(b, cti_compute_dtype(dtype)));
+}
+
 static ct_tensor *distance_loss(const cti_arg *args, ct_tensor *(*penalty)(ct_tensor *)) {
-    ct_tensor *operands[] = {args[0].tensor, args[1].tensor}, *weight = args[3].tensor;
-    ct_dtype dtype = cti_result_type(operands, 2);
-    if (!cti_is_float(dtype))
-        return cti_fail_null(CT_ERROR_DTYPE, "the input must have a floating point dtype, not %s",
-                             ct_dtype_name(dtype));
-    if (weight && cti_require_shape("weight", weight, CTI_SHAPE_OF(operands[0])) != CT_OK)
+    ct_tensor *weight = args[3].tensor;
+    ct_dtype dtype;
+    if (distance_dtype(args, &dtype) != CT_OK)
         return NULL;
-    ct_dtype wide = cti_compute_dtype(dtype);
-    ct_tensor *losses = penalty(ct_sub(ct_to(operands[0], wide), ct_to(operands[1], wide)));
-    weight = weight ? ct_to(weight, wide) : ct_none();
+    if (weight && cti_require_shape("weight", weight, CTI_SHAPE_OF(args[0].tensor)) != CT_OK)
+        return NULL;
+    ct_tensor *losses = penalty(wide_difference(args[0].tensor, args[1].tensor, dtype));
+    weight = weight ? ct_to(weight, cti_compute_dtype(dtype)) : ct_none();
     return reduce_losses(ct_is_none(weight) ? losses : ct_mul(losses, weight), weight, &args[2],
                          dtype);
 }
@@ -45,15 +55,54 @@ static cti_op op_l1_loss = {
     .decompose = l1_loss,
 };
 
-static ct_tensor *mse_loss(const cti_arg *args) {
+static ct_tensor *weighted_mse_loss(const cti_arg *args) {
     return distance_loss(args, ct_square);
+}
+
+static cti_op *mse_loss_variant(const cti_arg *args) {
+    static cti_op weighted = {.name = "mse_loss", .decompose = weighted_mse_loss};
+    return cti_present(&args[3]) ? &weighted : NULL;
+}
+
+static ct_status infer_mse_loss(const cti_arg *args, cti_layout *output) {
+    ct_dtype dtype;
+    CTI_TRY(distance_dtype(args, &dtype));
+    CTI_TRY(
+        cti_broadcast_layout(output, dtype, (ct_tensor *[]){args[0].tensor, args[1].tensor}, 2));
+    return args[2].integer == CT_REDUCTION_NONE ? CT_OK : cti_layout_init(output, dtype, 0, NULL);
+}
+
+static ct_tensor *square_in_place(ct_tensor *x) {
+    return ct_mul_(x, x) == CT_OK ? x : NULL;
+}
+
+static ct_tensor *mse_loss(const cti_arg *args) {
+    return distance_loss(args, square_in_place);
+}
+
+static ct_tensor *mse_loss_grad(cti_vjp *vjp) {
+    const cti_arg *args = vjp->args;
+    ct_dtype dtype;
+    if (distance_dtype(args, &dtype) != CT_OK)
+        return NULL;
+    ct_tensor *difference =
+        wide_difference(args[vjp->arg].tensor, args[1 - vjp->arg].tensor, dtype);
+    if (!difference)
+        return NULL;
+    double count = args[2].integer == CT_REDUCTION_MEAN ? (double)difference->numel : 1;
+    ct_tensor *scale = ct_div(cti_widen(vjp->grad), ct_scalar(count / 2));
+    return ct_mul_(difference, scale) == CT_OK ? difference : NULL;
 }
 
 static cti_op op_mse_loss = {
     .name = "mse_loss",
     .signature = "Tensor input, Tensor target, " REDUCTION ", Tensor? weight=None",
     .doc = "The squared error.",
+    .variant = mse_loss_variant,
+    .infer = infer_mse_loss,
     .decompose = mse_loss,
+    .grad = mse_loss_grad,
+    .saves = {CTI_SAVE(0) | CTI_SAVE(1), CTI_SAVE(0) | CTI_SAVE(1)},
 };
 
 enum { INPUT, TARGET, WEIGHT, IGNORE_INDEX, REDUCTION_MODE, SMOOTHING };
