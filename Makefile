@@ -15,8 +15,8 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
-        test-packaging test-demo lint format bench clean help setup data python-module \
-        test-build bytecode
+        test-sanitize-all test-packaging test-demo lint format bench clean help setup data \
+        python-module test-build bytecode
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
@@ -29,6 +29,7 @@ needs.demo-python := $(needs.all) python $(data_needs)
 needs.test := $(needs.all) zlib python pkg-config cmocka
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
+needs.test-sanitize-all := $(needs.test)
 needs.test-python := $(needs.test)
 needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
 needs.test-packaging := $(needs.test) c++ git ccache
@@ -75,6 +76,7 @@ with_tests := -DCOTAN_BUILD_TESTS=ON
 with_examples := -DCOTAN_BUILD_EXAMPLES=ON
 with_everything := $(with_tests) $(with_examples) $(with_python)
 ctest = cd build/$(1) && ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+pytest := $(VENV)/bin/python -m pytest -q
 
 .DEFAULT_GOAL := all
 all: setup ## build the C library, in build/release
@@ -114,26 +116,35 @@ test: test-c test-sanitize test-python ## run the next three
 test-c: test-build ## the C tests
 	$(call ctest,release)
 
-test-sanitize: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
-test-sanitize: export UBSAN_OPTIONS := print_stacktrace=1
-test-sanitize: $(VENV)/requirements.txt setup ## the C tests and the C demo, under ASan and UBSan
-	$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
-	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
-	$(call ctest,sanitize)
-	COTAN_BUILD=build/sanitize $(VENV)/bin/python -m pytest -q tests/examples -m sanitized
+# $(call sanitize,FOLDER): with the AVX kernels of that build, or with sanitized ones if it is empty.
+define sanitize
+$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
+    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1" -DCOTAN_AVX_KERNELS_FROM="$(1)")
+$(call ctest,sanitize)
+COTAN_BUILD=build/sanitize $(pytest) tests/examples -m sanitized
+endef
+
+test-sanitize test-sanitize-all: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
+test-sanitize test-sanitize-all: export UBSAN_OPTIONS := print_stacktrace=1
+
+test-sanitize: all $(VENV)/requirements.txt ## the C tests under ASan and UBSan
+	$(call sanitize,$(CURDIR)/build/release)
+
+test-sanitize-all: setup $(VENV)/requirements.txt ## the same, with the AVX kernels sanitized too
+	$(call sanitize,)
 
 test-python: test-build ## pytest: the package, the examples, the docs' examples and the tools
-	$(VENV)/bin/python -m pytest $(ARGS)
+	$(pytest) --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)
 	$(call ctest,avx512)
 
 test-packaging: test-build ## install with pip and CMake, and use the result outside the checkout
-	$(VENV)/bin/python -m pytest tests/packaging $(ARGS)
+	$(pytest) tests/packaging $(ARGS)
 
 test-demo: data test-build ## check the accuracy that both demos reach
-	FASHION_MNIST=$(data_folder) $(VENV)/bin/python -m pytest tests/demo $(ARGS)
+	FASHION_MNIST=$(data_folder) $(pytest) tests/demo $(ARGS)
 
 lint: $(VENV)/requirements.txt setup ## check formatting, types, static analysis and the layers
 	@clang-format --dry-run --Werror $(C_FILES)
@@ -153,4 +164,4 @@ clean: ## remove what was built, but keep the downloads: tools, peers and data
 	rm -rf $(filter-out $(VENV) $(PEERS) build/data,$(wildcard build/*)) dist python/cotan/*.so
 
 help: ## show this list
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-16s%s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-19s%s\n", $$1, $$2 }'

@@ -33,7 +33,11 @@ list(FILTER cotan_real_sources INCLUDE REGEX "_real\\.c$")
 
 set(cotan_objects "")
 function(cotan_add_objects name sources)
-  if(sources)
+  if(COTAN_AVX_KERNELS_FROM AND name MATCHES avx)
+    list(TRANSFORM sources REPLACE "^.*/(src/.*)"
+                                   "${COTAN_AVX_KERNELS_FROM}/CMakeFiles/${name}.dir/\\1.o")
+    set(cotan_objects ${cotan_objects} ${sources} PARENT_SCOPE)
+  else()
     add_library(${name} OBJECT ${sources})
     target_link_libraries(${name} PRIVATE cotan_private)
     target_compile_options(${name} PRIVATE ${ARGN})
