@@ -116,7 +116,7 @@ test: test-c test-sanitize test-python ## run the next three
 test-c: test-build ## the C tests
 	$(call ctest,release)
 
-# $(call sanitize,FOLDER): with the AVX kernels of that build, or with sanitized ones if it is empty.
+# $(call sanitize,FOLDER): with the AVX kernels of that build, or else with sanitized ones.
 define sanitize
 $(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
     -DCMAKE_C_FLAGS_RELEASE="-O1 -g1" -DCOTAN_AVX_KERNELS_FROM="$(1)")
