@@ -14,8 +14,10 @@ typedef struct cti_storage {
     atomic_int refs;
     bool read_only;
     bool foreign;        /* the host's memory, which other storages may overlap */
+    bool outdated;       /* a traced op has written it, so `data` is not its value */
     atomic_uint version; /* counts writes, so that the tape can tell a saved value is gone */
-    char *data;          /* NULL if it was made while tracing; `context` is then the tracer's */
+    uint32_t birth;      /* see tensor/tracing.h */
+    char *data;          /* NULL for the result of a traced op */
     size_t bytes;
     _Atomic(cti_attachment *) witness; /* shared by the values that the tape saved from here */
     void (*release)(void *context);    /* of foreign memory */

@@ -26,6 +26,7 @@ struct ct_tensor {
 
     atomic_int scope_claims; /* how many of the references belong to scopes */
     atomic_uint scope_slot;  /* where the latest of them is, as a hint */
+    uint32_t birth;          /* see tensor/tracing.h */
     void *host;              /* the binding's object for this tensor, not owned */
 
     cti_layout layout;
@@ -33,10 +34,11 @@ struct ct_tensor {
 
 /* These return a reference that no scope owns, or NULL with the error set. */
 
-/* A dense `layout` over new, uninitialized storage. Its offset must be 0. */
+/* A dense `layout` over new, uninitialized storage, which has no data while tracing. Its offset
+ * must be 0. */
 ct_tensor *cti_tensor_new(const cti_layout *layout);
 
-/* Row-major and uninitialized. It checks the shape. */
+/* Row-major and uninitialized, and always with data. It checks the shape. */
 ct_tensor *cti_tensor_empty(ct_dtype dtype, int rank, const int64_t *shape);
 
 /* `layout` over an existing storage, or over none. It has no history and no base. */
