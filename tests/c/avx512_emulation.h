@@ -40,6 +40,11 @@
 #define _mm512_mask_storeu_pd emulated_mask_storeu_pd
 #define _mm512_scalef_ps emulated_scalef_ps
 #define _mm512_scalef_pd emulated_scalef_pd
+#undef _mm512_fpclass_ps_mask
+#undef _mm512_fpclass_pd_mask
+#define _mm512_fpclass_ps_mask(a, all_classes) emulated_any_class_ps(a)
+#define _mm512_fpclass_pd_mask(a, all_classes) emulated_any_class_pd(a)
+#define _mm512_permutex2var_ps emulated_permutex2var_ps
 #define _mm512_cvtepu8_epi32 emulated_widen_epi32
 #define _mm512_cvtepu8_epi64 emulated_widen_epi64
 #define _mm512_cvtepi32_epi8 emulated_narrow_epi32
@@ -65,6 +70,12 @@ static inline double emulated_scale(double a, double b) {
         for (size_t i = 0; i < 64 / sizeof(Lane); i++)                                             \
             if (mask >> i & 1)                                                                     \
                 memcpy((Lane *)to + i, (const Lane *)&lanes + i, sizeof(Lane));                    \
+    }                                                                                              \
+    static inline Mask emulated_any_class_##suffix(Vector a) {                                     \
+        Mask mask = 0;                                                                             \
+        for (size_t i = 0; i < 64 / sizeof(Lane); i++)                                             \
+            mask |= (Mask)(!(isnormal(a[i]) && a[i] > 0) << i);                                    \
+        return mask;                                                                               \
     }                                                                                              \
     static inline Vector emulated_scalef_##suffix(Vector a, Vector b) {                            \
         for (size_t i = 0; i < 64 / sizeof(Lane); i++)                                             \
@@ -96,5 +107,14 @@ EMULATE_FLOATS(pd, __m512d, __mmask8, double)
 EMULATE_INTEGERS(epi32, uint32_t)
 EMULATE_INTEGERS(epi64, uint64_t)
 /* clang-format on */
+
+static inline __m512 emulated_permutex2var_ps(__m512 low, __m512i indices, __m512 high) {
+    __m512 lanes = {0};
+    for (size_t i = 0; i < 16; i++) {
+        uint32_t index = ((emulated_epi32)indices)[i];
+        lanes[i] = (index & 16 ? high : low)[index & 15];
+    }
+    return lanes;
+}
 
 #endif

@@ -180,6 +180,24 @@ static void threads_keep_the_order_of_writes(void **state) {
     }
 }
 
+static void rows_of_a_transposed_table(void **state) {
+    (void)state;
+    for (int threads = 1; threads <= 3; threads += 2) {
+        assert_ok(ct_set_num_threads(threads));
+        problem call =
+            along_many_axes(CT_FLOAT32, 2, (int64_t[]){19, 53}, 0, 1, 1, (int64_t[]){200});
+        cti_unref(call.table);
+        call.table = random_tensor(CT_FLOAT32, 2, (int64_t[]){19, 53}, -9, 9, false);
+        cti_layout transposed = call.table->layout;
+        transposed.strides[0] = 1;
+        transposed.strides[1] = 19;
+        cti_tensor_rebind(call.table, call.table->storage, &transposed);
+        for (int trial = 0; trial < 8; trial++) /* whose outputs have random layouts */
+            check_write(&call, trial % 2, false);
+        check(call);
+    }
+}
+
 static void a_bad_index_writes_nothing(void **state) {
     (void)state;
     static const struct {
@@ -246,6 +264,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(small_problems_of_every_dtype),
         cmocka_unit_test(threads_keep_the_order_of_writes),
+        cmocka_unit_test(rows_of_a_transposed_table),
         cmocka_unit_test(a_bad_index_writes_nothing),
         cmocka_unit_test(every_index_misses_an_empty_axis),
         cmocka_unit_test(the_output_may_be_its_own_indices_and_values),

@@ -16,7 +16,8 @@ static double scaled_norm(const ct_tensor *x, int64_t first, int64_t step, int64
     return p == 1 ? total_of(sum) : p == 2 ? sqrt(total_of(sum)) : largest;
 }
 
-static void check_rounded(const ct_tensor *tensor, int64_t at, double expected) {
+/* The value has the range of its tensor's dtype, and the digits of `precision`. */
+static void check_digits(const ct_tensor *tensor, int64_t at, double expected, ct_dtype precision) {
     ct_dtype dtype = tensor->layout.dtype;
     double rounded, least = dtype == CT_FLOAT64   ? 0x1p-1074
                             : dtype == CT_FLOAT16 ? 0x1p-24
@@ -25,7 +26,11 @@ static void check_rounded(const ct_tensor *tensor, int64_t at, double expected) 
     cti_store_float(&rounded, dtype, expected);
     rounded = cti_load_float(&rounded, dtype);
     assert_near(value_at(tensor, at), isinf(rounded) ? rounded : expected,
-                allowance(dtype, 4) * fabs(expected) + (expected == 0 ? 0 : least));
+                allowance(precision, 4) * fabs(expected) + (expected == 0 ? 0 : least));
+}
+
+static void check_rounded(const ct_tensor *tensor, int64_t at, double expected) {
+    check_digits(tensor, at, expected, tensor->layout.dtype);
 }
 
 /* A negative `eps` asks for l2_normalize_with_norm, with its opposite. */
@@ -165,7 +170,8 @@ static void many_tensors_at_once(void **state) {
     } kinds[] = {{CT_FLOAT32, 0, 0},     {CT_FLOAT32, 70001, 0},   {CT_FLOAT16, 9000, 15},
                  {CT_FLOAT32, 0, 0},     {CT_FLOAT32, 20000, 100}, {CT_FLOAT32, 2, -100},
                  {CT_BFLOAT16, 5, 0},    {CT_FLOAT64, 8193, 900},  {CT_FLOAT64, 17000, -900},
-                 {CT_FLOAT32, 30000, 0}, {CT_FLOAT64, 0, 0}};
+                 {CT_FLOAT32, 30000, 0}, {CT_FLOAT64, 0, 0},       {CT_FLOAT32, 9000, 127},
+                 {CT_FLOAT32, 50, -145}};
     ct_tensor *tensors[CTI_COUNT(kinds)];
     for (int i = 0; i < CTI_COUNT(kinds); i++) {
         double size = ldexp(1, kinds[i].exponent);
@@ -177,9 +183,10 @@ static void many_tensors_at_once(void **state) {
         ct_tensor *norms =
             norms_of(tensors, CTI_COUNT(kinds), p, (ct_dtype)(CT_FLOAT32 + trial % 2));
         for (int i = 0; i < CTI_COUNT(kinds); i++)
-            check_rounded(norms, i,
-                          ldexp(scaled_norm(tensors[i], 0, 1, kinds[i].count, p, kinds[i].exponent),
-                                kinds[i].exponent));
+            check_digits(norms, i,
+                         ldexp(scaled_norm(tensors[i], 0, 1, kinds[i].count, p, kinds[i].exponent),
+                               kinds[i].exponent),
+                         kinds[i].dtype == CT_FLOAT64 ? norms->layout.dtype : CT_FLOAT32);
         cti_unref(norms);
     }
     for (int i = 0; i < CTI_COUNT(kinds); i++)

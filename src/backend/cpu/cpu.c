@@ -4,11 +4,12 @@
 #include <string.h>
 
 /* Each file of kernels exports one table, which ends with an entry that has no name. */
-#define KERNEL_TABLES(TABLE)                                                                       \
-    TABLE(convolution)                                                                             \
-    TABLE(fused)                                                                                   \
-    TABLE(indexing) TABLE(layer_norm) TABLE(matmul) TABLE(norm) TABLE(pooling) TABLE(random)       \
-        TABLE(search) TABLE(sequences) TABLE(softmax) TABLE(sort) TABLE(update)
+/* clang-format off */
+#define KERNEL_TABLES(TABLE) \
+    TABLE(convolution) TABLE(fused) TABLE(indexing) TABLE(layer_norm) TABLE(matmul) TABLE(norm) \
+    TABLE(pooling) TABLE(random) TABLE(search) TABLE(sequences) TABLE(softmax) TABLE(sort) \
+    TABLE(update)
+/* clang-format on */
 
 #define DECLARE_TABLE(name) extern const cti_kernel cti_cpu_##name##_kernels[];
 #define LIST_TABLE(name) cti_cpu_##name##_kernels,

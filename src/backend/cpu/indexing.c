@@ -12,6 +12,7 @@
 
 enum { PLAIN, TABLE, INDEX, CURSORS };
 enum { MIN_SHARED_ROW = 32 }; /* threads that write parts of a shorter run share cache lines */
+enum { STRIP = 16, ROWS_AHEAD = 16 };
 
 typedef struct walk_axis {
     int64_t size, step[CURSORS];
@@ -23,8 +24,13 @@ typedef struct walk {
     walk_axis axes[CT_MAX_RANK];
 } walk;
 
-/* Handles `count` elements along the last axis, from the cursors `at`. */
-typedef void run_fn(void *context, const int64_t *at, const int64_t *step, int64_t count);
+/* Part of the last two axes, from the cursors `at`. */
+typedef struct block {
+    int64_t at[CURSORS];
+    walk_axis rows, columns;
+} block;
+
+typedef void run_fn(void *context, const block *part);
 
 static void begin_walk(walk *path) {
     path->rank = 1;
@@ -54,24 +60,30 @@ static inline void move_cursors(int64_t *at, const walk_axis *axis, int64_t by) 
 
 static void walk_range(const walk *path, int64_t begin, int64_t end, run_fn *run, void *context) {
     int last = path->rank - 1;
-    const walk_axis *row = &path->axes[last];
-    int64_t position[CT_MAX_RANK], at[CURSORS], rest = begin;
-    memcpy(at, path->start, sizeof at);
+    const walk_axis *axes = path->axes;
+    int64_t position[CT_MAX_RANK], rest = begin;
+    block part = {.rows = axes[last > 0 ? last - 1 : 0], .columns = axes[last]};
+    memcpy(part.at, path->start, sizeof part.at);
     for (int axis = last; axis >= 0; axis--) {
-        position[axis] = rest ? rest % path->axes[axis].size : 0;
-        rest = rest ? rest / path->axes[axis].size : 0;
-        move_cursors(at, &path->axes[axis], position[axis]);
+        position[axis] = rest ? rest % axes[axis].size : 0;
+        rest = rest ? rest / axes[axis].size : 0;
+        move_cursors(part.at, &axes[axis], position[axis]);
     }
     for (int64_t skipped = position[last]; begin < end; skipped = 0) {
-        int64_t count = cti_min(row->size - skipped, end - begin);
-        run(context, at, row->step, count);
-        begin += count;
-        move_cursors(at, row, -skipped);
-        for (int axis = last - 1; axis >= 0; axis--) {
-            move_cursors(at, &path->axes[axis], 1);
-            if (++position[axis] < path->axes[axis].size)
+        part.columns.size = cti_min(axes[last].size - skipped, end - begin);
+        part.rows.size = 1;
+        if (last > 0 && part.columns.size == axes[last].size)
+            part.rows.size = axes[last - 1].size - position[last - 1];
+        if (part.rows.size * part.columns.size > end - begin)
+            part.rows.size = (end - begin) / part.columns.size;
+        run(context, &part);
+        begin += part.rows.size * part.columns.size;
+        move_cursors(part.at, &axes[last], -skipped);
+        for (int64_t axis = last - 1, by = part.rows.size; axis >= 0; axis--, by = 1) {
+            move_cursors(part.at, &axes[axis], by);
+            if ((position[axis] += by) < axes[axis].size)
                 break;
-            move_cursors(at, &path->axes[axis], -position[axis]);
+            move_cursors(part.at, &axes[axis], -position[axis]);
             position[axis] = 0;
         }
     }
@@ -93,25 +105,34 @@ typedef struct transfer {
 
 /* Defines a run_fn that does `action` with the plain element `value` and the table's `place`. */
 #define DEFINE_RUN(name, type, action)                                                             \
-    static void name(void *context, const int64_t *at, const int64_t *step, int64_t count) {       \
+    static void name(void *context, const block *shared) {                                         \
         const transfer *job = context;                                                             \
+        const block part = *shared;                                                                \
         typedef type element;                                                                      \
-        element *restrict plain = (element *)job->plain + at[PLAIN];                               \
-        element *restrict table = job->table;                                                      \
+        element *restrict plain = job->plain, *restrict table = job->table;                        \
         __attribute__((unused)) float *restrict sums = job->sums;                                  \
-        const int64_t *indices = job->indices + at[INDEX];                                         \
-        int64_t scale = job->scale, first = at[TABLE];                                             \
-        int64_t plain_step = step[PLAIN], table_step = step[TABLE], index_step = step[INDEX];      \
-        if (index_step == 0 && plain_step == 1 && table_step == 1) {                               \
-            for (int64_t value = 0, place = first + *indices * scale; value < count;               \
-                 value++, place++)                                                                 \
+        const int64_t *indices = job->indices, *step = part.columns.step;                          \
+        int64_t scale = job->scale,                                                                \
+                at[CURSORS] = {part.at[PLAIN], part.at[TABLE], part.at[INDEX]};                    \
+        bool adjacent = step[INDEX] == 0 && step[PLAIN] == 1 && step[TABLE] == 1;                  \
+        for (int64_t row = 0; adjacent && row < part.rows.size; row++) {                           \
+            if (row + ROWS_AHEAD < part.rows.size)                                                 \
+                __builtin_prefetch(table + at[TABLE] +                                             \
+                                   indices[at[INDEX] + ROWS_AHEAD * part.rows.step[INDEX]] *       \
+                                       scale);                                                     \
+            int64_t value = at[PLAIN], place = at[TABLE] + indices[at[INDEX]] * scale;             \
+            for (int64_t end = value + part.columns.size; value < end; value++, place++)           \
                 (action);                                                                          \
-            return;                                                                                \
+            move_cursors(at, &part.rows, 1);                                                       \
         }                                                                                          \
-        for (int64_t i = 0; i < count; i++) {                                                      \
-            __attribute__((unused)) int64_t value = i * plain_step;                                \
-            int64_t place = first + i * table_step + indices[i * index_step] * scale;              \
-            (action);                                                                              \
+        for (int64_t row = 0; !adjacent && row < part.rows.size; row++) {                          \
+            for (int64_t i = 0; i < part.columns.size; i++) {                                      \
+                __attribute__((unused)) int64_t value = at[PLAIN] + i * step[PLAIN];               \
+                int64_t place =                                                                    \
+                    at[TABLE] + i * step[TABLE] + indices[at[INDEX] + i * step[INDEX]] * scale;    \
+                (action);                                                                          \
+            }                                                                                      \
+            move_cursors(at, &part.rows, 1);                                                       \
         }                                                                                          \
         (void)plain, (void)table;                                                                  \
     }
@@ -179,16 +200,41 @@ static void transfer_slices(void *context, int64_t begin, int64_t end, int worke
     walk_range(&part, 0, elements, job->run, job);
 }
 
+static void transfer_strips(void *context, int64_t begin, int64_t end, int worker) {
+    for (int64_t strip = begin; strip < end; strip++)
+        transfer_slices(context, strip, strip + 1, worker);
+}
+
+/* Runs along the rows of a transposed table would use one element of each cache line. So they go
+ * in strips of a few columns, whose part of the table stays in the cache. */
+static bool try_strips(transfer *job) {
+    const walk *path = &job->path;
+    const walk_axis *row = &path->axes[path->rank - 1];
+    if (path->elements < STRIP * row->size || row->step[INDEX] != 0 || row->step[TABLE] < STRIP ||
+        row->size < 2 * (int64_t)STRIP)
+        return false;
+    job->split_axis = path->rank - 1;
+    job->split_grain = STRIP;
+    int64_t strips = cti_ceil_div(row->size, STRIP);
+    cti_run_split(cti_split_items(strips, (double)path->elements / (double)strips), transfer_strips,
+                  job);
+    return true;
+}
+
 typedef struct owner {
     transfer *job;
     uint64_t number;
 } owner;
 
-static void run_if_owned(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+static void run_if_owned(void *context, const block *part) {
     const owner *self = context;
-    uint64_t hash = (uint64_t)self->job->indices[at[INDEX]] * 0x9e3779b97f4a7c15U >> 32;
-    if (hash * (uint64_t)self->job->owners >> 32 == self->number)
-        self->job->run(self->job, at, step, count);
+    block row = *part;
+    row.rows.size = 1;
+    for (int64_t i = 0; i < part->rows.size; i++, move_cursors(row.at, &part->rows, 1)) {
+        uint64_t hash = (uint64_t)self->job->indices[row.at[INDEX]] * 0x9e3779b97f4a7c15U >> 32;
+        if (hash * (uint64_t)self->job->owners >> 32 == self->number)
+            self->job->run(self->job, &row);
+    }
 }
 
 static void transfer_owned_rows(void *context, int64_t task, int worker) {
@@ -204,7 +250,10 @@ static void write_table(transfer *job, run_fn *run, const cti_layout *table) {
     double nanoseconds = (double)path->elements * nanoseconds_per_element(path);
     int workers = cti_workers_for(nanoseconds);
     job->run = run;
-    if (workers == 1 || cti_may_overlap_itself(table)) {
+    bool overlaps = cti_may_overlap_itself(table);
+    if (!overlaps && try_strips(job))
+        return;
+    if (workers == 1 || overlaps) {
         transfer_range(job, 0, path->elements, 0);
         return;
     }
@@ -242,16 +291,20 @@ typedef struct index_scan {
     atomic_bool unusual;   /* some index is negative or too large */
 } index_scan;
 
-static void survey_run(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+static void survey_run(void *context, const block *part) {
     index_scan *scan = context;
-    const uint64_t *indices = (const uint64_t *)scan->indices + at[INDEX];
     uint64_t signs = 0, greatest = (uint64_t)scan->size - 1;
-    if (step[INDEX] == 1) /* apart, so that it becomes vector code */
-        for (int64_t i = 0; i < count; i++)
-            signs |= indices[i] | (greatest - indices[i]);
-    else
-        for (int64_t at_index = 0; count-- > 0; at_index += step[INDEX])
-            signs |= indices[at_index] | (greatest - indices[at_index]);
+    int64_t count = part->columns.size, step = part->columns.step[INDEX];
+    for (int64_t row = 0; row < part->rows.size; row++) {
+        const uint64_t *indices =
+            (const uint64_t *)scan->indices + part->at[INDEX] + row * part->rows.step[INDEX];
+        if (step == 1) /* apart, so that it becomes vector code */
+            for (int64_t i = 0; i < count; i++)
+                signs |= indices[i] | (greatest - indices[i]);
+        else
+            for (int64_t i = 0; i < count; i++)
+                signs |= indices[i * step] | (greatest - indices[i * step]);
+    }
     if (signs >> 63)
         atomic_store_explicit(&scan->unusual, true, memory_order_relaxed);
 }
@@ -262,18 +315,21 @@ static void survey_range(void *context, int64_t begin, int64_t end, int worker) 
     walk_range(&scan->path, begin, end, survey_run, scan);
 }
 
-static void resolve_run(void *context, const int64_t *at, const int64_t *step, int64_t count) {
+static void resolve_run(void *context, const block *part) {
     index_scan *scan = context;
-    const int64_t *indices = scan->indices + at[INDEX];
-    int64_t *places = scan->places + at[PLAIN];
     int64_t size = scan->size, least = scan->least, stride = scan->stride;
-    for (int64_t i = 0; i < count; i++) {
-        int64_t index = indices[i * step[INDEX]];
-        if (index < least || index >= size) {
-            scan->faulty = scan->faulty ? scan->faulty : &indices[i * step[INDEX]];
-            return;
+    int64_t count = part->columns.size, step = part->columns.step[INDEX];
+    for (int64_t row = 0; row < part->rows.size; row++) {
+        const int64_t *indices = scan->indices + part->at[INDEX] + row * part->rows.step[INDEX];
+        int64_t *places = scan->places + part->at[PLAIN] + row * part->rows.step[PLAIN];
+        for (int64_t i = 0; i < count; i++) {
+            int64_t index = indices[i * step];
+            if (index < least || index >= size) {
+                scan->faulty = scan->faulty ? scan->faulty : &indices[i * step];
+                return;
+            }
+            places[i] += (index < 0 ? index + size : index) * stride;
         }
-        places[i] += (index < 0 ? index + size : index) * stride;
     }
 }
 
@@ -381,8 +437,9 @@ static ct_status read_indexed(const request *ask, ct_tensor *output) {
     ct_status status = plan(&job, &stage, ask, output);
     if (status == CT_OK) {
         job.run = runs[output->layout.dtype].read;
-        cti_run_split(cti_split_items(job.path.elements, nanoseconds_per_element(&job.path)),
-                      transfer_range, &job);
+        if (!try_strips(&job))
+            cti_run_split(cti_split_items(job.path.elements, nanoseconds_per_element(&job.path)),
+                          transfer_range, &job);
     }
     cti_stage_end(&stage);
     return status;

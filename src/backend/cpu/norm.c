@@ -43,7 +43,7 @@ typedef struct norms_job {
     ct_tensor *const *tensors;
     int count;
     double p;
-    ct_dtype dtype;  /* the least that is computed in */
+    ct_dtype dtype;  /* of the norms */
     int64_t *starts; /* each tensor's first chunk, and then the number of chunks */
     double *chunk_norms;
 } norms_job;
@@ -72,12 +72,12 @@ static double chunk_norm(const norms_job *job, const ct_tensor *tensor, int64_t 
         values = narrow;
         dtype = CT_FLOAT32;
     }
-    if (dtype < job->dtype) {
-        cti_find_conversion(dtype, CT_FLOAT64)(wide, values, NULL, NULL, count, 0);
-        values = wide;
-        dtype = CT_FLOAT64;
-    }
-    return norm_of(values, dtype, count, job->p);
+    double norm = norm_of(values, dtype, count, job->p);
+    if (dtype == CT_FLOAT64 || norm == 0 || isnormal((float)norm))
+        return norm;
+    /* Widening takes longer than reading from memory does, so it is only for float64's range. */
+    cti_find_conversion(dtype, CT_FLOAT64)(wide, values, NULL, NULL, count, 0);
+    return norm_of(wide, CT_FLOAT64, count, job->p);
 }
 
 static void measure_chunks(void *context, int64_t begin, int64_t end, int worker) {

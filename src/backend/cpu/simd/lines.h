@@ -22,7 +22,8 @@ enum {
     MAX_GIVEN = 7,
     MAX_TALLIES = 4,
     MAX_CHAINS = 4,
-    MAX_CHUNKS = 256,
+    MAX_CHUNKS = 256, /* of a long row */
+    MIN_CHUNK = 8192,
     BATCH_ELEMENTS = 8192 / REAL_BYTES, /* of rows that stay in the nearest cache together */
     SHORT_ROW = 4 * VEC_LANES,
     PLAIN_ADDITIONS = 16, /* in a row, before rounding errors are tracked */
@@ -78,6 +79,8 @@ typedef struct track {
 } track;
 
 VEC_INLINE cursor cursor_at(track on, int64_t position, int lanes) {
+    if (MASKED_TILES && on.in_tile)
+        lanes = on.line->lines;
     return (cursor){on.in_tile ? position * on.line->step : on.start + position, lanes, position,
                     on.in_tile};
 }
@@ -298,16 +301,18 @@ VEC_INLINE int rows_per_batch(int64_t length) {
     return rows;
 }
 
-/* The next batch, unless that is too near to arrive in time or too far to stay in the cache. */
-VEC_INLINE int64_t lookahead(int64_t batch_elements) {
-    return cti_min(cti_max(batch_elements, 2048 / REAL_BYTES), 65536 / REAL_BYTES);
+/* The next batch, unless that is too near to arrive in time or too far to stay in the cache,
+ * where an output needs room too. */
+VEC_INLINE int64_t lookahead(const cti_line *line, int64_t batch_elements) {
+    int64_t farthest = (line->out ? 65536 : 262144) / REAL_BYTES;
+    return cti_min(cti_max(batch_elements, 2048 / REAL_BYTES), farthest);
 }
 
 #define DEFINE_ROW_FORMS(name, reduced_size)                                                       \
     static void name##_rows(const cti_line *first, int64_t count) {                                \
         cti_line rows = *first;                                                                    \
         int batch = rows_per_batch(rows.length);                                                   \
-        rows.ahead = lookahead(batch * rows.length);                                               \
+        rows.ahead = lookahead(&rows, batch * rows.length);                                        \
         for (; count > 0; count -= rows.lines) {                                                   \
             rows.lines = (int)cti_min(batch, count);                                               \
             name(&rows, ROWS);                                                                     \
@@ -317,7 +322,7 @@ VEC_INLINE int64_t lookahead(int64_t batch_elements) {
     static void name##_long_row(const cti_line *shared) {                                          \
         cti_line row = *shared;                                                                    \
         row.lines = 1;                                                                             \
-        row.ahead = lookahead(row.length);                                                         \
+        row.ahead = MIN_CHUNK;                                                                     \
         name(&row, LONG_ROW);                                                                      \
     }
 

@@ -3,7 +3,6 @@
 #include "backend/cpu/split.h"
 
 enum {
-    MIN_CHUNK = 8192,
     MAX_STREAMS = 16, /* of addresses, that caches and prefetchers keep up with */
     SMALL_SLAB = 32768 / REAL_BYTES,
     PACKED_VECTORS = 262144 / VEC_BYTES, /* in a panel, unless it is then too narrow */
@@ -107,8 +106,8 @@ static void run_columns_in_place(void *context, int64_t begin, int64_t end, int 
             int64_t column = tile_column(part, i, inner);
             cti_line tile = line_at(job, part.outer * slab + column, part.outer * inner + column);
             tile.step = inner;
-            tile.ahead = slab <= SMALL_SLAB ? slab * (1 + 512 / (slab + 1)) : 4 * CACHE_LINE;
-            tile.lines = VEC_LANES;
+            tile.ahead = slab <= SMALL_SLAB ? slab * (1 + 1024 / (slab + 1)) : 4 * CACHE_LINE;
+            tile.lines = (int)cti_min(VEC_LANES, inner);
             job->op->tile(&tile);
         }
     }
@@ -182,7 +181,7 @@ static void run_columns_packed(void *context, int64_t begin, int64_t end, int wo
 
 static void run_columns(lines_job *job, double nanoseconds, cti_stage *stage) {
     cti_along along = job->along;
-    bool in_place = along.inner >= VEC_LANES &&
+    bool in_place = (MASKED_TILES || along.inner >= VEC_LANES) &&
                     (along.length <= MAX_STREAMS || along.length * along.inner <= SMALL_SLAB);
     job->panel = in_place ? MAX_PANEL : PACKED_VECTORS / (along.length + 1);
     job->panel = cti_max(MIN_PANEL, cti_min(job->panel, MAX_PANEL));

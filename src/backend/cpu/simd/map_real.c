@@ -1,6 +1,7 @@
 /* The opcodes on floats. */
 #include "backend/cpu/simd/map.h"
 #include "backend/cpu/simd/vec_activation.h"
+#include "backend/cpu/simd/vec_tanh.h"
 #include "backend/cpu/simd/vec_trig.h"
 #include "base/numbers.h"
 
@@ -26,6 +27,11 @@ VEC_INLINE vec floored_quotient(vec a, vec b) {
 /* Unlike a square root, pow takes -0 and -inf as if they were positive. */
 VEC_INLINE vec half_power(vec x) {
     return vec_sqrt(vec_select(x == -(real)INFINITY, -x, x + 0));
+}
+
+/* vec_max and vec_min keep a NaN in their second operand, so only the bounds need a test. */
+VEC_INLINE vec clamped(vec x, vec low, vec high) {
+    return (vec)((ivec)vec_min(high, vec_max(low, x)) | vec_is_nan(low) | vec_is_nan(high));
 }
 
 /* clang-format off */
@@ -82,7 +88,7 @@ BINARY_MAP(map_remainder, real, floored_remainder(a, b))
 BINARY_MAP(map_fmod, real, vec_fmod(a, b))
 
 TERNARY_MAP(map_muladd, real, vec_fma(b, c, a))
-TERNARY_MAP(map_clamp, real, vec_minimum(vec_maximum(a, b), c))
+TERNARY_MAP(map_clamp, real, clamped(a, b, c))
 ORDER_MAPS(real)
 
 UNARY_MAP(map_power_0, real, ((void)a, vec_splat(1)))

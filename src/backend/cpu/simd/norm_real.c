@@ -5,17 +5,20 @@ enum { SCALE, DIVISOR, GIVEN_COUNT };
 
 VEC_INLINE void sum_squares_step(const cti_line *line, cursor at, const vec *given, vec *sum) {
     vec x = take(line->x, at) * given[SCALE];
+    fetch_ahead(line, line->x, at);
     *sum = vec_fma(x, x, *sum);
 }
 DEFINE_PASS(sum_squares, 1, FOLD_SUM, 1, 4)
 
 VEC_INLINE void sum_sizes_step(const cti_line *line, cursor at, const vec *given, vec *sum) {
+    fetch_ahead(line, line->x, at);
     *sum += vec_abs(take(line->x, at)) * given[SCALE];
 }
 DEFINE_PASS(sum_sizes, 1, FOLD_SUM, 1, 4)
 
 VEC_INLINE void find_largest_step(const cti_line *line, cursor at, const vec *given, vec *largest) {
     (void)given;
+    fetch_ahead(line, line->x, at);
     *largest = vec_maximum(vec_abs(take(line->x, at)), *largest);
 }
 DEFINE_PASS(find_largest, 0, FOLD_MAXIMUM, 1, 2)

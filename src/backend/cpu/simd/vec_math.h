@@ -1,6 +1,6 @@
 /* Exponentials and logarithms of vectors.
  *
- * exp, log and tanh are within 2 ULPs and the rest within 4, with or without fused multiply-adds,
+ * exp and log are within 2 ULPs and the rest within 4, with or without fused multiply-adds,
  * subnormals included. A lane's result depends on that lane alone. The polynomials are minimax fits
  * to the relative error, with the constant term first. */
 #ifndef COTAN_BACKEND_CPU_SIMD_VEC_MATH_H
@@ -13,9 +13,10 @@
 /* From here up, every real is a whole number. */
 #define FIRST_COARSE_REAL BY_PRECISION(0x1p23F, 0x1p52)
 #define LEAST_NORMAL_REAL BY_PRECISION(0x1p-126F, 0x1p-1022)
-/* The high part is short enough for its product with any exponent to be exact. */
-#define LN2_HIGH BY_PRECISION(0x1.62e4p-1F, 0x1.62e42fefa4p-1)
-#define LN2_LOW BY_PRECISION(0x1.7f7d1cp-20F, -0x1.8432a1b0e2634p-43)
+/* The high part is short enough for its product with any exponent to be exact. The low part is
+ * positive too, so that an infinite exponent gives no NaN. */
+#define LN2_HIGH BY_PRECISION(0x1.62e4p-1F, 0x1.62e42fefa2p-1)
+#define LN2_LOW BY_PRECISION(0x1.7f7d1cp-20F, 0x1.9ef35793c7673p-41)
 /* Adding this rounds to a whole number n, and leaves n plus twice the bias in the low bits. */
 #define EXPONENT_ROUNDER (FIRST_COARSE_REAL * 3 / 2 + 2 * EXPONENT_BIAS)
 
@@ -167,18 +168,16 @@ VEC_INLINE vec vec_expm1_near_zero(vec r) {
 #define EXP_LEAST_INPUT BY_PRECISION(-105, -746)
 #define EXP_GREATEST_INPUT BY_PRECISION(89, 710)
 
-VEC_INLINE vec vec_exp_in_range(vec x) {
-    vec exponent, r = vec_exp_reduce(x, &exponent);
-    return vec_scale(vec_exp_near_zero(r), exponent);
+/* vec_exp's bits, a little sooner, where x is at most 0 or is NaN. A result of 0, as masks and far
+ * tails give, is not left to an underflow, which takes Intel's CPUs ten times as long. */
+VEC_INLINE vec vec_exp_nonpositive(vec x) {
+    ivec vanishes = x < EXP_LEAST_INPUT;
+    vec exponent, r = vec_exp_reduce((vec)((ivec)x & ~vanishes), &exponent);
+    return (vec)((ivec)vec_scale(vec_exp_near_zero(r), exponent) & ~vanishes);
 }
 
 VEC_INLINE vec vec_exp(vec x) {
-    return vec_exp_in_range(vec_clamp(x, EXP_LEAST_INPUT, EXP_GREATEST_INPUT));
-}
-
-/* vec_exp's bits, a little sooner, where x is at most 0 or is NaN. */
-VEC_INLINE vec vec_exp_nonpositive(vec x) {
-    return vec_exp_in_range(vec_max(vec_splat(EXP_LEAST_INPUT), x));
+    return vec_exp_nonpositive(vec_min(vec_splat(EXP_GREATEST_INPUT), x));
 }
 
 VEC_INLINE vec vec_exp2(vec x) {
@@ -194,35 +193,6 @@ VEC_INLINE vec vec_expm1(vec x) {
     vec half = vec_power_of_two(exponent - 1);
     vec result = vec_fma(vec_expm1_near_zero(r), half, half - (real)0.5) * 2;
     return vec_select(vec_abs(x) < 1 / FIRST_COARSE_REAL / 2, x, result);
-}
-
-VEC_INLINE vec vec_tanh(vec x) {
-    static const real terms[] = {
-#if REAL_BYTES == 4
-        -0x1.555534p-2F,
-        0x1.110768p-3F,
-        -0x1.b8444cp-5F,
-        0x1.5256eep-6F,
-        -0x1.76ac7ep-8F,
-#else
-        -0x1.5555555555503p-2,
-        0x1.111111110b0cep-3,
-        -0x1.ba1ba1b5314a3p-5,
-        0x1.664f4782011e5p-6,
-        -0x1.226e16dae001cp-7,
-        0x1.d6cf3cbc0c25bp-9,
-        -0x1.7d696b311e522p-10,
-        0x1.336aea0d049b8p-11,
-        -0x1.df7aa5762d6b6p-13,
-        0x1.43e1acb903a0ap-14,
-        -0x1.0e3dbd76326fbp-16,
-#endif
-    };
-    vec size = vec_min(vec_splat(20), vec_abs(x)), square = size * size;
-    vec near_zero = vec_fma(VEC_POLYNOMIAL(square, terms) * square, size, size);
-    vec exponent, r = vec_exp_reduce(size + size, &exponent);
-    vec far = 1 - 2 / vec_fma(vec_exp_near_zero(r), vec_power_of_two(exponent), vec_splat(1));
-    return (vec)((ivec)vec_select(size < (real)0.625, near_zero, far) | vec_sign_bit(x));
 }
 
 /* e^x / 2 for an x of at least 0, which is finite a little longer than e^x is. */
@@ -257,16 +227,38 @@ VEC_INLINE vec vec_sinh(vec x) {
 
 /* ---- Logarithms ---- */
 
-/* The f of x = 2^n (1 + f), with 1 + f from sqrt(1/2) to sqrt(2), for a positive and finite x. */
-VEC_INLINE vec vec_log_reduce(vec x, vec *n) {
-    ivec subnormal = x < LEAST_NORMAL_REAL;
-    x = vec_select(subnormal, x * FIRST_COARSE_REAL, x);
+/* Is some lane negative, 0, subnormal, infinite or NaN? */
+VEC_INLINE bool vec_any_not_normal(vec x) {
+#if VEC_BYTES == 64
+    enum { ALL_CLASSES = 0xff };
+    return __builtin_expect(BY_PRECISION(_mm512_fpclass_ps_mask((__m512)x, ALL_CLASSES),
+                                         _mm512_fpclass_pd_mask((__m512d)x, ALL_CLASSES)) != 0,
+                            false);
+#else
+    return __builtin_expect(vec_any(~((x >= LEAST_NORMAL_REAL) & (x < (real)INFINITY))), false);
+#endif
+}
+
+/* The f of x = 2^n (1 + f), with 1 + f from sqrt(1/2) to sqrt(2), for a positive and normal x. */
+VEC_INLINE vec vec_log_reduce_normal(vec x, vec *n) {
     uvec least = (uvec)vec_splat((real)M_SQRT1_2);
     uvec bits = (uvec)x + ((uvec)vec_splat(1) - least);
     vec biased = (vec)(bits >> FRACTION_BITS | (uvec)vec_splat(FIRST_COARSE_REAL));
-    *n = biased - (FIRST_COARSE_REAL + EXPONENT_BIAS) -
-         (vec)(subnormal & (ivec)vec_splat(FRACTION_BITS));
+    *n = biased - (FIRST_COARSE_REAL + EXPONENT_BIAS);
     return (vec)((bits & (((real_unsigned)1 << FRACTION_BITS) - 1)) + least) - 1;
+}
+
+/* For any x. If its logarithm is not finite, n is that logarithm, and f is finite. */
+VEC_INLINE vec vec_log_reduce(vec x, vec *n) {
+    if (!vec_any_not_normal(x))
+        return vec_log_reduce_normal(x, n);
+    ivec subnormal = x < LEAST_NORMAL_REAL;
+    vec f = vec_log_reduce_normal(vec_select(subnormal, x * FIRST_COARSE_REAL, x), n);
+    *n -= (vec)(subnormal & (ivec)vec_splat(FRACTION_BITS));
+    *n = vec_select(x < (real)INFINITY, *n, x);
+    *n = vec_select(x == 0, vec_splat(-(real)INFINITY), *n);
+    *n = vec_select(x < 0, vec_splat((real)NAN), *n);
+    return f;
 }
 
 /* log(1 + f) - f, for an f from vec_log_reduce. */
@@ -286,18 +278,11 @@ VEC_INLINE vec vec_log_correction(vec f) {
 #endif
 }
 
-/* `result` where x is positive and finite, and the logarithm of x elsewhere. */
-VEC_INLINE vec vec_log_edges(vec x, vec result) {
-    result = vec_select(x < (real)INFINITY, result, x);
-    result = vec_select(x == 0, vec_splat(-(real)INFINITY), result);
-    return vec_select(x < 0, vec_splat((real)NAN), result);
-}
-
 /* log(x) + addend, for an addend that is tiny beside 1. */
 VEC_INLINE vec vec_log_plus(vec x, vec addend) {
     vec n, f = vec_log_reduce(x, &n);
     vec low = vec_fma(n, vec_splat(LN2_LOW), vec_log_correction(f) + addend);
-    return vec_log_edges(x, vec_fma(n, vec_splat(LN2_HIGH), f + low));
+    return vec_fma(n, vec_splat(LN2_HIGH), f + low);
 }
 
 VEC_INLINE vec vec_log(vec x) {
@@ -306,20 +291,21 @@ VEC_INLINE vec vec_log(vec x) {
 
 VEC_INLINE vec vec_log1p(vec x) {
     vec sum = x + 1, lost = x - (sum - 1);
-    return vec_select(x == 0, x, vec_log_plus(sum, lost / sum));
+    vec share = lost / sum; /* NaN where the sum is 0 or infinite */
+    return vec_select(x == 0, x, vec_log_plus(sum, (vec)((ivec)share & ~vec_is_nan(share))));
 }
 
 VEC_INLINE vec vec_log2(vec x) {
     vec n, f = vec_log_reduce(x, &n);
-    return vec_log_edges(x, vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG2E), n));
+    return vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG2E), n);
 }
 
 VEC_INLINE vec vec_log10(vec x) {
-    vec high = vec_splat(BY_PRECISION(0x1.344p-2F, 0x1.34413509f8p-2)); /* log10(2), split */
-    real low = BY_PRECISION(0x1.3509f8p-18F, -0x1.80433b83b532ap-44);
+    vec high = vec_splat(BY_PRECISION(0x1.344p-2F, 0x1.34413509f6p-2)); /* log10(2), split */
+    real low = BY_PRECISION(0x1.3509f8p-18F, 0x1.9fef311f12b36p-42);
     vec n, f = vec_log_reduce(x, &n);
     vec rest = vec_fma(f + vec_log_correction(f), vec_splat((real)M_LOG10E), n * low);
-    return vec_log_edges(x, vec_fma(n, high, rest));
+    return vec_fma(n, high, rest);
 }
 
 #endif
