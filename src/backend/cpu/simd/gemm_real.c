@@ -383,14 +383,18 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     /* With few rows, reading b counts for more than passes over c, and long runs read fastest. */
     if (adjacent && !compact && m <= FEW_ROWS)
         depth = cti_even_block(k, cti_max(MIN_DEPTH_BLOCK, 2 * m));
+    /* Read in place, each step down a column of a takes another line of the cache. */
+    int64_t spanned = product->a.column_stride > LINE ? depth * product->a.column_stride : 0;
+    bool pack_a =
+        n > 2 * TILE_COLUMNS ? spanned > level_1 : n > TILE_COLUMNS && spanned > level_2 / 4;
+    /* It is packed anew for each block of b, so those should be wide. */
+    if (pack_a && depth * n > level_2 / 2)
+        depth = cti_even_block(k, cti_min(depth, MAX_DEPTH_BLOCK / 2));
     bool pack_b = !adjacent || !compact;
     bool fetch_b = pack_b && m <= FEW_ROWS && k * n > level_2 / 4;
     int64_t panels = cti_ceil_div(n, TILE_COLUMNS), room = fetch_b ? level_2 / 4 : level_2 / 2;
     if (panels * TILE_COLUMNS * depth > room)
         panels = cti_even_block(panels, cti_max(1, room / (depth * TILE_COLUMNS)));
-    /* Read in place, each step down a column of a takes another line of the cache. */
-    bool scattered = product->a.column_stride > LINE && depth * product->a.column_stride > level_1;
-    bool pack_a = scattered && n > TILE_COLUMNS;
     *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
                             .depth_block = depth,
                             .column_block = panels * TILE_COLUMNS,
