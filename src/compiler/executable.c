@@ -1,0 +1,68 @@
+/* Takes a routine through the passes. */
+#include "base/isa.h"
+#include "base/memory.h"
+#include "compiler/passes.h"
+#include "compiler/steps.h"
+#include "ir/verify.h"
+
+static atomic_bool verifies;
+
+void cti_set_verifying(bool verifying) {
+    verifies = verifying;
+}
+
+static ct_status check(const cti_routine *routine, const char *stage) {
+    return verifies ? cti_verify(routine, stage) : CT_OK;
+}
+
+static ct_status optimize(cti_routine *routine, const cti_routine *traced, bool fuse) {
+    CTI_TRY(check(traced, "tracing"));
+    CTI_TRY(cti_simplify(routine, traced));
+    CTI_TRY(check(routine, "simplifying"));
+    CTI_TRY(cti_remove_dead_code(routine));
+    CTI_TRY(check(routine, "removing dead code"));
+    if (!fuse)
+        return CT_OK;
+    CTI_TRY(cti_fuse(routine));
+    return check(routine, "fusion");
+}
+
+static ct_status build(cti_executable *executable, cti_schedule *schedule,
+                       const cti_routine *traced, bool fuse) {
+    CTI_TRY(cti_require_isa());
+    CTI_TRY(optimize(&executable->routine, traced, fuse));
+    CTI_TRY(cti_plan_memory(schedule, &executable->routine));
+    CTI_TRY(cti_lay_out_arena(schedule));
+    return cti_make_steps(executable, schedule);
+}
+
+cti_executable *cti_executable_new(const cti_routine *routine, bool fuse) {
+    cti_executable *executable = cti_alloc(sizeof *executable);
+    if (!executable)
+        return NULL;
+    *executable = (cti_executable){.routine.graph = &executable->graph};
+    cti_schedule schedule = {0};
+    ct_status status = build(executable, &schedule, routine, fuse);
+    cti_pool_free(&schedule.pool);
+    if (status == CT_OK)
+        return executable;
+    cti_executable_free(executable);
+    return NULL;
+}
+
+void cti_executable_free(cti_executable *executable) {
+    if (!executable)
+        return;
+    cti_frame_free(executable->idle);
+    cti_free(executable->steps, executable->step_capacity * sizeof *executable->steps);
+    cti_pool_free(&executable->graph.pool);
+    cti_free(executable, sizeof *executable);
+}
+
+const cti_routine *cti_executable_routine(const cti_executable *executable) {
+    return &executable->routine;
+}
+
+cti_executable_facts cti_executable_describe(const cti_executable *executable) {
+    return executable->facts;
+}

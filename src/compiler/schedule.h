@@ -1,0 +1,80 @@
+/* A routine with its values given places in memory: a flat list of actions on those places. */
+#ifndef COTAN_COMPILER_SCHEDULE_H
+#define COTAN_COMPILER_SCHEDULE_H
+
+#include "ir/graph.h"
+
+typedef enum cti_place_kind {
+    CTI_IN_ARENA,
+    CTI_IN_INPUT,
+    CTI_IN_OUTPUT,
+    CTI_IN_CONSTANT,
+    CTI_IN_POINTER, /* a stack, or an entry of one */
+} cti_place_kind;
+
+/* Memory that holds one value after another, all of one size. */
+typedef struct cti_place {
+    cti_place_kind kind;
+    int index;            /* of the input or output */
+    const cti_ssa *first; /* the value that it was made for */
+    size_t bytes;
+    size_t skipped;           /* it holds only the part of its value from this byte on */
+    struct cti_place *merged; /* the place that it turned out to be */
+
+    /* The memory plan's. */
+    const cti_ssa *holder;
+    int made_at, claimed_at;
+    const cti_layout *written; /* by the statement that claimed it; NULL for several writes */
+    int carried;               /* by this many loops around the statement at hand */
+    int readers;
+    struct cti_transfer *incoming;
+
+    /* The arena's. */
+    int first_use, last_use;
+    size_t offset;
+
+    int base; /* the executor's */
+} cti_place;
+
+typedef enum cti_action_kind {
+    CTI_ACT_RUN,     /* a loop program, kernel, effect or get: its operands, then its results */
+    CTI_ACT_COPY,    /* to, from: `to`'s bytes, or the pointer if they are stacks */
+    CTI_ACT_RESERVE, /* a place whose content is unspecified from here */
+    CTI_ACT_IF,      /* the condition */
+    CTI_ACT_ELSE,
+    CTI_ACT_END_IF,
+    CTI_ACT_REPEAT,     /* the three below, then the stacks to start */
+    CTI_ACT_COLLECT,    /* a stack, and its new entry */
+    CTI_ACT_END_REPEAT, /* the three below */
+} cti_action_kind;
+
+enum { CTI_REPEAT_CONTROL, CTI_REPEAT_TRIP, CTI_REPEAT_COUNT, CTI_REPEAT_STACKS };
+
+typedef struct cti_action {
+    cti_action_kind kind;
+    struct cti_action *next;
+    const cti_statement *statement;
+    int count;
+    cti_place *places[];
+} cti_action;
+
+typedef struct cti_schedule {
+    cti_pool pool;
+    cti_action *first;
+    cti_place **outputs; /* of those that are stacks, and NULL for the rest */
+    size_t arena_bytes, most_live_bytes;
+} cti_schedule;
+
+/* For a simplified routine. Free the schedule's pool after a failure too. */
+ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine);
+
+/* Gives an offset to each place in the arena. */
+ct_status cti_lay_out_arena(cti_schedule *schedule);
+
+static inline cti_place *cti_settled(cti_place *place) {
+    while (place->merged)
+        place = place->merged;
+    return place;
+}
+
+#endif

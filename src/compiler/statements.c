@@ -1,0 +1,82 @@
+#include "compiler/statements.h"
+
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/loop_plan.h"
+
+static bool may_divide_by_zero(const cti_loop *loop) {
+    for (int i = 0; i < loop->instruction_count; i++) {
+        if (!cti_divides_integers(&loop->instructions[i]))
+            continue;
+        const cti_instruction *divisor = &loop->instructions[loop->instructions[i].source[1]];
+        if (divisor->opcode != CTI_CONSTANT || divisor->constant.integer == 0)
+            return true;
+    }
+    return false;
+}
+
+bool cti_may_fail(const cti_statement *statement) {
+    if (statement->kind == CTI_DO_LOOP)
+        return may_divide_by_zero(statement->loop);
+    /* Kernels refuse only indices and masks. */
+    for (int i = 0; i < statement->operands.count; i++)
+        if (!cti_is_float(statement->operands.items[i].layout->dtype))
+            return true;
+    return false;
+}
+
+/* Where the elements lie within a period, if they do not wrap around its end. */
+static bool find_phase(const cti_layout *layout, int64_t period, int64_t *first, int64_t *last) {
+    *first = *last = layout->offset % period;
+    for (int axis = 0; axis < layout->rank; axis++)
+        if (layout->strides[axis] % period != 0)
+            *last += (layout->shape[axis] - 1) * layout->strides[axis];
+    return *last < period;
+}
+
+/* As two columns of a matrix do. */
+static bool interleave(const cti_layout *a, const cti_layout *b) {
+    for (int axis = 0; axis < a->rank; axis++) {
+        int64_t period = a->strides[axis], a_first, a_last, b_first, b_last;
+        if (period > 1 && find_phase(a, period, &a_first, &a_last) &&
+            find_phase(b, period, &b_first, &b_last) && (a_last < b_first || b_last < a_first))
+            return true;
+    }
+    return false;
+}
+
+bool cti_layouts_may_overlap(const cti_layout *a, const cti_layout *b) {
+    if (cti_layout_elements(a) == 0 || cti_layout_elements(b) == 0 ||
+        cti_first_byte(a) + cti_span_bytes(a) <= cti_first_byte(b) ||
+        cti_first_byte(b) + cti_span_bytes(b) <= cti_first_byte(a))
+        return false;
+    return a->dtype != b->dtype || !(interleave(a, b) || interleave(b, a));
+}
+
+const cti_kernel *cti_kernel_of(const cti_statement *statement) {
+    const cti_kernel *kernel = atomic_load_explicit(&statement->op->kernel, memory_order_relaxed);
+    if (!kernel)
+        kernel = cti_cpu_backend.find_kernel(statement->op->name);
+    if (!kernel || !kernel->run)
+        return cti_fail_null(CT_ERROR_UNSUPPORTED, "%s has no kernel", statement->op->name);
+    return kernel;
+}
+
+bool cti_has_work(const cti_statement *statement) {
+    int outputs = cti_output_count(statement->op);
+    for (int i = 0; i < outputs; i++)
+        if (cti_layout_elements(statement->results.items[i].layout) > 0)
+            return true;
+    return outputs == 0;
+}
+
+void cti_bind_args(cti_arg *args, const cti_statement *statement, ct_tensor *const *tensors) {
+    for (int i = 0; i < statement->arg_count; i++) {
+        args[i] = statement->args[i];
+        if (args[i].kind == CTI_ARG_TENSOR) {
+            args[i].tensor = *tensors++;
+        } else if (args[i].kind == CTI_ARG_TENSORS) {
+            args[i].tensors = tensors;
+            tensors += args[i].count;
+        }
+    }
+}

@@ -1,0 +1,343 @@
+/* Turns a schedule's actions into steps. */
+#include "compiler/steps.h"
+
+#include "base/memory.h"
+#include "compiler/statements.h"
+#include <string.h>
+
+enum {
+    STEP_NANOSECONDS = 10,
+    EFFECT_NANOSECONDS = 1000000, /* it is unknown, so a loop looks at the clock after each */
+    LONG_RUN_NANOSECONDS = 100000,
+};
+
+/* A branch or loop whose end has not come yet. */
+typedef struct opening {
+    size_t step;
+    double nanoseconds;
+} opening;
+
+typedef struct lowering {
+    cti_executable *made;
+    cti_pool *pool;
+    cti_pool scratch;
+    cti_table views, numbers;
+    double nanoseconds; /* of the steps so far, roughly, with each loop's body once */
+    double in_effects;
+    int depth;
+    opening openings[CTI_MAX_NESTING];
+    cti_address slots[CTI_LOOP_MAX_SLOTS];
+    cti_loop_plan plan;
+} lowering;
+
+static ct_status add_step(lowering *l, cti_step step) {
+    cti_executable *made = l->made;
+    if (made->step_count == made->step_capacity)
+        CTI_TRY(cti_reserve(&made->steps, &made->step_capacity, made->step_count + 1, sizeof step));
+    made->steps[made->step_count++] = step;
+    l->nanoseconds += STEP_NANOSECONDS;
+    return CT_OK;
+}
+
+static ct_status assign_base(lowering *l, cti_place *place) {
+    cti_executable *made = l->made;
+    if (place->kind == CTI_IN_ARENA || place->base != CTI_BASE_ARENA)
+        return CT_OK;
+    if (place->kind == CTI_IN_INPUT || place->kind == CTI_IN_OUTPUT) {
+        int first = place->kind == CTI_IN_INPUT ? 0 : made->routine.top->params.count;
+        place->base = CTI_BASE_INPUTS + first + place->index;
+        return CT_OK;
+    }
+    place->base = made->base_count++;
+    if (place->kind == CTI_IN_POINTER || place->first->stack_depth > 0)
+        return CT_OK;
+    return CTI_PUSH(l->pool, made->constants, (cti_preset){place->base, place->first->constant});
+}
+
+static cti_address address_of(cti_place *place) {
+    place = cti_settled(place);
+    return (cti_address){(int64_t)place->offset, place->base};
+}
+
+/* Of the first element. */
+static cti_address address_in(cti_place *place, const cti_layout *layout) {
+    cti_address address = address_of(place);
+    if (cti_layout_elements(layout) > 0)
+        address.offset += cti_first_byte(layout) - (int64_t)place->skipped;
+    return address;
+}
+
+/* Numbers the operands and then the results. */
+static const cti_layout *layout_of(const cti_statement *statement, int number) {
+    int operands = statement->operands.count;
+    return number < operands ? statement->operands.items[number].layout
+                             : statement->results.items[number - operands].layout;
+}
+
+/* ---- Loop programs ---- */
+
+static ct_status find_number(lowering *l, uint64_t number, cti_address *address) {
+    void **slot = cti_table_slot(&l->scratch, &l->numbers, &number, sizeof number);
+    if (!slot)
+        return CT_ERROR_MEMORY;
+    if (!*slot) {
+        cti_address added = {l->made->numbers.count * (int64_t)sizeof number, CTI_BASE_NUMBERS};
+        if (!(*slot = cti_pool_copy(&l->scratch, &added, sizeof added)))
+            return CT_ERROR_MEMORY;
+        CTI_TRY(CTI_PUSH(l->pool, l->made->numbers, number));
+    }
+    *address = *(const cti_address *)*slot;
+    return CT_OK;
+}
+
+static bool same_address(cti_address a, cti_address b) {
+    return a.base == b.base && a.offset == b.offset;
+}
+
+static cti_address buffer_address(const cti_loop_plan *plan, int slot) {
+    return (cti_address){(slot - plan->tiling.operand_count) * plan->buffer_bytes,
+                         CTI_BASE_SCRATCH};
+}
+
+/* A slot that is given a constant points at it, until a call writes that slot again. */
+static ct_status add_primitive(lowering *l, const cti_primitive_call *call) {
+    if (call->kind == CTI_CALL_CONSTANT)
+        return find_number(l, call->constant, &l->slots[call->to]);
+    cti_step step = {
+        .from = {l->slots[call->from[0]], l->slots[call->from[1]], l->slots[call->from[2]]}};
+    if (call->to >= l->plan.tiling.operand_count)
+        l->slots[call->to] = buffer_address(&l->plan, call->to);
+    step.to = l->slots[call->to];
+    if (call->kind == CTI_CALL_MAP) {
+        step.work = CTI_WORK_MAP;
+        step.map = call->map;
+    } else if (call->kind == CTI_CALL_MOVE) {
+        step.work = CTI_WORK_MOVE;
+        step.move = call->move;
+    } else if (call->kind == CTI_CALL_FOLD) {
+        step.work = CTI_WORK_FOLD;
+        step.fold = call->fold;
+    } else if (same_address(step.to, step.from[0])) {
+        return CT_OK;
+    } else {
+        step.work = CTI_WORK_COPY;
+        step.bytes = call->bytes;
+    }
+    return add_step(l, step);
+}
+
+static ct_status add_one_tile(lowering *l) {
+    const cti_loop_plan *plan = &l->plan;
+    size_t bytes = (size_t)(plan->buffer_count * plan->buffer_bytes);
+    l->made->scratch_bytes = bytes > l->made->scratch_bytes ? bytes : l->made->scratch_bytes;
+    for (int i = 0, first = plan->tiling.operand_count; i < plan->buffer_count; i++)
+        l->slots[first + i] = buffer_address(plan, first + i);
+    for (int step = 0; step < plan->step_count; step++) {
+        cti_primitive_call calls[CTI_MOST_CALLS_PER_STEP];
+        for (int i = 0, count = cti_list_calls(plan, step, calls); i < count; i++)
+            CTI_TRY(add_primitive(l, &calls[i]));
+    }
+    return CT_OK;
+}
+
+static ct_status add_loop(lowering *l, const cti_action *action) {
+    const cti_statement *statement = action->statement;
+    const cti_layout *layouts[CTI_LOOP_MAX_OPERANDS];
+    for (int i = 0; i < action->count; i++) {
+        layouts[i] = layout_of(statement, i);
+        l->slots[i] = address_in(action->places[i], layouts[i]);
+    }
+    const char *name = statement->names.count > 0 ? statement->names.items[0] : "loop";
+    cti_loop_plan *plan = &l->plan;
+    if (cti_plan_loop(plan, statement->loop, layouts) != CT_OK)
+        return cti_name_error(name);
+    if (plan->step_count == 0)
+        return CT_OK;
+    l->nanoseconds += plan->nanoseconds;
+    if (cti_is_one_tile(plan))
+        return add_one_tile(l);
+    size_t bytes = offsetof(cti_loop_plan, steps) + (size_t)plan->step_count * sizeof *plan->steps;
+    cti_step step = {
+        .work = CTI_WORK_PLAN,
+        .tiled = {cti_pool_copy(l->pool, plan, bytes),
+                  cti_pool_copy(l->pool, l->slots, (size_t)action->count * sizeof *l->slots),
+                  name}};
+    return step.tiled.plan && step.tiled.operands ? add_step(l, step) : CT_ERROR_MEMORY;
+}
+
+/* ---- Kernels and effects ---- */
+
+/* Equal views are one tensor, which saves memory, and lets a kernel see that they are equal. */
+static ct_status add_tensor(lowering *l, cti_place *place, const cti_layout *layout) {
+    cti_executable *made = l->made;
+    cti_view view = {address_in(place, layout), layout};
+    int64_t key[] = {view.start.base, view.start.offset, (intptr_t)layout};
+    void **slot = cti_table_slot(&l->scratch, &l->views, key, sizeof key);
+    if (!slot)
+        return CT_ERROR_MEMORY;
+    if (!*slot) {
+        if (!(*slot = cti_pool_copy(&l->scratch, &made->views.count, sizeof(int))))
+            return CT_ERROR_MEMORY;
+        CTI_TRY(CTI_PUSH(l->pool, made->views, view));
+    }
+    l->nanoseconds += (double)cti_layout_elements(layout);
+    return CTI_PUSH(l->pool, made->tensors, *(const int *)*slot);
+}
+
+static ct_status add_call(lowering *l, const cti_action *action) {
+    const cti_statement *statement = action->statement;
+    cti_executable *made = l->made;
+    cti_step step = {.work = CTI_WORK_EFFECT,
+                     .call = {statement, NULL, made->tensors.count, made->arg_count}};
+    int count = statement->operands.count;
+    if (statement->kind == CTI_DO_EFFECT) {
+        l->nanoseconds += EFFECT_NANOSECONDS;
+        l->in_effects += EFFECT_NANOSECONDS;
+    } else if (!cti_has_work(statement)) {
+        return CT_OK;
+    } else {
+        step.work = CTI_WORK_KERNEL;
+        if (!(step.call.kernel = cti_kernel_of(statement)))
+            return cti_failed();
+        count += cti_output_count(statement->op);
+        made->arg_count += statement->arg_count;
+    }
+    for (int i = 0; i < count; i++)
+        CTI_TRY(add_tensor(l, action->places[i], layout_of(statement, i)));
+    return add_step(l, step);
+}
+
+static ct_status add_get(lowering *l, const cti_action *action) {
+    cti_place *const *places = action->places, *entry = places[2];
+    cti_step step = {.work = CTI_WORK_GET,
+                     .to = address_of(entry),
+                     .from = {address_of(places[0]), address_of(places[1]), {0, CTI_BASE_ZEROS}},
+                     .stack.nested = entry->first->stack_depth > 0};
+    l->made->zero_bytes = entry->bytes > l->made->zero_bytes ? entry->bytes : l->made->zero_bytes;
+    return add_step(l, step);
+}
+
+static ct_status add_copy(lowering *l, cti_place *to, cti_place *from) {
+    cti_step step = {.work = to->kind == CTI_IN_POINTER ? CTI_WORK_SHARE : CTI_WORK_COPY,
+                     .to = address_of(to),
+                     .from = {address_of(from)},
+                     .bytes = to->bytes};
+    step.from[0].offset += (int64_t)to->skipped;
+    l->nanoseconds += (double)to->bytes / 16;
+    return step.work == CTI_WORK_COPY && to->bytes == 0 ? CT_OK : add_step(l, step);
+}
+
+/* ---- Control ---- */
+
+static ct_status open_with(lowering *l, cti_step step) {
+    l->openings[l->depth++] = (opening){l->made->step_count, l->nanoseconds};
+    return add_step(l, step);
+}
+
+/* Has the step that opened the innermost region jump to the next step to come. */
+static void close_region(lowering *l) {
+    size_t first = l->openings[--l->depth].step;
+    l->made->steps[first].jump.distance = (int64_t)(l->made->step_count - first);
+}
+
+static ct_status add_else(lowering *l) {
+    CTI_TRY(add_step(l, (cti_step){.work = CTI_WORK_JUMP}));
+    close_region(l);
+    l->openings[l->depth++].step = l->made->step_count - 1;
+    return CT_OK;
+}
+
+static cti_step loop_step(cti_work work, const cti_action *action) {
+    cti_step step = {.work = work,
+                     .jump = {.counted = action->statement->kind == CTI_DO_FOR,
+                              .reversed = action->statement->reversed}};
+    for (int i = 0; i < CTI_REPEAT_STACKS; i++)
+        step.from[i] = address_of(action->places[i]);
+    return step;
+}
+
+static ct_status add_entry(lowering *l, const cti_action *action) {
+    for (int i = CTI_REPEAT_STACKS; i < action->count; i++) {
+        const cti_ssa *stack = action->places[i]->first;
+        cti_step step = {
+            .work = CTI_WORK_START,
+            .to = address_of(action->places[i]),
+            .stack = {cti_value_bytes(stack), stack->stack_depth > 1, action->statement->reversed}};
+        CTI_TRY(CTI_PUSH(l->pool, l->made->made_stacks, step.to.base));
+        CTI_TRY(add_step(l, step));
+    }
+    l->made->facts.may_take_long = true;
+    return open_with(l, loop_step(CTI_WORK_ENTER, action));
+}
+
+static ct_status add_repeat(lowering *l, const cti_action *action) {
+    const opening *start = &l->openings[l->depth - 1];
+    double nanoseconds = l->nanoseconds - start->nanoseconds;
+    cti_step step = loop_step(CTI_WORK_REPEAT, action);
+    step.jump.distance = (int64_t)start->step + 1 - (int64_t)l->made->step_count;
+    step.jump.nanoseconds =
+        nanoseconds < EFFECT_NANOSECONDS ? (int64_t)nanoseconds : EFFECT_NANOSECONDS;
+    CTI_TRY(add_step(l, step));
+    close_region(l);
+    return CT_OK;
+}
+
+static ct_status add_action(lowering *l, const cti_action *action) {
+    cti_place *const *places = action->places;
+    switch (action->kind) {
+    case CTI_ACT_RUN:
+        if (action->statement->kind == CTI_DO_GET)
+            return add_get(l, action);
+        return action->statement->loop ? add_loop(l, action) : add_call(l, action);
+    case CTI_ACT_COPY: return add_copy(l, places[0], places[1]);
+    case CTI_ACT_IF:
+        return open_with(l,
+                         (cti_step){.work = CTI_WORK_JUMP_UNLESS, .from = {address_of(places[0])}});
+    case CTI_ACT_ELSE: return add_else(l);
+    case CTI_ACT_END_IF: close_region(l); return CT_OK;
+    case CTI_ACT_REPEAT: return add_entry(l, action);
+    case CTI_ACT_COLLECT:
+        l->nanoseconds += (double)places[1]->bytes / 16;
+        return add_step(l, (cti_step){.work = CTI_WORK_COLLECT,
+                                      .to = address_of(places[0]),
+                                      .from = {address_of(places[1])},
+                                      .stack.nested = places[1]->first->stack_depth > 0});
+    case CTI_ACT_END_REPEAT: return add_repeat(l, action);
+    default: return CT_OK;
+    }
+}
+
+static ct_status add_actions(lowering *l, const cti_schedule *schedule) {
+    cti_executable *made = l->made;
+    int outputs = made->routine.outputs.count;
+    made->base_count = CTI_BASE_INPUTS + made->routine.top->params.count + outputs;
+    for (const cti_action *action = schedule->first; action; action = action->next) {
+        for (int i = 0; i < action->count; i++)
+            CTI_TRY(assign_base(l, cti_settled(action->places[i])));
+        CTI_TRY(add_action(l, action));
+    }
+    for (int i = 0; i < outputs; i++) {
+        if (!schedule->outputs[i])
+            continue;
+        CTI_TRY(assign_base(l, schedule->outputs[i]));
+        CTI_TRY(CTI_PUSH(l->pool, made->stack_outputs, i));
+        CTI_TRY(CTI_PUSH(l->pool, made->stack_outputs, schedule->outputs[i]->base));
+    }
+    made->facts.may_take_long |= l->nanoseconds - l->in_effects > LONG_RUN_NANOSECONDS;
+    return add_step(l, (cti_step){.work = CTI_WORK_END});
+}
+
+ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule) {
+    lowering *l = cti_alloc(sizeof *l);
+    if (!l)
+        return CT_ERROR_MEMORY;
+    memset(l, 0, offsetof(lowering, openings));
+    l->made = executable;
+    l->pool = &executable->graph.pool;
+    executable->facts.arena_bytes = schedule->arena_bytes;
+    executable->facts.most_live_bytes = schedule->most_live_bytes;
+    ct_status status = add_actions(l, schedule);
+    cti_pool_free(&l->scratch);
+    cti_free(l, sizeof *l);
+    return status;
+}

@@ -1,0 +1,106 @@
+/* What an executable runs: a flat list of steps, with all that can be worked out beforehand. */
+#ifndef COTAN_COMPILER_STEPS_H
+#define COTAN_COMPILER_STEPS_H
+
+#include "backend/cpu/loop_calls.h"
+#include "compiler/executable.h"
+#include "compiler/schedule.h"
+
+/* A run has a table of bases: these, then its inputs, its outputs, and constants and pointers. */
+enum { CTI_BASE_ARENA, CTI_BASE_SCRATCH, CTI_BASE_NUMBERS, CTI_BASE_ZEROS, CTI_BASE_INPUTS };
+
+typedef struct cti_address {
+    int64_t offset;
+    int base;
+} cti_address;
+
+typedef enum cti_work {
+    CTI_WORK_MAP,
+    CTI_WORK_MOVE,
+    CTI_WORK_FOLD,
+    CTI_WORK_COPY,
+    CTI_WORK_PLAN, /* a loop program of several tiles */
+    CTI_WORK_KERNEL,
+    CTI_WORK_EFFECT,
+    CTI_WORK_SHARE,   /* the stack from[0] */
+    CTI_WORK_GET,     /* of the stack from[0], at from[1]; from[2] stands for a missing entry */
+    CTI_WORK_START,   /* a stack */
+    CTI_WORK_COLLECT, /* from[0] */
+    CTI_WORK_JUMP,
+    CTI_WORK_JUMP_UNLESS, /* from[0] */
+    /* For these two, `from` has a loop's control, trip and count. They jump past it, or back. */
+    CTI_WORK_ENTER,
+    CTI_WORK_REPEAT,
+    CTI_WORK_END,
+} cti_work;
+
+typedef struct cti_step {
+    cti_work work;
+    cti_address to, from[3];
+    union {
+        cti_map_call map;
+        cti_move_call move;
+        cti_fold_call fold;
+        size_t bytes;
+        struct {
+            const cti_loop_plan *plan;
+            const cti_address *operands;
+            const char *name;
+        } tiled;
+        struct {
+            const cti_statement *statement;
+            const cti_kernel *kernel;
+            int first_tensor, first_arg; /* in a frame's lists */
+        } call;
+        struct {
+            size_t entry_bytes;
+            bool nested, reversed;
+        } stack;
+        struct {
+            int64_t distance; /* in steps */
+            bool counted, reversed;
+            int64_t nanoseconds; /* of a trip, roughly */
+        } jump;
+    };
+} cti_step;
+
+/* A tensor that kernels or effects are given. */
+typedef struct cti_view {
+    cti_address start;
+    const cti_layout *layout;
+} cti_view;
+
+typedef struct cti_preset {
+    int base;
+    const void *data;
+} cti_preset;
+
+/* The memory of one run. */
+typedef struct cti_frame cti_frame;
+
+struct cti_executable {
+    cti_graph graph;
+    cti_routine routine;
+    cti_executable_facts facts;
+
+    cti_step *steps;
+    size_t step_count, step_capacity;
+    int base_count, arg_count;
+    size_t scratch_bytes, zero_bytes;
+    CTI_LIST(uint64_t) numbers;
+    CTI_LIST(cti_preset) constants;
+    CTI_LIST(cti_view) views;
+    CTI_LIST(int) tensors;       /* the views of each call in turn: its operands, then outputs */
+    CTI_LIST(int) made_stacks;   /* the bases that have a reference while it runs */
+    CTI_LIST(int) stack_outputs; /* pairs of an output and its base */
+
+    _Atomic(cti_frame *) idle;
+};
+
+/* Fills in all that follows the routine. */
+ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule);
+
+/* NULL is ignored. */
+void cti_frame_free(cti_frame *frame);
+
+#endif
