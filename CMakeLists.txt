@@ -26,11 +26,11 @@ if(COTAN_BUILD_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 
-if(COTAN_BUILD_EXAMPLES)
-  add_subdirectory(examples)
-endif()
-
 if(COTAN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+endif()
+
+if(COTAN_BUILD_EXAMPLES)
+  add_subdirectory(examples)
 endif()

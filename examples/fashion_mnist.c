@@ -1,4 +1,4 @@
-/* Trains a small convolutional network on Fashion-MNIST, with Adamax.
+/* Trains a small convolutional network on Fashion-MNIST, with Adamax and a compiled step.
  *
  * usage: fashion_mnist FOLDER [EPOCHS]
  *
@@ -64,13 +64,26 @@ static double now(void) {
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-/* Learns from the samples that `batch` numbers. Returns their loss, or NaN on failure. */
-static double train_step(ct_tensor *const *params, ct_optimizer *optimizer, const dataset *data,
-                         ct_tensor *batch) {
-    ct_optimizer_zero_grad(optimizer);
-    ct_tensor *scores = forward(params, ct_index_select(data->images, 0, batch));
-    ct_tensor *loss = ct_cross_entropy(scores, ct_index_select(data->labels, 0, batch), NULL);
-    if (ct_backward(loss) != CT_OK || ct_optimizer_step(optimizer) != CT_OK)
+typedef struct trainer {
+    ct_tensor *const *params;
+    ct_optimizer *optimizer;
+    const dataset *data;
+    ct_compiled *step; /* of `learn` */
+} trainer;
+
+/* Learns from the samples that `batch` numbers. It runs only to be traced, once per batch size. */
+static ct_status learn(void *context, ct_tensor *const *batch, ct_tensor **loss) {
+    const trainer *t = context;
+    ct_optimizer_zero_grad(t->optimizer);
+    ct_tensor *scores = forward(t->params, ct_index_select(t->data->images, 0, *batch));
+    *loss = ct_cross_entropy(scores, ct_index_select(t->data->labels, 0, *batch), NULL);
+    return ct_backward(*loss) == CT_OK ? ct_optimizer_step(t->optimizer) : ct_error_status();
+}
+
+/* Returns the loss, or NaN on failure. */
+static double train_step(const trainer *t, ct_tensor *batch) {
+    ct_tensor *loss = NULL;
+    if (ct_compiled_call(t->step, &batch, &loss) != CT_OK)
         return NAN;
     if (isnan(ct_item(loss)))
         ct_set_error(CT_ERROR_VALUE, "the loss is not a number");
@@ -78,8 +91,8 @@ static double train_step(ct_tensor *const *params, ct_optimizer *optimizer, cons
 }
 
 /* A terminal gets one line per epoch, which is rewritten often. A log gets a few. */
-static bool train_epoch(ct_tensor *const *params, ct_optimizer *optimizer, const dataset *data,
-                        int epoch, int epochs) {
+static bool train_epoch(const trainer *t, int epoch, int epochs) {
+    const dataset *data = t->data;
     bool terminal = isatty(STDOUT_FILENO);
     int steps_per_report = terminal ? 10 : 200;
     ct_tensor *order = ct_randperm(data->count, NULL);
@@ -88,17 +101,17 @@ static bool train_epoch(ct_tensor *const *params, ct_optimizer *optimizer, const
     for (int64_t seen = 0, step = 1; seen < data->count && !isnan(loss_sum); step++) {
         /* The learning rate falls in a straight line, to reach 0 at the end of the last epoch. */
         double done = (epoch + (double)seen / (double)data->count) / epochs;
-        ct_optimizer_set_lr(optimizer, 0, LEARNING_RATE * (1 - done));
+        ct_optimizer_set_lr(t->optimizer, 0, LEARNING_RATE * (1 - done));
 
         ct_scope_begin();
         ct_tensor *batch = ct_slice(order, 0, seen, seen + BATCH, 1);
-        loss_sum += train_step(params, optimizer, data, batch);
+        loss_sum += train_step(t, batch);
         seen += ct_numel(batch);
         if (!isnan(loss_sum) && (step % steps_per_report == 0 || seen == data->count)) {
             printf("epoch %d/%d %3d%%  loss %.4f  gradient norm %6.3f  %6.0f samples/s%c",
                    epoch + 1, epochs, (int)(100 * seen / data->count), loss_sum / (double)step,
-                   ct_item(ct_grad_norm(params, PARAMS, 2, NULL)), (double)seen / (now() - start),
-                   terminal && seen < data->count ? '\r' : '\n');
+                   ct_item(ct_grad_norm(t->params, PARAMS, 2, NULL)),
+                   (double)seen / (now() - start), terminal && seen < data->count ? '\r' : '\n');
             fflush(stdout);
         }
         ct_scope_end();
@@ -132,11 +145,13 @@ static bool run(const char *folder, int epochs) {
     printf("Cotan %s (%s, threads: %d), %d training and %d test images\n", ct_version(),
            ct_get_isa(), ct_get_num_threads(), (int)train.count, (int)test.count);
 
-    ct_optimizer *optimizer = ct_optimizer_new(CT_ADAMAX, params, PARAMS, NULL);
-    bool ok = optimizer != NULL;
+    trainer t = {params, ct_optimizer_new(CT_ADAMAX, params, PARAMS, NULL), &train, NULL};
+    t.step = ct_compile(learn, &t, 1, 1, NULL);
+    bool ok = t.optimizer && t.step;
     for (int epoch = 0; ok && epoch < epochs; epoch++)
-        ok = train_epoch(params, optimizer, &train, epoch, epochs);
-    ct_optimizer_free(optimizer);
+        ok = train_epoch(&t, epoch, epochs);
+    ct_compiled_free(t.step);
+    ct_optimizer_free(t.optimizer);
 
     double share = ok ? accuracy(params, &test) : NAN;
     if (isnan(share))

@@ -13,6 +13,7 @@
 #include <cotan/base.h>
 #include <cotan/create.h>
 #include <cotan/elementwise.h>
+#include <cotan/graph.h>
 #include <cotan/index.h>
 #include <cotan/nn.h>
 #include <cotan/optim.h>

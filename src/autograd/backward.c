@@ -2,9 +2,11 @@
 #include "autograd/backward.h"
 
 #include "autograd/engine.h"
+#include "autograd/limits.h"
 #include "base/memory.h"
 #include "dispatch/history.h"
 #include "dispatch/run.h"
+#include "dispatch/trace/trace.h"
 #include "ops/family.h"
 
 static ct_status check_list(const char *name, const char *role, ct_tensor *const *tensors,
@@ -14,6 +16,8 @@ static ct_status check_list(const char *name, const char *role, ct_tensor *const
                         role);
     for (int i = 0; i < count; i++) {
         CTI_TRY(cti_check_and_refresh(name, tensors[i]));
+        if (!cti_tracing() && tensors[i]->storage && cti_require_values(tensors[i]) != CT_OK)
+            return cti_name_error(name);
         if (needs_history && !tensors[i]->node)
             return cti_fail(CT_ERROR_STATE,
                             "%s: %s %d does not require grad and does not have a grad_fn", name,
@@ -83,6 +87,8 @@ static ct_status run_request(const cti_request *request,
         cti_plan_pass(&plan, request->outputs, request->output_count, request->inputs,
                       request->input_count, request->barrier_count) != CT_OK)
         status = cti_name_error(request->name);
+    if (status == CT_OK && plan.is_traced && cti_check_traced_pass(&plan, request) != CT_OK)
+        status = cti_name_error(request->name);
     if (status == CT_OK && !request->options.allow_unused)
         status = check_all_used(request, &plan);
     if (status == CT_OK)
@@ -90,23 +96,54 @@ static ct_status run_request(const cti_request *request,
                               request->options.retain_graph);
     cti_tensor_list_free(&cotangents);
     if (status == CT_OK) {
+        cti_trace *trace = plan.is_traced ? cti_current_trace : NULL;
+        if (trace) /* a gradient may be a saved value */
+            trace->differentiating++;
         cti_scope_enter();
         status = cti_return_status(request->name, finish(request, &plan, grads));
+        if (trace)
+            trace->differentiating--;
     }
     cti_plan_free(&plan);
     ct_set_grad_enabled(was_enabled);
     return status;
 }
 
-static ct_tensor *grad_for(const cti_plan *plan, const ct_tensor *input) {
-    const cti_visit *visit = cti_visit_of(plan, input);
-    return visit ? visit->grads[input->node_output] : NULL;
+typedef struct gradient {
+    ct_tensor *tensor;
+    cti_flag defined;
+} gradient;
+
+static gradient gradient_at(const cti_visit *visit, int output) {
+    cti_flag defined = !visit || !visit->grads[output] ? CTI_NEVER
+                       : visit->defined                ? visit->defined[output]
+                                                       : CTI_ALWAYS;
+    return (gradient){defined == CTI_NEVER ? NULL : visit->grads[output], defined};
+}
+
+static gradient gradient_for(const cti_plan *plan, const ct_tensor *input) {
+    return gradient_at(cti_visit_of(plan, input), input->node_output);
+}
+
+/* A graph cannot give a tensor on some paths and none on others. */
+static ct_status require_everywhere(const cti_request *request, cti_flag defined) {
+    if (request->options.allow_unused)
+        return cti_trace_check(cti_current_trace, defined, CT_ERROR_COMPILE,
+                               "grad: in a compiled function, an input is unused on the path taken "
+                               "but not on others; cotan.grad gives zeros for it");
+    return cti_trace_check(cti_current_trace, defined, CT_ERROR_STATE,
+                           "grad: an input appears to not have been used in the graph");
 }
 
 /* Each result is a tensor of its own that can be written, never the caller's cotangent. */
 static ct_status hand_out(const cti_request *request, const cti_plan *plan, ct_tensor **grads) {
     for (int i = 0; i < request->input_count; i++) {
-        ct_tensor *input = request->inputs[i], *grad = grad_for(plan, input);
+        gradient found = gradient_for(plan, request->inputs[i]);
+        ct_tensor *input = request->inputs[i], *grad = found.tensor;
+        if (request->defined)
+            request->defined[i] = found.defined;
+        else if (grad && found.defined != CTI_ALWAYS && !request->is_total)
+            CTI_TRY(require_everywhere(request, found.defined));
         if (!grad)
             grads[i] = request->is_total ? ct_zeros_like(input) : ct_none();
         else if (cti_is_private(grad) ||
@@ -135,6 +172,7 @@ typedef struct deposit {
     cti_node *slot;
     ct_tensor *value;
     bool is_added; /* in place, rather than stored */
+    cti_flag defined;
 } deposit;
 
 typedef struct deposits {
@@ -153,15 +191,19 @@ static ct_tensor *first_gradient(ct_tensor *grad, const ct_tensor *like) {
     return ct_copy_(copy, grad) == CT_OK ? copy : NULL;
 }
 
-static ct_status prepare_deposit(deposits *list, cti_node *slot, ct_tensor *grad,
+static ct_status prepare_deposit(deposits *list, cti_node *slot, gradient found,
                                  const ct_tensor *like) {
+    ct_tensor *grad = found.tensor;
     if (!slot)
         return CT_ERROR_MEMORY;
     if (!grad)
         return CT_OK;
-    deposit next = {.slot = slot};
+    CTI_TRY(cti_tracing() ? cti_trace_slot_read(slot) : CT_OK);
+    deposit next = {.slot = slot, .defined = found.defined};
     ct_tensor *old = slot->grad;
     if (old) {
+        next.defined = cti_tracing() ? cti_flag_or(cti_current_trace, slot->defined, found.defined)
+                                     : CTI_ALWAYS;
         CTI_TRY(cti_require_dtype("the .grad so far", old, grad->layout.dtype));
         CTI_TRY(cti_require_shape("the .grad so far", old, CTI_SHAPE_OF(grad)));
         next.is_added = cti_grad_disabled && !old->storage->read_only && cti_is_dense(&old->layout);
@@ -185,18 +227,18 @@ static ct_status prepare_deposits(const cti_request *request, const cti_plan *pl
         for (int earlier = 0; earlier < i; earlier++)
             is_repeat |= request->inputs[earlier] == input;
         if (!is_repeat)
-            CTI_TRY(prepare_deposit(list, cti_grad_slot(input), grad_for(plan, input), input));
+            CTI_TRY(prepare_deposit(list, cti_grad_slot(input), gradient_for(plan, input), input));
     }
     for (size_t i = 0; i < plan->count && request->input_count == 0; i++) {
         const cti_visit *visit = &plan->visits[i];
         cti_node *node = visit->node;
         if (node->kind == CTI_NODE_LEAF && node->collects)
-            CTI_TRY(prepare_deposit(list, node, visit->grads[0], visit->sample));
+            CTI_TRY(prepare_deposit(list, node, gradient_at(visit, 0), visit->sample));
         for (cti_node *slot = node->retainers; slot && visit->is_wanted;
              slot = slot->next_retainer) {
-            ct_tensor *grad = visit->grads[slot->retained_output];
+            gradient found = gradient_at(visit, slot->retained_output);
             if (slot->collects)
-                CTI_TRY(prepare_deposit(list, slot, grad, grad));
+                CTI_TRY(prepare_deposit(list, slot, found, found.tensor));
         }
     }
     return CT_OK;
@@ -213,8 +255,9 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
         deposit *next = &list.items[i];
         if (next->is_added)
             status = ct_add_(next->slot->grad, next->value);
-        else
-            cti_replace_grad(next->slot, next->value);
+        if (status == CT_OK && (!next->is_added || next->defined != next->slot->defined))
+            status = cti_set_grad(next->slot, next->is_added ? next->slot->grad : next->value,
+                                  next->defined);
     }
     cti_keep_host_lock(was_kept);
     cti_free(list.items, list.capacity * sizeof(deposit));

@@ -13,6 +13,8 @@ typedef struct cti_request {
     bool is_total;
     int barrier_count;
     ct_backward_options options;
+    /* For the backward pass of a compiled call: gets the flag of each input's gradient. */
+    int *defined;
 } cti_request;
 
 /* Stores references that no scope owns, or ct_none(). On failure they are NULL. */

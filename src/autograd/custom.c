@@ -61,6 +61,10 @@ ct_tensor *ct_pullback_saved(ct_pullback *pullback, int index) {
     return *held;
 }
 
+const cti_node *cti_pullback_node(const ct_pullback *pullback) {
+    return pullback->visit->node;
+}
+
 bool ct_pullback_needs(const ct_pullback *pullback, int input) {
     const cti_node *node = pullback->visit->node;
     return input >= 0 && input < node->input_count && cti_receiver(pullback->plan, node, input);

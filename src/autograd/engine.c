@@ -1,5 +1,6 @@
 #include "autograd/engine.h"
 
+#include "autograd/regions.h"
 #include "dispatch/history.h"
 #include "ops/family.h"
 #include "ops/strided.h"
@@ -8,8 +9,9 @@ bool cti_is_private(const ct_tensor *tensor) {
     const ct_tensor *base = tensor->base;
     bool has_private_base =
         base && base->refs == 1 && base->storage == tensor->storage && !base->node;
-    return tensor->refs == 1 && !tensor->node && !tensor->untracked && !tensor->storage->foreign &&
-           !tensor->storage->read_only && tensor->storage->refs == 1 + has_private_base &&
+    return tensor->refs == 1 && !tensor->birth && !tensor->node && !tensor->untracked &&
+           !tensor->storage->foreign && !tensor->storage->read_only &&
+           tensor->storage->refs == 1 + has_private_base &&
            (tensor->contiguous || cti_is_dense(&tensor->layout));
 }
 
@@ -30,6 +32,8 @@ ct_status cti_deliver(cti_visit *receiver, const ct_tensor *input, ct_tensor *gr
         grad = cti_sum_to_shape(widens ? cti_widen(grad) : grad, CTI_SHAPE_OF(input));
     }
     grad = ct_to(grad, input->layout.dtype);
+    if (receiver->pass && grad)
+        CTI_TRY(cti_before_delivery(receiver, input));
     ct_tensor **sum = &receiver->grads[input->node_output];
     if (!*sum || !grad)
         return replace(sum, grad);
@@ -43,6 +47,7 @@ ct_status cti_deliver(cti_visit *receiver, const ct_tensor *input, ct_tensor *gr
 /* The gradient of x[i] goes straight into its place, so n such reads cost one pass, not n. */
 static ct_status deliver_region(cti_visit *receiver, const cti_node *node, ct_tensor *grad) {
     const ct_tensor *input = node->values[0].tensor;
+    CTI_TRY(receiver->pass ? cti_before_delivery(receiver, input) : CT_OK);
     ct_tensor **sum = &receiver->grads[input->node_output];
     bool is_first = !*sum;
     if (is_first) {
@@ -130,10 +135,12 @@ static ct_status run_own_rule(const cti_plan *plan, const cti_visit *visit) {
     return cti_deliver(cti_receiver(plan, node, 0), input, grad);
 }
 
-static ct_status run_visit(const cti_plan *plan, const cti_visit *visit) {
+static ct_status run_visit(const cti_plan *plan, cti_visit *visit) {
     bool has_grad = false;
     for (int i = 0; i < visit->node->output_count; i++)
         has_grad |= visit->grads[i] != NULL;
+    if (plan->pass)
+        CTI_TRY(cti_enter_visit(plan, visit, &has_grad));
     if (!has_grad)
         return CT_OK;
     if (visit->node->kind == CTI_NODE_CUSTOM)
@@ -144,8 +151,8 @@ static ct_status run_visit(const cti_plan *plan, const cti_visit *visit) {
     return status;
 }
 
-ct_status cti_run_pass(const cti_plan *plan, ct_tensor *const *outputs,
-                       ct_tensor *const *cotangents, int count, bool retain_graph) {
+static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
+                            ct_tensor *const *cotangents, int count, bool retain_graph) {
     for (int i = 0; i < count; i++) {
         cti_visit *visit = cti_visit_of(plan, outputs[i]);
         if (!visit)
@@ -157,12 +164,22 @@ ct_status cti_run_pass(const cti_plan *plan, ct_tensor *const *outputs,
         cti_visit *visit = plan->order[place];
         if (visit->leads_on && run_visit(plan, visit) != CT_OK)
             return cti_add_error_context("backward of %s", cti_node_name(visit->node));
-        if (visit->leads_on && !retain_graph)
+        if (visit->leads_on && !retain_graph &&
+            (!plan->pass || cti_may_free_saved_values(plan, visit->node)))
             cti_free_saved_values(visit->node);
-        for (int i = 0; i < visit->node->output_count && !visit->is_wanted; i++) {
+        /* A loop's carried gradients are read when it is entered and left. */
+        bool is_kept = visit->is_wanted || visit->node->kind >= CTI_NODE_CARRY;
+        for (int i = 0; i < visit->node->output_count && !is_kept; i++) {
             cti_unref(visit->grads[i]);
             visit->grads[i] = NULL;
         }
     }
     return CT_OK;
+}
+
+ct_status cti_run_pass(cti_plan *plan, ct_tensor *const *outputs, ct_tensor *const *cotangents,
+                       int count, bool retain_graph) {
+    CTI_TRY(plan->is_traced ? cti_begin_traced_pass(plan) : CT_OK);
+    ct_status status = run_visits(plan, outputs, cotangents, count, retain_graph);
+    return plan->pass ? cti_end_traced_pass(plan, status) : status;
 }

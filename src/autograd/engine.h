@@ -6,8 +6,8 @@
 
 /* Runs a planned pass. Afterwards the wanted visits hold their gradients. Each of `cotangents` has
  * the shape of its output. The caller has set grad mode to `create_graph`. */
-ct_status cti_run_pass(const cti_plan *plan, ct_tensor *const *outputs,
-                       ct_tensor *const *cotangents, int count, bool retain_graph);
+ct_status cti_run_pass(cti_plan *plan, ct_tensor *const *outputs, ct_tensor *const *cotangents,
+                       int count, bool retain_graph);
 
 /* Adds `grad` to what the visit has for `input`, after undoing broadcasting and promotion. It runs
  * in the open scope. */
@@ -15,6 +15,9 @@ ct_status cti_deliver(cti_visit *receiver, const ct_tensor *input, ct_tensor *gr
 
 /* Whether nothing but this one reference can see the tensor's memory. */
 bool cti_is_private(const ct_tensor *tensor);
+
+/* The node whose rule is running. */
+const cti_node *cti_pullback_node(const ct_pullback *pullback);
 
 /* Runs the rule of a CTI_NODE_CUSTOM. */
 ct_status cti_run_custom_rule(const cti_plan *plan, const cti_visit *visit);

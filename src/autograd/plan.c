@@ -1,6 +1,8 @@
 #include "autograd/plan.h"
 
+#include "autograd/limits.h"
 #include "base/memory.h"
+#include "tensor/tracing.h"
 #include <string.h>
 
 static uint32_t *table_entry(const cti_plan *plan, const cti_node *node) {
@@ -12,11 +14,13 @@ static uint32_t *table_entry(const cti_plan *plan, const cti_node *node) {
     }
 }
 
-cti_visit *cti_visit_of(const cti_plan *plan, const ct_tensor *tensor) {
-    if (!tensor || !tensor->node || plan->count == 0)
-        return NULL;
-    uint32_t entry = *table_entry(plan, cti_node_of(tensor));
+cti_visit *cti_visit_of_node(const cti_plan *plan, const cti_node *node) {
+    uint32_t entry = node && plan->count > 0 ? *table_entry(plan, node) : 0;
     return entry ? &plan->visits[entry - 1] : NULL;
+}
+
+cti_visit *cti_visit_of(const cti_plan *plan, const ct_tensor *tensor) {
+    return tensor ? cti_visit_of_node(plan, cti_node_of(tensor)) : NULL;
 }
 
 static ct_status grow(cti_plan *plan) {
@@ -42,7 +46,10 @@ static ct_status reach(cti_plan *plan, const ct_tensor *tensor, int waits) {
     cti_node *node = cti_node_of(tensor);
     uint32_t *entry = table_entry(plan, node);
     if (*entry == 0) {
-        plan->visits[plan->count] = (cti_visit){.node = node, .sample = tensor};
+        plan->visits[plan->count] =
+            (cti_visit){.node = node,
+                        .sample = tensor,
+                        .is_barrier = plan->is_traced && cti_stops_traced_pass(node)};
         *entry = (uint32_t)++plan->count;
         plan->grad_count += (size_t)node->output_count;
     }
@@ -78,16 +85,17 @@ static cti_visit *pop_latest(cti_visit **heap, size_t *size) {
     return latest;
 }
 
-/* Undoing the forward pass in reverse frees its saved values early, and fixes the order of sums. */
+/* Undoing the forward pass in reverse frees its saved values early, and fixes the order of sums.
+ * A traced tape has cycles, but one order of making, which keeps each loop's nodes together. */
 static void sort_visits(cti_plan *plan) {
     cti_visit **heap = plan->order + plan->count;
     size_t ready = 0;
     for (size_t i = 0; i < plan->count; i++)
-        if (plan->visits[i].waiting == 0)
+        if (plan->visits[i].waiting == 0 || plan->is_traced)
             push_ready(heap, &ready, &plan->visits[i]);
     for (size_t placed = 0; ready > 0; placed++) {
         cti_visit *visit = plan->order[placed] = pop_latest(heap, &ready);
-        for (int i = 0; i < edge_count(visit); i++) {
+        for (int i = 0; i < edge_count(visit) && !plan->is_traced; i++) {
             cti_visit *next = cti_visit_of(plan, visit->node->values[i].tensor);
             if (next && --next->waiting == 0)
                 push_ready(heap, &ready, next);
@@ -101,14 +109,19 @@ static void mark_needed(cti_plan *plan, ct_tensor *const *inputs, int input_coun
         if (visit)
             visit->is_wanted = true;
     }
-    for (size_t place = plan->count; place-- > 0;) {
-        cti_visit *visit = plan->order[place];
-        const cti_node *node = visit->node;
-        /* A leaf that is gone counts too: the custom rules on the way to it may have effects. */
-        if (input_count == 0)
-            visit->is_wanted = node->kind == CTI_NODE_LEAF || node->retainers;
-        for (int i = 0; i < edge_count(visit) && !visit->leads_on; i++)
-            visit->leads_on = cti_receiver(plan, node, i) != NULL;
+    /* A leaf that is gone counts too: the custom rules on the way to it may have effects. */
+    for (size_t i = 0; i < plan->count && input_count == 0; i++) {
+        const cti_node *node = plan->visits[i].node;
+        plan->visits[i].is_wanted = (node->kind == CTI_NODE_LEAF || node->retainers) &&
+                                    !(plan->is_traced && cti_is_in_past_loop(node));
+    }
+    for (bool has_news = true; has_news; has_news &= plan->is_traced) {
+        has_news = false;
+        for (size_t place = plan->count; place-- > 0;) {
+            cti_visit *visit = plan->order[place];
+            for (int i = 0; i < edge_count(visit) && !visit->leads_on; i++)
+                has_news |= visit->leads_on = cti_receiver(plan, visit->node, i) != NULL;
+        }
     }
 }
 
@@ -118,7 +131,7 @@ static size_t list_bytes(const cti_plan *plan) {
 
 ct_status cti_plan_pass(cti_plan *plan, ct_tensor *const *outputs, int output_count,
                         ct_tensor *const *inputs, int input_count, int barrier_count) {
-    *plan = (cti_plan){0};
+    *plan = (cti_plan){.is_traced = cti_tracing()};
     for (int i = 0; i < output_count; i++)
         CTI_TRY(reach(plan, outputs[i], 0));
     for (; plan->root_count < plan->count; plan->root_count++)

@@ -8,10 +8,13 @@ typedef struct cti_visit {
     cti_node *node;
     const ct_tensor *sample; /* some tensor that has this node, for a leaf's layout */
     ct_tensor **grads;       /* per output, as added up so far; owned */
-    int waiting;             /* on later nodes, while the order is worked out */
-    bool is_barrier;         /* the pass does not go past it */
-    bool is_wanted;          /* its gradients are a result */
-    bool leads_on;           /* one of its inputs is wanted or leads on */
+    /* While tracing: see regions.h. */
+    struct cti_traced_pass *pass;
+    cti_flag *defined;
+    int waiting;     /* on later nodes, while the order is worked out */
+    bool is_barrier; /* the pass does not go past it */
+    bool is_wanted;  /* its gradients are a result */
+    bool leads_on;   /* one of its inputs is wanted or leads on */
 } cti_visit;
 
 typedef struct cti_plan {
@@ -23,6 +26,8 @@ typedef struct cti_plan {
     size_t table_size;
     ct_tensor **grads;
     size_t grad_count;
+    bool is_traced;
+    struct cti_traced_pass *pass;
 } cti_plan;
 
 /* Plans a pass from `outputs` to `inputs`, or to all leaves if `input_count` is 0. The first
@@ -32,6 +37,8 @@ ct_status cti_plan_pass(cti_plan *plan, ct_tensor *const *outputs, int output_co
 
 /* The visit of the tensor's node, or NULL if the pass does not reach it. */
 cti_visit *cti_visit_of(const cti_plan *plan, const ct_tensor *tensor);
+
+cti_visit *cti_visit_of_node(const cti_plan *plan, const cti_node *node);
 
 /* The visit that needs the gradient of one of a node's inputs, or NULL. */
 static inline cti_visit *cti_receiver(const cti_plan *plan, const cti_node *node, int input) {

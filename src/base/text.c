@@ -43,3 +43,15 @@ void cti_buffer_free(cti_buffer *buffer) {
     cti_free(buffer->text, buffer->capacity);
     *buffer = (cti_buffer){0};
 }
+
+int64_t cti_buffer_hand_over(cti_buffer *buffer, ct_status status, char *text, size_t capacity) {
+    int64_t length = status == CT_OK ? (int64_t)buffer->length : -1;
+    if (text && capacity > 0) {
+        size_t stored = length < 0 ? 0 : buffer->length < capacity ? buffer->length : capacity - 1;
+        if (stored > 0)
+            memcpy(text, buffer->text, stored);
+        text[stored] = '\0';
+    }
+    cti_buffer_free(buffer);
+    return length;
+}

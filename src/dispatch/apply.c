@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "dispatch/history.h"
 #include "dispatch/promote.h"
+#include "dispatch/trace/hooks.h"
 #include "tensor/scope.h"
 
 /* As cti_name_error, in a form that static analysis knows to be a failure. */
@@ -13,12 +14,15 @@ static ct_status named_failure(const cti_op *op) {
 static __attribute__((noinline)) ct_status refuse_tensor(const cti_op *op,
                                                          const ct_tensor *tensor) {
     CTI_TRY(cti_check_tensor(op->name, tensor));
-    cti_report(CT_ERROR_STATE, "a derivative read a value that the tape did not save");
+    if (tensor->storage)
+        cti_refuse_leak();
+    else
+        cti_report(CT_ERROR_STATE, "a derivative read a value that the tape did not save");
     return named_failure(op);
 }
 
 ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int count) {
-    bool requires_grad = false;
+    bool requires_grad = false, is_traced = cti_tracing();
     int64_t elements = 0;
     for (int arg = 0; arg < count; arg++) {
         if (CTI_UNLIKELY(args[arg].count < 0 || (args[arg].count > 0 && !args[arg].ints))) {
@@ -28,9 +32,10 @@ ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int co
         ct_tensor *const *tensors;
         for (int i = cti_arg_tensors(&args[arg], &tensors) - 1; i >= 0; i--) {
             ct_tensor *tensor = tensors[i];
-            if (CTI_UNLIKELY(!tensor || !tensor->storage))
+            if (CTI_UNLIKELY(!tensor || !tensor->storage || (!tensor->storage->data && !is_traced)))
                 return refuse_tensor(op, tensor);
-            if (CTI_UNLIKELY(cti_refresh_history(tensor) != CT_OK))
+            if (CTI_UNLIKELY((is_traced && cti_capture(tensor) != CT_OK) ||
+                             cti_refresh_history(tensor) != CT_OK))
                 return named_failure(op);
             requires_grad |= tensor->node != NULL;
             elements |= tensor->numel; /* near enough to a sum, and cannot overflow */
@@ -39,8 +44,12 @@ ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int co
     cti_op *variant = op->variant ? op->variant(args) : NULL;
     op = variant ? variant : op;
     bool records = requires_grad && !(op->flags & CTI_NO_GRADIENT) && !cti_grad_disabled;
-    *call = (cti_call){
-        .op = op, .args = args, .count = count, .records = records, .elements = elements};
+    *call = (cti_call){.op = op,
+                       .args = args,
+                       .count = count,
+                       .records = records,
+                       .is_traced = is_traced,
+                       .elements = elements};
     return CT_OK;
 }
 
@@ -76,8 +85,9 @@ static ct_status decompose(const cti_call *call, ct_tensor **outputs) {
 /* A decomposition's result takes the layout that a kernel's would have, in memory of its own. */
 static ct_status conform(ct_tensor **output, const cti_layout *layout) {
     ct_tensor *result = *output;
-    if (result->refs == 1 && !result->is_view && !result->weak && result->storage->refs == 1 &&
-        result->layout.dtype == layout->dtype && cti_same_strides(&result->layout, layout))
+    if (result->refs == 1 && !result->is_view && !result->weak &&
+        result->storage->refs == 1 + cti_tracing() && result->layout.dtype == layout->dtype &&
+        cti_same_strides(&result->layout, layout))
         return CT_OK;
     *output = cti_tensor_new(layout);
     ct_status status = *output ? cti_run_copy(*output, result) : CT_ERROR_MEMORY;

@@ -1,12 +1,8 @@
 #include "dispatch/history.h"
 
 #include "dispatch/dispatch.h"
+#include "dispatch/trace/hooks.h"
 #include "tensor/scope.h"
-
-static cti_node *slot_of(const ct_tensor *tensor) {
-    return tensor->grad_slot ? (cti_node *)((char *)tensor->grad_slot - offsetof(cti_node, owner))
-                             : NULL;
-}
 
 static bool is_leaf(const ct_tensor *tensor) {
     return !tensor->node || cti_node_of(tensor)->kind == CTI_NODE_LEAF;
@@ -16,6 +12,16 @@ void cti_replace_grad(cti_node *slot, ct_tensor *grad) {
     ct_tensor *old = slot->grad;
     slot->grad = grad ? cti_ref(grad) : NULL;
     cti_unref(old);
+}
+
+ct_status cti_set_grad(cti_node *slot, ct_tensor *grad, cti_flag defined) {
+    if (cti_tracing()) {
+        CTI_TRY(grad ? cti_capture(grad) : CT_OK);
+        CTI_TRY(cti_trace_slot_change(slot));
+    }
+    cti_replace_grad(slot, grad);
+    slot->defined = defined;
+    return CT_OK;
 }
 
 /* The gradient goes with its tensor. That also ends the cycle that create_graph makes, from the
@@ -32,10 +38,12 @@ cti_node *cti_grad_slot(ct_tensor *tensor) {
         cti_node *slot = cti_node_new(CTI_NODE_LEAF, 0, 0, 0);
         if (!slot)
             return NULL;
+        if (cti_tracing())
+            cti_trace_node(slot, tensor->birth);
         slot->owner.drop = disown_slot;
         tensor->grad_slot = &slot->owner;
     }
-    return slot_of(tensor);
+    return cti_slot_of(tensor);
 }
 
 static void start_retaining(cti_node *slot, cti_node *node, int output) {
@@ -56,7 +64,7 @@ static bool stop_retaining(cti_node *slot, cti_node *node) {
 }
 
 void cti_set_history(ct_tensor *tensor, cti_node *node, int output) {
-    cti_node *old = cti_node_of(tensor), *slot = slot_of(tensor);
+    cti_node *old = cti_node_of(tensor), *slot = cti_slot_of(tensor);
     if (slot) {
         slot->collects = node == slot;
         if (old && stop_retaining(slot, old) && node)
@@ -87,6 +95,7 @@ static cti_node *view_node(ct_tensor *root, ct_tensor *view) {
 ct_status cti_rederive_view(ct_tensor *view) {
     ct_tensor *root = cti_root(view);
     if (root != view) {
+        CTI_TRY(cti_tracing() ? cti_trace_rederivation(view) : CT_OK);
         cti_node *node = root->node ? view_node(root, view) : NULL;
         if (root->node && !node)
             return CT_ERROR_MEMORY;
@@ -98,7 +107,9 @@ ct_status cti_rederive_view(ct_tensor *view) {
 
 ct_status cti_check_and_refresh(const char *function, ct_tensor *tensor) {
     CTI_TRY(cti_check_tensor(function, tensor));
-    return cti_refresh_history(tensor) == CT_OK ? CT_OK : cti_name_error(function);
+    bool is_ready =
+        (!cti_tracing() || cti_capture(tensor) == CT_OK) && cti_refresh_history(tensor) == CT_OK;
+    return is_ready ? CT_OK : cti_name_error(function);
 }
 
 ct_tensor *cti_new_view(ct_tensor *source, const cti_layout *layout) {
@@ -132,6 +143,8 @@ ct_tensor *cti_alias(ct_tensor *tensor) {
 }
 
 ct_tensor *cti_with_history(ct_tensor *tensor, cti_node *node, int output) {
+    if (cti_tracing() && cti_capture(tensor) != CT_OK)
+        return NULL;
     ct_tensor *result = cti_tensor_over(tensor->storage, &tensor->layout);
     if (!result)
         return NULL;
@@ -144,6 +157,10 @@ ct_tensor *cti_with_history(ct_tensor *tensor, cti_node *node, int output) {
 ct_status cti_prepare_rewrite(cti_rewrite *rewrite, ct_tensor *target, cti_node *node, int output,
                               bool links_old_value) {
     ct_tensor *root = cti_root(target);
+    if (cti_tracing() && cti_trace_history_change(root) != CT_OK) {
+        cti_node_unref(node);
+        return cti_failed();
+    }
     *rewrite = (cti_rewrite){root, node, output};
     if (root == target && !(links_old_value && target->node))
         return CT_OK;
@@ -178,6 +195,7 @@ static ct_status set_requires_grad(ct_tensor *x, bool requires_grad) {
     if (!is_leaf(x))
         return cti_fail(CT_ERROR_STATE, "you can only change requires_grad flags of leaf tensors; "
                                         "use detach() to cut a result from its history");
+    CTI_TRY(cti_tracing() ? cti_trace_history_change(x) : CT_OK);
     if (!requires_grad) {
         cti_set_history(x, NULL, 0);
         return CT_OK;
@@ -228,6 +246,7 @@ ct_tensor *ct_detach(ct_tensor *x) {
 }
 
 ct_status cti_detach_in_place(ct_tensor *tensor) {
+    CTI_TRY(cti_tracing() ? cti_trace_history_change(tensor) : CT_OK);
     leave_base(tensor);
     cti_set_history(tensor, NULL, 0);
     return CT_OK;
@@ -248,6 +267,9 @@ ct_status cti_set_data(ct_tensor *tensor, ct_tensor *source) {
     if (!is_leaf(tensor) && !cti_same_shape(&tensor->layout, &source->layout))
         return cti_fail(CT_ERROR_SHAPE, "data: a result with history cannot change from %s to %s",
                         CTI_SHAPE(tensor), CTI_SHAPE(source));
+    if (cti_tracing() && !cti_same_elements(tensor, source) &&
+        (cti_capture(source) != CT_OK || cti_trace_binding_change(tensor) != CT_OK))
+        return cti_name_error("data");
     cti_tensor_rebind(tensor, source->storage, &source->layout);
     tensor->is_view = false;
     leave_base(tensor);
@@ -258,6 +280,9 @@ ct_status ct_retain_grad(ct_tensor *x) {
     CTI_TRY(cti_check_and_refresh("retain_grad", x));
     if (!x->node)
         return cti_fail(CT_ERROR_STATE, "retain_grad: the tensor does not require grad");
+    if (cti_tracing() && !is_leaf(x) && cti_node_of(x)->birth < cti_first_stamp)
+        return cti_fail(CT_ERROR_COMPILE, "retain_grad: the tensor's history is from outside the "
+                                          "compiled function; call this before that");
     cti_node *slot = cti_grad_slot(x);
     if (!slot)
         return cti_name_error("retain_grad");
@@ -267,11 +292,14 @@ ct_status ct_retain_grad(ct_tensor *x) {
 }
 
 ct_tensor *cti_grad_of(const ct_tensor *tensor) {
-    return tensor->grad_slot ? slot_of(tensor)->grad : NULL;
+    if (cti_tracing())
+        cti_trace_grad_read((ct_tensor *)tensor);
+    return tensor->grad_slot ? cti_slot_of(tensor)->grad : NULL;
 }
 
 ct_tensor *ct_tensor_grad(ct_tensor *x) {
-    if (cti_check_tensor("tensor_grad", x) != CT_OK)
+    if (cti_check_tensor("tensor_grad", x) != CT_OK ||
+        (cti_tracing() && cti_trace_require_grad(x) != CT_OK))
         return NULL;
     ct_tensor *grad = cti_grad_of(x) ? ct_retain(cti_grad_of(x)) : ct_none();
     if (!grad)
@@ -283,11 +311,9 @@ ct_status ct_tensor_set_grad(ct_tensor *x, ct_tensor *grad) {
     CTI_TRY(cti_check_tensor("grad", x));
     if (!grad)
         return cti_check_tensor("grad", grad);
-    if (ct_is_none(grad)) {
-        if (x->grad_slot)
-            cti_replace_grad(slot_of(x), NULL);
-        return CT_OK;
-    }
+    CTI_TRY(cti_tracing() ? cti_capture(x) : CT_OK);
+    if (ct_is_none(grad))
+        return x->grad_slot ? cti_set_grad(cti_slot_of(x), NULL, CTI_ALWAYS) : CT_OK;
     if (grad == x)
         return cti_fail(CT_ERROR_VALUE, "grad: a tensor cannot be its own gradient");
     if (grad->layout.dtype != x->layout.dtype)
@@ -297,8 +323,5 @@ ct_status ct_tensor_set_grad(ct_tensor *x, ct_tensor *grad) {
         return cti_fail(CT_ERROR_SHAPE, "grad: the tensor is %s but the gradient is %s",
                         CTI_SHAPE(x), CTI_SHAPE(grad));
     cti_node *slot = cti_grad_slot(x);
-    if (!slot)
-        return cti_name_error("grad");
-    cti_replace_grad(slot, grad);
-    return CT_OK;
+    return slot && cti_set_grad(slot, grad, CTI_ALWAYS) == CT_OK ? CT_OK : cti_name_error("grad");
 }

@@ -27,11 +27,19 @@ ct_status cti_check_and_refresh(const char *function, ct_tensor *tensor);
 /* Takes over the reference to `node`, which may be NULL. */
 void cti_set_history(ct_tensor *tensor, cti_node *node, int output);
 
+static inline cti_node *cti_slot_of(const ct_tensor *tensor) {
+    return tensor->grad_slot ? (cti_node *)((char *)tensor->grad_slot - offsetof(cti_node, owner))
+                             : NULL;
+}
+
 /* The leaf node that holds the tensor's `.grad`, made if need be. NULL on failure. */
 cti_node *cti_grad_slot(ct_tensor *tensor);
 
 /* `grad` is borrowed, and may be NULL. */
 void cti_replace_grad(cti_node *slot, ct_tensor *grad);
+
+/* The same as a change that a trace follows, to a gradient that exists where `defined` holds. */
+ct_status cti_set_grad(cti_node *slot, ct_tensor *grad, cti_flag defined);
 
 /* A view of `source` with no node yet, as a reference that no scope owns. */
 ct_tensor *cti_new_view(ct_tensor *source, const cti_layout *layout);

@@ -23,6 +23,15 @@ void cti_set_long_kernel_hooks(void *(*enter)(void), void (*leave)(void *)) {
     leave_long_kernel = leave;
 }
 
+void *cti_enter_long_work(void) {
+    return enter_long_kernel && !keeps_host_lock ? enter_long_kernel() : NULL;
+}
+
+void cti_leave_long_work(void *token) {
+    if (token)
+        leave_long_kernel(token);
+}
+
 static const cti_kernel *kernel_of(cti_op *op) {
     const cti_kernel *kernel = atomic_load_explicit(&op->kernel, memory_order_relaxed);
     if (!kernel) {
@@ -34,21 +43,29 @@ static const cti_kernel *kernel_of(cti_op *op) {
 }
 
 bool cti_has_kernel(const cti_call *call) {
+    if (call->is_traced && cti_trace_decomposes(call->op, call->args, call->count))
+        return false;
     if (call->op->opcode || call->op->reduction)
         return true;
     const cti_kernel *kernel = kernel_of(call->op);
     return kernel->run && (!kernel->accepts || kernel->accepts(call->args));
 }
 
+static inline ct_status run_loop(const cti_call *call, const cti_loop *loop,
+                                 ct_tensor *const *inputs, ct_tensor *output) {
+    return call->is_traced ? cti_trace_loop(call->op->name, loop, inputs, &output)
+                           : backend->run_loop(loop, inputs, &output);
+}
+
 static ct_status run_elementwise(const cti_call *call, ct_tensor *output) {
     cti_opcode opcode = call->op->opcode;
-    if (opcode == CTI_CAST)
-        return cti_cpu_copy(output, call->args[0].tensor);
     int arity = cti_opcode_arity(opcode);
     ct_dtype computed = cti_compute_dtype(call->promoted);
     /* A half tensor that was filled with 0.1 equals 0.1. */
     ct_dtype loaded =
         cti_is_comparison(opcode) && cti_is_half(call->promoted) ? call->promoted : computed;
+    bool is_copy = opcode == CTI_CAST; /* the load does it all */
+    loaded = is_copy ? output->layout.dtype : loaded;
     ct_tensor *inputs[3];
     cti_instruction program[4];
     for (int i = 0; i < arity; i++) {
@@ -58,15 +75,15 @@ static ct_status run_elementwise(const cti_call *call, ct_tensor *output) {
                                        .source = {(uint16_t)i}};
     }
     program[arity] = (cti_instruction){.opcode = opcode, .dtype = computed, .source = {0, 1, 2}};
-    cti_loop_result result = {(uint16_t)arity, CTI_STORE};
+    cti_loop_result result = {(uint16_t)(arity - is_copy), CTI_STORE};
     cti_loop loop = {.instructions = program,
-                     .instruction_count = arity + 1,
+                     .instruction_count = arity + !is_copy,
                      .results = &result,
                      .output_count = 1,
                      .input_count = arity,
                      .rank = output->layout.rank,
                      .shape = output->layout.shape};
-    return backend->run_loop(&loop, inputs, &output);
+    return run_loop(call, &loop, inputs, output);
 }
 
 static ct_status run_reduction(const cti_call *call, ct_tensor *output) {
@@ -97,7 +114,7 @@ static ct_status run_reduction(const cti_call *call, ct_tensor *output) {
                      .rank = rank,
                      .shape = input->layout.shape,
                      .reduced = axes};
-    return backend->run_loop(&loop, &input, &output);
+    return run_loop(call, &loop, &input, output);
 }
 
 ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
@@ -108,20 +125,22 @@ ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
         produced += outputs[i]->numel;
     if (produced == 0 && !(op->flags & CTI_NO_OUTPUT))
         return CT_OK;
-    bool is_long =
-        call->elements + produced >= LONG_KERNEL_ELEMENTS && enter_long_kernel && !keeps_host_lock;
-    void *token = is_long ? enter_long_kernel() : NULL;
-    ct_status status = op->opcode      ? run_elementwise(call, outputs[0])
-                       : op->reduction ? run_reduction(call, outputs[0])
-                                       : kernel_of(op)->run(call->args, outputs);
-    if (is_long)
-        leave_long_kernel(token);
+    bool is_long = call->elements + produced >= LONG_KERNEL_ELEMENTS && !call->is_traced;
+    void *token = is_long ? cti_enter_long_work() : NULL;
+    ct_status status = op->opcode        ? run_elementwise(call, outputs[0])
+                       : op->reduction   ? run_reduction(call, outputs[0])
+                       : call->is_traced ? cti_trace_kernel(op, call->args, call->count, outputs)
+                                         : kernel_of(op)->run(call->args, outputs);
+    cti_leave_long_work(token);
     return status;
 }
 
 ct_status cti_run_copy(ct_tensor *to, ct_tensor *from) {
     static cti_op copy = {.name = "copy", .opcode = CTI_CAST};
-    cti_call call = {.op = &copy, .args = &CTI_TENSOR(from), .count = 1};
+    cti_call call = {
+        .op = &copy, .args = &CTI_TENSOR(from), .count = 1, .is_traced = cti_tracing()};
+    if (CTI_UNLIKELY(!call.is_traced && (!to->storage->data || !from->storage->data)))
+        return cti_refuse_leak();
     return cti_run_kernel(&call, &to);
 }
 

@@ -1,6 +1,7 @@
 #include "dispatch/tape.h"
 
 #include "base/memory.h"
+#include "dispatch/trace/hooks.h"
 #include <string.h>
 
 /* What a storage and the values saved from it share. It tells those values where their contents
@@ -73,6 +74,11 @@ ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts) {
         return CT_OK;
     }
     cti_storage *storage = parts & CTI_WITH_MEMORY ? tensor->storage : NULL;
+    if (storage && cti_tracing()) {
+        storage = cti_trace_saved_storage(tensor);
+        if (!storage)
+            return cti_failed();
+    }
     value->tensor = cti_tensor_over(storage, &tensor->layout);
     if (!value->tensor)
         return CT_ERROR_MEMORY;
@@ -85,6 +91,16 @@ ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts) {
     value->version = atomic_load_explicit(&storage->version, memory_order_relaxed);
     value->witness = witness_of(storage);
     return value->witness ? CT_OK : CT_ERROR_MEMORY;
+}
+
+ct_status cti_save_again(cti_value *value, ct_tensor *tensor) {
+    value->version = atomic_load_explicit(&tensor->storage->version, memory_order_relaxed);
+    if (!value->witness || !cti_tracing())
+        return CT_OK;
+    drop_witness(&value->witness->attachment);
+    cti_unref(value->tensor);
+    *value = (cti_value){0};
+    return cti_stand_in(value, tensor, CTI_WITH_MEMORY);
 }
 
 ct_status cti_restore_value(const cti_node *node, cti_value *value) {
@@ -171,6 +187,8 @@ cti_node *cti_node_new(cti_node_kind kind, int input_count, int value_count, siz
                        .bytes = sizeof *node + value_bytes + extra_bytes,
                        .owner = {NULL}}; /* the largest member of the union */
     memset(node->values, 0, value_bytes);
+    if (cti_tracing())
+        cti_trace_node(node, cti_stamp);
     return node;
 }
 
@@ -254,7 +272,11 @@ const char *cti_node_name(const cti_node *node) {
     case CTI_NODE_IDENTITY: return "copy";
     case CTI_NODE_VIEW: return "as_strided";
     case CTI_NODE_WRITE: return "write";
-    case CTI_NODE_CUSTOM: return node->name;
+    case CTI_NODE_CUSTOM:
+    case CTI_NODE_OUTER: return node->name;
+    case CTI_NODE_CHOICE: return "if";
+    case CTI_NODE_CARRY:
+    case CTI_NODE_EXIT: return "while";
     default: return NULL;
     }
 }

@@ -16,7 +16,16 @@ typedef enum cti_node_kind {
     CTI_NODE_VIEW,     /* value 1 is the layout of a view in the storage of value 0 */
     CTI_NODE_WRITE,    /* value 0, after value 1 was written to that layout in its storage */
     CTI_NODE_CUSTOM,   /* the values are the inputs, the outputs, then what the rule saved */
+    /* The rest occur only in a trace. The last three are where paths meet. */
+    CTI_NODE_OUTER,  /* stands for a history that the graph does not have */
+    CTI_NODE_CHOICE, /* value 0 if `condition` held, and else value 1 */
+    CTI_NODE_CARRY,  /* in a loop: value 0 on the first trip, then value 1 from the trip before */
+    CTI_NODE_EXIT,   /* value 0, a CTI_NODE_CARRY, after the last trip */
 } cti_node_kind;
+
+/* The paths through a graph on which something holds. See trace/flag.c. */
+typedef int cti_flag;
+enum { CTI_ALWAYS, CTI_NEVER };
 
 typedef struct cti_witness cti_witness;
 
@@ -33,8 +42,10 @@ typedef struct cti_node {
     cti_node_kind kind;
     int input_count; /* the first values, whose histories are the node's edges */
     int output_count, value_count;
-    bool freed;        /* a backward pass has let go of the saved memory */
-    uint64_t sequence; /* later nodes of a thread have higher ones */
+    bool freed;                    /* a backward pass has let go of the saved memory */
+    uint32_t birth;                /* see tensor/tracing.h */
+    const struct cti_cycle *cycle; /* the traced loop that it is in */
+    uint64_t sequence;             /* later nodes of a thread have higher ones */
     size_t bytes;
     struct cti_node *next_dead;
     struct cti_node *retainers; /* leaves that collect an output's gradient, for retain_grad */
@@ -49,6 +60,7 @@ typedef struct cti_node {
             ct_tensor *grad;
             bool collects;
             int retained_output;
+            cti_flag defined; /* while tracing: where `grad` exists. It is zeros elsewhere. */
             struct cti_node *next_retainer;
         };
         struct {
@@ -58,6 +70,11 @@ typedef struct cti_node {
             void *context;
             bool skip_zeros;
         };
+        struct {
+            cti_flag condition;
+            bool may_be_leaf;               /* its tensor is one on some path */
+            struct cti_ssa *history_number; /* see trace/effect.c */
+        };
     };
     cti_value values[];
 } cti_node;
@@ -66,6 +83,10 @@ extern _Thread_local bool cti_grad_disabled;
 
 static inline cti_node *cti_node_of(const ct_tensor *tensor) {
     return (cti_node *)tensor->node;
+}
+
+static inline bool cti_is_meeting(const cti_node *node) {
+    return node->kind >= CTI_NODE_CHOICE;
 }
 
 /* Its values are empty. `extra_bytes` follow them. NULL on failure. */
@@ -82,6 +103,9 @@ void cti_node_unref(cti_node *node);
 /* Makes a value stand in for `tensor`: for its layout, and as asked its history and its memory. */
 enum { CTI_WITH_HISTORY = 1, CTI_WITH_MEMORY = 2 };
 ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts);
+
+/* Makes a value that saved the tensor's memory stand for what that holds now, after a write. */
+ct_status cti_save_again(cti_value *value, ct_tensor *tensor);
 
 /* A node with these inputs, whose memory it does not save. `second` may be NULL. */
 cti_node *cti_node_over(cti_node_kind kind, ct_tensor *first, ct_tensor *second);

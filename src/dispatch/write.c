@@ -94,6 +94,11 @@ static ct_status replace_storage(ct_tensor *out, ct_tensor *result) {
     cti_node *node = result->node ? cti_node_over(CTI_NODE_IDENTITY, result, NULL) : NULL;
     if (result->node && !node)
         return CT_ERROR_MEMORY;
+    if (cti_tracing() &&
+        (cti_trace_binding_change(out) != CT_OK || cti_trace_history_change(out) != CT_OK)) {
+        cti_node_unref(node);
+        return cti_failed();
+    }
     if (node || !is_grad_leaf(out))
         cti_set_history(out, node, 0);
     cti_tensor_rebind(out, result->storage, &result->layout);
@@ -143,9 +148,7 @@ static ct_status write_directly(const cti_call *call, ct_tensor *target) {
         CTI_TRY(cti_prepare_rewrite(&rewrite, target, node, 0, false));
     }
     CTI_TRY(finish_write(cti_run_kernel(call, &target), target, &rewrite));
-    if (saved_output)
-        saved_output->version = target->storage->version;
-    return CT_OK;
+    return saved_output ? cti_save_again(saved_output, target) : CT_OK;
 }
 
 static ct_status write_through_temporaries(cti_call *call, ct_tensor *const *targets, bool is_out) {
@@ -173,7 +176,8 @@ static ct_status apply_into(cti_call *call, ct_tensor *const *targets, bool is_o
     bool is_direct =
         (op->opcode || (op->flags & CTI_UPDATES_INPUT)) &&
         (call->records ? op->grad != NULL : cti_grad_disabled || !cti_root(target)->node) &&
-        !list_shares_memory(call, target) && !may_fail_midway(op, target->layout.dtype);
+        !list_shares_memory(call, target) && !may_fail_midway(op, target->layout.dtype) &&
+        !(call->is_traced && cti_trace_decomposes(op, call->args, call->count));
     if (is_direct) {
         cti_layout result;
         CTI_TRY(cti_infer(call, &result));
@@ -201,6 +205,10 @@ static ct_status become_view(cti_call *call) {
     CTI_TRY(check_history_can_change(target, false));
     if (cti_grad_disabled && target->node && !is_grad_leaf(target))
         return cti_fail(CT_ERROR_STATE, "a result with history cannot change shape under no_grad");
+    if (call->is_traced) {
+        CTI_TRY(cti_trace_binding_change(target));
+        CTI_TRY(cti_trace_history_change(target));
+    }
     CTI_TRY(cti_finish_call(call, &view));
     if (view->node)
         cti_set_history(target, cti_node_ref(cti_node_of(view)), 0);
@@ -235,7 +243,7 @@ static ct_status check_copy(ct_tensor *target, ct_tensor *source) {
 }
 
 ct_status cti_check_scalar_fits(const ct_tensor *value, ct_dtype dtype) {
-    if (!value->weak || !cti_is_integer(dtype))
+    if (!value->weak || !cti_is_integer(dtype) || !cti_has_values(value))
         return CT_OK;
     int64_t least, greatest;
     cti_integer_range(dtype, &least, &greatest);
@@ -268,7 +276,8 @@ static ct_status assign(ct_tensor *target, ct_tensor *value) {
                         "the target must be a parameter or a buffer, but it is a result of %s",
                         cti_node_name(cti_node_of(root)));
     CTI_TRY(cti_check_writable(target));
-    CTI_TRY(cti_snapshot_saved_values(target->storage));
+    CTI_TRY(cti_tracing() ? cti_trace_assignment(target)
+                          : cti_snapshot_saved_values(target->storage));
     bool was_enabled = ct_set_grad_enabled(false);
     ct_status status = copy_into(target, value);
     ct_set_grad_enabled(was_enabled);

@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "dispatch/history.h"
+#include "tensor/tracing.h"
 #include <inttypes.h>
 #include <locale.h>
 #include <math.h>
@@ -186,6 +187,8 @@ static ct_status read_options(const char *function, ct_format_options *chosen,
 
 ct_status cti_format_tensor(cti_buffer *buffer, ct_tensor *x, const ct_format_options *options) {
     CTI_TRY(cti_check_and_refresh("format", x));
+    if (cti_require_values(x) != CT_OK)
+        return cti_name_error("format");
     formatter f = {.tensor = x, .buffer = buffer, .all_whole = true, .least = INFINITY, .width = 1};
     CTI_TRY(read_options("format", &f.options, options));
     f.is_summary = x->numel > f.options.threshold;
@@ -209,15 +212,7 @@ ct_status cti_format_tensor(cti_buffer *buffer, ct_tensor *x, const ct_format_op
 
 int64_t ct_format(ct_tensor *x, char *text, size_t capacity, const ct_format_options *options) {
     cti_buffer buffer = {0};
-    int64_t length = cti_format_tensor(&buffer, x, options) == CT_OK ? (int64_t)buffer.length : -1;
-    if (text && capacity > 0) {
-        size_t stored = length < 0 ? 0 : buffer.length < capacity ? buffer.length : capacity - 1;
-        if (stored > 0)
-            memcpy(text, buffer.text, stored);
-        text[stored] = '\0';
-    }
-    cti_buffer_free(&buffer);
-    return length;
+    return cti_buffer_hand_over(&buffer, cti_format_tensor(&buffer, x, options), text, capacity);
 }
 
 void ct_format_options_init(ct_format_options *options) {

@@ -1,6 +1,7 @@
 /* The print effect, and where its lines go. */
+#include "base/memory.h"
+#include "dispatch/trace/hooks.h"
 #include "io/format.h"
-#include "tensor/tensor.h"
 #include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -35,7 +36,7 @@ static ct_status compose(cti_buffer *line, const char *format, ct_tensor *const 
     int used = 0;
     for (const char *at = format; *at; at++) {
         if (at[0] == '{' && at[1] == '}') {
-            if (used < count) {
+            if (used < count && !cti_tracing()) {
                 CTI_TRY(cti_check_tensor("print", tensors[used]));
                 if (cti_format_tensor(line, tensors[used], NULL) != CT_OK)
                     return cti_name_error("print");
@@ -54,13 +55,30 @@ static ct_status compose(cti_buffer *line, const char *format, ct_tensor *const 
     return line->failed ? cti_name_error("print") : CT_OK;
 }
 
+static ct_status print_later(cti_effect *effect, ct_tensor *const *tensors, int count) {
+    return ct_print(effect->text, tensors, count);
+}
+
+static void release_print(cti_effect *effect) {
+    cti_free(effect, sizeof *effect + strlen(effect->text) + 1);
+}
+
+static ct_status trace_print(const char *format, ct_tensor *const *tensors, int count) {
+    size_t bytes = strlen(format) + 1;
+    cti_effect *effect = cti_alloc(sizeof *effect + bytes);
+    if (!effect)
+        return cti_name_error("print");
+    *effect = (cti_effect){"print", memcpy(effect + 1, format, bytes), print_later, release_print};
+    return cti_trace_effect(effect, tensors, count);
+}
+
 ct_status ct_print(const char *format, ct_tensor *const *tensors, int count) {
     if (!format || (count > 0 && !tensors))
         return cti_fail(CT_ERROR_VALUE, "print: the format or the list of tensors is NULL");
     cti_buffer line = {0};
     ct_status status = compose(&line, format, tensors, count);
     if (status == CT_OK)
-        status = emit(&line);
+        status = cti_tracing() ? trace_print(format, tensors, count) : emit(&line);
     cti_buffer_free(&line);
     return status;
 }

@@ -57,6 +57,7 @@ enum cti_op_flags {
     CTI_READS_DATA = 1 << 11,    /* the values of its tensors decide a shape */
     CTI_NO_GRADIENT = 1 << 12,   /* its results never require grad */
     CTI_NO_OUTPUT = 1 << 13,     /* it is run only for what it `writes` */
+    CTI_FUSES = 1 << 14,         /* a graph takes its decomposition, which fuses with other ops */
 };
 
 typedef struct cti_op {

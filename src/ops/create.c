@@ -129,6 +129,8 @@ ct_tensor *cti_iota(int64_t count) {
 
 /* Integers are counted exactly, since a double cannot hold every int64. */
 static ct_status count_steps(const cti_arg *args, bool are_integers, int64_t *count) {
+    for (int i = 0; i < 3; i++)
+        CTI_TRY(cti_require_values(args[i].tensor));
     double start = ct_item(args[0].tensor), end = ct_item(args[1].tensor),
            step = ct_item(args[2].tensor);
     bool stalls = are_integers ? !(fabs(step) >= 1) : isnan(step) || step == 0;
@@ -333,7 +335,12 @@ static ct_status read_tensor(ct_tensor *tensor, void *data, ct_dtype dtype, int6
         return cti_fail(CT_ERROR_SHAPE,
                         "the tensor is %s, but there is room for %" PRId64 " elements",
                         CTI_SHAPE(tensor), count);
-    return ct_copy_(ct_tensor_wrap(data, dtype, CTI_SHAPE_OF(tensor), NULL), ct_detach(tensor));
+    CTI_TRY(cti_require_values(tensor));
+    void *paused = cti_pause_tracing();
+    ct_status status =
+        ct_copy_(ct_tensor_wrap(data, dtype, CTI_SHAPE_OF(tensor), NULL), ct_detach(tensor));
+    cti_resume_tracing(paused);
+    return status;
 }
 
 ct_status ct_tensor_read(ct_tensor *tensor, void *data, ct_dtype dtype, int64_t count) {

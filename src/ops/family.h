@@ -7,6 +7,7 @@
 #include "base/numbers.h"
 #include "dispatch/call.h"
 #include "tensor/scope.h"
+#include "tensor/tracing.h"
 #include <cotan/cotan.h>
 #include <inttypes.h>
 #include <math.h>
@@ -36,14 +37,9 @@ static inline ct_dtype cti_dtype_or(const cti_arg *arg, ct_dtype otherwise) {
     return cti_present(arg) ? (ct_dtype)arg->integer : otherwise;
 }
 
-/* Whether the host can see the tensor's values. A rule must work without them. */
-static inline bool cti_has_data(const ct_tensor *tensor) {
-    return tensor->storage && tensor->storage->data;
-}
-
 /* The value of a weak tensor, if it is known, for a shortcut. */
 static inline bool cti_known_number(const ct_tensor *tensor, double *value) {
-    if (!tensor->weak || !cti_has_data(tensor))
+    if (!tensor->weak || !cti_has_values(tensor))
         return false;
     *value = cti_load_float(cti_data(tensor), tensor->layout.dtype);
     return true;

@@ -355,7 +355,7 @@ static ct_tensor *one_hot(const cti_arg *args) {
     *classes = args[1].integer;
     if (*classes == -1) {
         ct_tensor *greatest = ct_amax(labels, NULL, 0, false);
-        if (!greatest)
+        if (!greatest || cti_require_values(greatest) != CT_OK)
             return NULL;
         *classes = cti_min(cti_max(*(int64_t *)cti_data(greatest), 0), INT64_MAX - 1) + 1;
     }

@@ -1,6 +1,7 @@
 /* Generators, and the ops that draw from them. */
 #include "base/memory.h"
 #include "base/platform.h"
+#include "dispatch/trace/hooks.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
 #include "ops/registry.h"
@@ -59,12 +60,24 @@ void ct_generator_free(ct_generator *generator) {
 }
 
 void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *draws) {
+    if (cti_tracing())
+        cti_trace_outcome(cti_fail(CT_ERROR_COMPILE,
+                                   "a generator's state is not known while "
+                                   "tracing; read it outside the compiled function"));
     _Atomic uint64_t *words = cti_data(cti_generator_state(generator));
     *seed = words[SEED];
     *draws = words[DRAWS];
 }
 
 void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t draws) {
+    if (cti_tracing()) {
+        cti_scope_enter();
+        ct_tensor *words =
+            ct_tensor_from((uint64_t[]){seed, draws}, CT_INT64, 1, &(int64_t){STATE_WORDS});
+        cti_trace_outcome(
+            cti_return_status("manual_seed", ct_copy_(cti_generator_state(generator), words)));
+        return;
+    }
     _Atomic uint64_t *words = cti_data(cti_generator_state(generator));
     words[SEED] = seed;
     words[DRAWS] = draws;
@@ -338,6 +351,7 @@ static cti_op op_masked_scale = {
     .name = "masked_scale",
     .signature = "Tensor input, Tensor mask, float scale",
     .doc = "input * scale where the mask is true, and 0 elsewhere.",
+    .flags = CTI_FUSES,
     .infer = infer_masked_scale,
     .decompose = masked_scale,
     .grad = masked_scale_grad,

@@ -1,6 +1,7 @@
 /* as_strided, the view that stands for any other. */
 #include "ops/strided.h"
 
+#include "dispatch/trace/hooks.h"
 #include "ops/family.h"
 
 static ct_status requested_layout(const cti_arg *args, cti_layout *layout) {
@@ -15,6 +16,8 @@ static ct_status requested_layout(const cti_arg *args, cti_layout *layout) {
 
 static ct_status as_strided_layout(const cti_arg *args, cti_layout *layout) {
     CTI_TRY(requested_layout(args, layout));
+    if (cti_tracing() && cti_trace_whole_storage(args[0].tensor))
+        return CT_OK;
     int64_t available = (int64_t)(args[0].tensor->storage->bytes / cti_itemsize(layout->dtype));
     if (layout->offset >= 0 && layout->offset <= available - cti_span(layout))
         return CT_OK;

@@ -1,4 +1,5 @@
 /* x[subscripts], read and written, in terms of views and the indexing primitives. */
+#include "dispatch/trace/hooks.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
 #include "ops/index.h"
@@ -125,15 +126,16 @@ static ct_status gather_indices(selection *selected, ct_tensor **positions, cti_
 }
 
 /* As in PyTorch, x[i] is a view even if i is a tensor. Without its value, it is a copy. */
-static bool can_give_view(const ct_tensor *x, const ct_subscript *subscripts, int count) {
+static bool means_view(const ct_subscript *subscripts, int count, bool needs_values) {
     for (const ct_subscript *at = subscripts; at < subscripts + count; at++)
-        if (at->kind == CT_TENSOR && !(is_one_integer(at->tensor) && cti_has_data(at->tensor)))
+        if (at->kind == CT_TENSOR &&
+            !(is_one_integer(at->tensor) && (!needs_values || cti_has_values(at->tensor))))
             return false;
-    return cti_has_data(x);
+    return true;
 }
 
 static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count) {
-    selection selected = {.view = x, .reads_integers = can_give_view(x, subscripts, count)};
+    selection selected = {.view = x, .reads_integers = means_view(subscripts, count, true)};
     if (apply_views(&selected, subscripts, count) != CT_OK)
         return NULL;
     if (selected.tensor_count == 0)
@@ -143,7 +145,9 @@ static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, 
     int first;
     if (gather_indices(&selected, positions, &indices, &first) != CT_OK)
         return NULL;
-    return cti_take_indexed(selected.view, indices, first);
+    ct_tensor *taken = cti_take_indexed(selected.view, indices, first);
+    bool is_false_view = taken && cti_tracing() && means_view(subscripts, count, false);
+    return !is_false_view || cti_trace_false_view(taken, x) == CT_OK ? taken : NULL;
 }
 
 /* One value through one mask needs no positions, and so no shape that depends on data. */

@@ -1,5 +1,7 @@
 /* ct_optimizer: groups of parameters, their settings and their state. */
 #include "base/memory.h"
+#include "dispatch/trace/hooks.h"
+#include "ir/update.h"
 #include "optim/step.h"
 #include "tensor/scope.h"
 #include <cotan/autograd.h>
@@ -12,7 +14,36 @@ struct ct_optimizer {
     size_t group_count, group_capacity;
     cti_optimizer_slot *slots;
     size_t slot_count, slot_capacity;
+    uint32_t birth;
 };
+
+/* Graphs read each group's settings from a tensor, and guard its shape. So emptying it makes them
+ * trace again, after a change that new numbers do not cover. */
+static void retire_settings(ct_optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->slot_count; i++) {
+        ct_tensor *settings = optimizer->slots[i].settings;
+        if (settings)
+            cti_tensor_rebind(settings, settings->storage,
+                              &(cti_layout){.dtype = CT_FLOAT64, .rank = 1});
+        cti_unref(settings);
+        optimizer->slots[i].settings = NULL;
+    }
+}
+
+static ct_status make_settings(ct_optimizer *optimizer) {
+    for (size_t i = 0; i < optimizer->slot_count; i++) {
+        cti_optimizer_slot *slot = &optimizer->slots[i];
+        if (slot->settings)
+            continue;
+        slot->settings = i > 0 && slot[-1].options == slot->options
+                             ? cti_ref(slot[-1].settings)
+                             : cti_tensor_empty(CT_FLOAT64, 1, &(int64_t){CTI_SETTING_COUNT});
+        if (!slot->settings)
+            return cti_name_error("optimizer_step");
+        cti_write_settings(optimizer->kind, slot->options, cti_data(slot->settings));
+    }
+    return CT_OK;
+}
 
 /* A NULL optimizer is an earlier failure, as a NULL tensor is. */
 static ct_status check_optimizer(const char *function, const ct_optimizer *optimizer) {
@@ -56,7 +87,8 @@ static ct_status stage_params(ct_optimizer *optimizer, ct_tensor *const *params,
                 "optimizer: parameter %d is not a leaf; it is the result of a recorded op", i);
         if (find_slot(optimizer, first + (size_t)i, params[i]))
             return cti_fail(CT_ERROR_VALUE, "optimizer: parameter %d was already given", i);
-        optimizer->slots[first + (size_t)i] = (cti_optimizer_slot){.param = params[i]};
+        optimizer->slots[first + (size_t)i] =
+            (cti_optimizer_slot){.param = params[i], .birth = optimizer->birth};
     }
     return CT_OK;
 }
@@ -72,6 +104,7 @@ ct_status ct_optimizer_add_group(ct_optimizer *optimizer, ct_tensor *const *para
         group = cti_alloc(sizeof *group);
     if (!group)
         return cti_name_error("optimizer");
+    retire_settings(optimizer);
     *group = chosen;
     optimizer->groups[optimizer->group_count++] = group;
     for (int i = 0; i < count; i++) {
@@ -88,7 +121,7 @@ ct_optimizer *ct_optimizer_new(ct_optimizer_kind kind, ct_tensor *const *params,
         cti_name_error("optimizer");
         return NULL;
     }
-    *optimizer = (ct_optimizer){.kind = kind};
+    *optimizer = (ct_optimizer){.kind = kind, .birth = cti_birth_now()};
     ct_optimizer_options_init(&optimizer->defaults, kind);
     if (ct_optimizer_add_group(optimizer, params, count, options) != CT_OK) {
         ct_optimizer_free(optimizer);
@@ -103,6 +136,7 @@ void ct_optimizer_free(ct_optimizer *optimizer) {
         return;
     for (size_t i = 0; i < optimizer->slot_count; i++) {
         cti_unref(optimizer->slots[i].param);
+        cti_unref(optimizer->slots[i].settings);
         for (int index = 0; index < CTI_MAX_STATE; index++)
             cti_unref(optimizer->slots[i].state[index]);
     }
@@ -124,9 +158,20 @@ static ct_status check_group(const char *function, const ct_optimizer *optimizer
 ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
                                    const ct_optimizer_options *options) {
     CTI_TRY(check_group("optimizer_set_options", optimizer, group));
+    if (cti_tracing() && optimizer->birth < cti_first_stamp)
+        return cti_fail(CT_ERROR_COMPILE, "optimizer_set_options: a graph cannot change settings; "
+                                          "change them between its calls");
     ct_optimizer_options chosen;
     CTI_TRY(read_options("optimizer_set_options", optimizer, &chosen, options));
-    *optimizer->groups[group] = chosen;
+    ct_optimizer_options *own = optimizer->groups[group];
+    for (int index = 0; index < CTI_MAX_STATE; index++)
+        if (cti_keeps_state(optimizer->kind, own, index) !=
+            cti_keeps_state(optimizer->kind, &chosen, index))
+            retire_settings(optimizer);
+    *own = chosen;
+    for (size_t i = 0; i < optimizer->slot_count; i++)
+        if (optimizer->slots[i].options == own && optimizer->slots[i].settings)
+            cti_write_settings(optimizer->kind, own, cti_data(optimizer->slots[i].settings));
     return CT_OK;
 }
 
@@ -146,6 +191,12 @@ ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
 
 ct_status ct_optimizer_step(ct_optimizer *optimizer) {
     CTI_TRY(check_optimizer("optimizer_step", optimizer));
+    if (cti_tracing() && optimizer->birth < cti_first_stamp) {
+        void *paused = cti_pause_tracing();
+        ct_status status = make_settings(optimizer);
+        cti_resume_tracing(paused);
+        CTI_TRY(status);
+    }
     return cti_optimizer_step(optimizer->kind, optimizer->slots, (int)optimizer->slot_count);
 }
 
@@ -176,11 +227,15 @@ ct_tensor *ct_optimizer_state(ct_optimizer *optimizer, ct_tensor *param, const c
 ct_status ct_optimizer_set_state(ct_optimizer *optimizer, ct_tensor *param, const char *name,
                                  ct_tensor *value) {
     CTI_TRY(cti_check_tensor("optimizer_set_state", value));
+    if (cti_tracing())
+        return cti_fail(CT_ERROR_COMPILE, "optimizer_set_state: a graph cannot replace state; "
+                                          "write to what ct_optimizer_state gives");
     int index;
     cti_optimizer_slot *slot = find_state("optimizer_set_state", optimizer, param, name, &index);
     ct_tensor *copy = slot ? cti_copy_state(optimizer->kind, param, index, value) : NULL;
     if (!copy)
         return cti_failed();
+    retire_settings(optimizer);
     cti_unref(slot->state[index]);
     slot->state[index] = copy;
     return CT_OK;

@@ -1,6 +1,8 @@
 #include "optim/step.h"
 
 #include "base/memory.h"
+#include "dispatch/history.h"
+#include "dispatch/trace/merge.h"
 #include "ir/update.h"
 #include "ops/family.h"
 #include "ops/update.h"
@@ -59,10 +61,9 @@ ct_status cti_check_optimizer_options(ct_optimizer_kind kind, const ct_optimizer
     return check_setting(kind, "momentum", options->momentum, INFINITY);
 }
 
-static ct_tensor *settings_tensor(ct_optimizer_kind kind, const ct_optimizer_options *options) {
-    if (cti_check_optimizer_options(kind, options) != CT_OK)
-        return NULL;
-    double settings[CTI_SETTING_COUNT] = {
+void cti_write_settings(ct_optimizer_kind kind, const ct_optimizer_options *options,
+                        double *settings) {
+    const double values[CTI_SETTING_COUNT] = {
         [CTI_SETTING_LR] = options->lr,
         [CTI_SETTING_BETA1] = kind == CT_SGD ? options->momentum : options->beta1,
         [CTI_SETTING_BETA2] = kind == CT_SGD ? options->dampening : options->beta2,
@@ -70,13 +71,24 @@ static ct_tensor *settings_tensor(ct_optimizer_kind kind, const ct_optimizer_opt
         [CTI_SETTING_GRAD_SIGN] = options->maximize ? -1 : 1,
         [CTI_SETTING_NESTEROV] = options->nesterov,
     };
+    for (int i = 0; i < CTI_SETTING_COUNT; i++)
+        settings[i] = values[i];
     settings[kind == CT_ADAMW ? CTI_SETTING_DECOUPLED_DECAY : CTI_SETTING_WEIGHT_DECAY] =
         options->weight_decay;
+}
+
+static ct_tensor *settings_tensor(ct_optimizer_kind kind, const cti_optimizer_slot *slot) {
+    if (cti_check_optimizer_options(kind, slot->options) != CT_OK)
+        return NULL;
+    if (slot->settings)
+        return slot->settings;
+    double settings[CTI_SETTING_COUNT];
+    cti_write_settings(kind, slot->options, settings);
     return ct_tensor_from(settings, CT_FLOAT64, 1, &(int64_t){CTI_SETTING_COUNT});
 }
 
 /* SGD counts steps only to tell its first, which differs from the rest only with dampening. */
-static bool is_kept(ct_optimizer_kind kind, const ct_optimizer_options *options, int index) {
+bool cti_keeps_state(ct_optimizer_kind kind, const ct_optimizer_options *options, int index) {
     if (kind == CT_SGD)
         return options->momentum != 0 && (index != STEP || options->dampening != 0);
     return index < CTI_MAX_STATE - 1 || options->amsgrad;
@@ -90,7 +102,7 @@ static void state_layout(cti_layout *layout, const ct_tensor *param, int index) 
 }
 
 static ct_tensor *state_for(ct_optimizer_kind kind, const cti_optimizer_slot *slot, int index) {
-    bool kept = is_kept(kind, slot->options, index);
+    bool kept = cti_keeps_state(kind, slot->options, index);
     if (slot->state[index] && kept)
         return slot->state[index];
     if (index != STEP && !kept)
@@ -123,7 +135,7 @@ static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int c
             continue;
         if (slot->options != options) {
             options = slot->options;
-            settings = settings_tensor(kind, options);
+            settings = settings_tensor(kind, slot);
         }
         if (!settings)
             return cti_failed();
@@ -144,14 +156,14 @@ static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int c
         if (column == lists + active || *column != slot->param)
             continue;
         for (int index = 0; index < kinds[kind].state_count; index++)
-            if (!slot->state[index] && is_kept(kind, slot->options, index))
+            if (!slot->state[index] && cti_keeps_state(kind, slot->options, index))
                 slot->state[index] = cti_ref(column[(CTI_UPDATE_STEPS + index) * active]);
         column++;
     }
     return CT_OK;
 }
 
-ct_status cti_optimizer_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
+static ct_status step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
     int64_t active = 0;
     for (int i = 0; i < count; i++)
         active += cti_grad_of(slots[i].param) != NULL;
@@ -163,6 +175,70 @@ ct_status cti_optimizer_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, 
     ct_status status = lists ? update(kind, slots, count, lists, active) : CT_ERROR_MEMORY;
     cti_free(lists, bytes);
     return cti_return_status("optimizer_step", status);
+}
+
+/* A graph finds the state there already, since its first run is like every other. */
+static ct_status make_missing_state(ct_optimizer_kind kind, cti_optimizer_slot *slot) {
+    uint32_t birth = slot->birth >= cti_first_stamp ? slot->birth : 0;
+    void *paused = cti_pause_tracing();
+    ct_status status = CT_OK;
+    for (int index = 0; index < kinds[kind].state_count && status == CT_OK; index++) {
+        if (slot->state[index] || !cti_keeps_state(kind, slot->options, index))
+            continue;
+        cti_scope_enter();
+        ct_tensor *state = slot->state[index] = cti_scope_leave(state_for(kind, slot, index));
+        if (state)
+            state->birth = state->storage->birth = birth;
+        status = state ? CT_OK : cti_name_error("optimizer_step");
+    }
+    cti_resume_tracing(paused);
+    return status;
+}
+
+static ct_status step_where(cti_flag defined, ct_optimizer_kind kind, cti_optimizer_slot *slots,
+                            int count) {
+    if (defined == CTI_ALWAYS)
+        return step(kind, slots, count);
+    cti_branch *branch = cti_if_flag(defined);
+    if (!branch)
+        return cti_name_error("optimizer_step");
+    if (step(kind, slots, count) != CT_OK) {
+        cti_if_abandon(branch);
+        return cti_failed();
+    }
+    cti_if_else(branch);
+    return cti_if_end(branch, NULL, NULL, 0, NULL);
+}
+
+/* A parameter whose gradient exists on only some paths is updated on only those. */
+static ct_status trace_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
+    cti_optimizer_slot *waiting =
+        cti_pool_alloc(cti_current_trace->pool, 2 * (size_t)count * sizeof *slots);
+    if (!waiting)
+        return cti_name_error("optimizer_step");
+    cti_optimizer_slot *batch = waiting + count;
+    int left = 0;
+    for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
+        if (!cti_grad_of(slot->param))
+            continue;
+        CTI_TRY(cti_check_optimizer_options(kind, slot->options));
+        CTI_TRY(make_missing_state(kind, slot));
+        waiting[left++] = *slot;
+    }
+    while (left > 0) {
+        cti_flag defined = cti_slot_of(waiting->param)->defined;
+        int taken = 0, kept = 0;
+        for (int i = 0; i < left; i++)
+            *(cti_slot_of(waiting[i].param)->defined == defined ? &batch[taken++]
+                                                                : &waiting[kept++]) = waiting[i];
+        left = kept;
+        CTI_TRY(step_where(defined, kind, batch, taken));
+    }
+    return CT_OK;
+}
+
+ct_status cti_optimizer_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
+    return cti_tracing() ? trace_step(kind, slots, count) : step(kind, slots, count);
 }
 
 ct_tensor *cti_copy_state(ct_optimizer_kind kind, ct_tensor *param, int index, ct_tensor *value) {

@@ -1,5 +1,6 @@
 /* The public functions that make tensors of the host's data, and describe tensors to it. */
 #include "tensor/scope.h"
+#include "tensor/tracing.h"
 #include <math.h>
 #include <string.h>
 
@@ -117,12 +118,21 @@ bool ct_is_contiguous(const ct_tensor *tensor) {
     return cti_check_tensor("is_contiguous", tensor) == CT_OK && tensor->contiguous;
 }
 
+static bool is_readable(const char *function, const ct_tensor *tensor) {
+    if (cti_check_tensor(function, tensor) != CT_OK)
+        return false;
+    bool has_values = cti_require_values(tensor) == CT_OK;
+    if (!has_values)
+        cti_name_error(function);
+    return has_values;
+}
+
 void *ct_data(const ct_tensor *tensor) {
-    return cti_check_tensor("data", tensor) == CT_OK ? cti_data(tensor) : NULL;
+    return is_readable("data", tensor) ? cti_data(tensor) : NULL;
 }
 
 double ct_item(const ct_tensor *tensor) {
-    if (cti_check_tensor("item", tensor) != CT_OK)
+    if (!is_readable("item", tensor))
         return NAN;
     if (tensor->numel == 1)
         return cti_load_float(cti_data(tensor), tensor->layout.dtype);

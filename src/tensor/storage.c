@@ -1,6 +1,7 @@
 #include "tensor/storage.h"
 
 #include "base/memory.h"
+#include "tensor/tracing.h"
 
 /* Data up to this size follows its header in one block. */
 enum { HEADER_BYTES = CTI_ALIGNMENT, INLINE_BYTES = 1024 };
@@ -17,7 +18,14 @@ cti_storage *cti_storage_new(size_t bytes) {
         cti_free(storage, HEADER_BYTES);
         return NULL;
     }
-    *storage = (cti_storage){.refs = 1, .data = data, .bytes = bytes};
+    *storage = (cti_storage){.refs = 1, .birth = cti_birth_now(), .data = data, .bytes = bytes};
+    return storage;
+}
+
+cti_storage *cti_storage_without_data(size_t bytes) {
+    cti_storage *storage = cti_alloc(HEADER_BYTES);
+    if (storage)
+        *storage = (cti_storage){.refs = 1, .birth = cti_birth_now(), .bytes = bytes};
     return storage;
 }
 
@@ -36,7 +44,7 @@ void cti_storage_destroy(cti_storage *storage) {
     if (storage->foreign) {
         if (storage->release)
             storage->release(storage->context);
-    } else if (storage->bytes > INLINE_BYTES) {
+    } else if (storage->bytes > INLINE_BYTES || !storage->data) {
         cti_free(storage->data, storage->bytes);
     } else {
         own_bytes += storage->bytes;

@@ -1,6 +1,7 @@
 #include "tensor/tensor.h"
 
 #include "base/memory.h"
+#include "tensor/tracing.h"
 #include <string.h>
 
 ct_tensor cti_none = {.refs = 1};
@@ -20,6 +21,7 @@ static void set_layout(ct_tensor *tensor, const cti_layout *layout) {
 static void initialize(ct_tensor *tensor, const cti_layout *layout) {
     memset(tensor, 0, offsetof(ct_tensor, layout));
     atomic_init(&tensor->refs, 1);
+    tensor->birth = cti_birth_now();
     set_layout(tensor, layout);
 }
 
@@ -32,20 +34,27 @@ ct_tensor *cti_tensor_over(cti_storage *storage, const cti_layout *layout) {
     return tensor;
 }
 
-ct_tensor *cti_tensor_new(const cti_layout *layout) {
+static inline ct_tensor *new_tensor(const cti_layout *layout, bool may_lack_data) {
     ct_tensor *tensor = cti_tensor_over(NULL, layout);
     if (!tensor)
         return NULL;
-    tensor->storage = cti_storage_new((size_t)tensor->numel * cti_itemsize(layout->dtype));
+    size_t bytes = (size_t)tensor->numel * cti_itemsize(layout->dtype);
+    tensor->storage =
+        may_lack_data && tensor->birth ? cti_storage_without_data(bytes) : cti_storage_new(bytes);
     if (tensor->storage)
         return tensor;
     cti_free(tensor, sizeof *tensor);
     return NULL;
 }
 
+ct_tensor *cti_tensor_new(const cti_layout *layout) {
+    return new_tensor(layout, true);
+}
+
 ct_tensor *cti_tensor_empty(ct_dtype dtype, int rank, const int64_t *shape) {
     cti_layout layout;
-    return cti_layout_init(&layout, dtype, rank, shape) == CT_OK ? cti_tensor_new(&layout) : NULL;
+    return cti_layout_init(&layout, dtype, rank, shape) == CT_OK ? new_tensor(&layout, false)
+                                                                 : NULL;
 }
 
 static ct_tensor *weak_scalar(ct_dtype dtype) {
@@ -92,21 +101,30 @@ void cti_tensor_destroy(ct_tensor *tensor) {
     cti_free(tensor, sizeof *tensor);
 }
 
+/* In a storage with no data, it counts from 0. */
+static uintptr_t start_address(const ct_tensor *tensor) {
+    return (uintptr_t)tensor->storage->data +
+           (uintptr_t)tensor->layout.offset * cti_itemsize(tensor->layout.dtype);
+}
+
 static uintptr_t end_address(const ct_tensor *tensor) {
-    return (uintptr_t)cti_data(tensor) +
+    return start_address(tensor) +
            (uintptr_t)cti_span(&tensor->layout) * cti_itemsize(tensor->layout.dtype);
 }
 
+static bool have_common_addresses(const ct_tensor *a, const ct_tensor *b) {
+    const cti_storage *first = a->storage, *second = b->storage;
+    return first == second || ((first->foreign || second->foreign) && first->data && second->data);
+}
+
 bool cti_may_share_memory(const ct_tensor *a, const ct_tensor *b) {
-    if (a->storage != b->storage && !a->storage->foreign && !b->storage->foreign)
-        return false;
-    return a->numel > 0 && b->numel > 0 && (uintptr_t)cti_data(a) < end_address(b) &&
-           (uintptr_t)cti_data(b) < end_address(a);
+    return have_common_addresses(a, b) && a->numel > 0 && b->numel > 0 &&
+           start_address(a) < end_address(b) && start_address(b) < end_address(a);
 }
 
 bool cti_same_elements(const ct_tensor *a, const ct_tensor *b) {
-    return cti_data(a) == cti_data(b) && a->layout.dtype == b->layout.dtype &&
-           cti_same_strides(&a->layout, &b->layout);
+    return have_common_addresses(a, b) && start_address(a) == start_address(b) &&
+           a->layout.dtype == b->layout.dtype && cti_same_strides(&a->layout, &b->layout);
 }
 
 ct_status cti_check_tensor(const char *function, const ct_tensor *tensor) {

@@ -1,0 +1,159 @@
+/* ct_compiled: a function, and the programs that it has been traced to. */
+#include "base/memory.h"
+#include "compiler/program.h"
+#include "ir/graph_text.h"
+#include "ops/family.h"
+#include "tensor/tracing.h"
+#include <pthread.h>
+#include <string.h>
+
+enum { MOST_PROGRAMS = 32 };
+
+struct ct_compiled {
+    ct_function *function;
+    void *context;
+    int arg_count, output_count;
+    ct_compile_options options;
+    _Atomic int64_t trace_count;
+    pthread_mutex_t lock;
+    cti_program *programs[MOST_PROGRAMS]; /* the latest used comes first */
+};
+
+void ct_compile_options_init(ct_compile_options *options) {
+    *options = (ct_compile_options){.size = sizeof *options, .fuse = true};
+}
+
+ct_compiled *ct_compile(ct_function *function, void *context, int arg_count, int output_count,
+                        const ct_compile_options *options) {
+    ct_compile_options chosen;
+    ct_compile_options_init(&chosen);
+    if (cti_read_options("compile", &chosen, sizeof chosen, options) != CT_OK)
+        return NULL;
+    if (!function || arg_count < 0 || output_count < 0)
+        return cti_fail_null(CT_ERROR_VALUE,
+                             "compile: the function is NULL, or a count is negative");
+    ct_compiled *compiled = cti_alloc(sizeof *compiled);
+    if (compiled)
+        *compiled = (ct_compiled){function,     context, arg_count,
+                                  output_count, chosen,  .lock = PTHREAD_MUTEX_INITIALIZER};
+    else
+        cti_name_error("compile");
+    return compiled;
+}
+
+static ct_status call_function(void *context, ct_tensor *const *args, cti_tensor_list *outputs) {
+    const ct_compiled *compiled = context;
+    size_t count = (size_t)compiled->output_count;
+    CTI_TRY(cti_reserve((void *)&outputs->items, &outputs->capacity, count + 1, sizeof(void *)));
+    memset((void *)outputs->items, 0, count * sizeof(void *));
+    ct_scope_begin();
+    ct_status status = compiled->function(compiled->context, args, outputs->items);
+    for (size_t i = 0; i < count && status == CT_OK; i++)
+        status = cti_check_tensor("compile", outputs->items[i]);
+    for (; outputs->count < count && status == CT_OK; outputs->count++)
+        ct_keep(outputs->items[outputs->count]);
+    ct_scope_end();
+    return status;
+}
+
+/* Puts a program first, and returns the one that it pushes out of `place`. */
+static cti_program *promote(ct_compiled *compiled, cti_program *program, int place) {
+    cti_program *replaced = compiled->programs[place];
+    memmove((void *)&compiled->programs[1], (void *)compiled->programs,
+            (size_t)place * sizeof(void *));
+    compiled->programs[0] = program;
+    return replaced;
+}
+
+static ct_status check_call(const char *name, const ct_compiled *compiled, ct_tensor *const *args) {
+    if (!compiled)
+        return cti_failed();
+    if (compiled->arg_count > 0 && !args)
+        return cti_fail(CT_ERROR_VALUE, "%s: the arguments are NULL", name);
+    for (int i = 0; i < compiled->arg_count; i++)
+        CTI_TRY(cti_check_tensor(name, args[i]));
+    return CT_OK;
+}
+
+/* A reference, or NULL on failure. */
+static cti_program *program_for(ct_compiled *compiled, ct_tensor *const *args) {
+    cti_program *program = NULL;
+    pthread_mutex_lock(&compiled->lock);
+    for (int i = 0, arg; i < MOST_PROGRAMS && compiled->programs[i] && !program; i++)
+        if (!cti_program_mismatch(compiled->programs[i], args, &arg))
+            program = cti_program_ref(promote(compiled, compiled->programs[i], i));
+    pthread_mutex_unlock(&compiled->lock);
+    if (program)
+        return program;
+    program =
+        cti_program_trace(call_function, compiled, args, compiled->arg_count, &compiled->options);
+    if (!program)
+        return NULL;
+    compiled->trace_count++;
+    pthread_mutex_lock(&compiled->lock);
+    cti_program *oldest = promote(compiled, cti_program_ref(program), MOST_PROGRAMS - 1);
+    pthread_mutex_unlock(&compiled->lock);
+    cti_program_unref(oldest);
+    return program;
+}
+
+ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_tensor **outputs) {
+    ct_status status = check_call("compiled_call", compiled, args);
+    if (compiled && compiled->output_count > 0 && !outputs)
+        return cti_fail(CT_ERROR_VALUE, "compiled_call: the array for the outputs is NULL");
+    if (status == CT_OK && cti_tracing())
+        return compiled->function(compiled->context, args, outputs);
+    cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;
+    if (!program) {
+        for (int i = 0; compiled && i < compiled->output_count; i++)
+            outputs[i] = NULL;
+        return cti_failed();
+    }
+    status = cti_program_run(program, args, outputs);
+    cti_program_unref(program);
+    CTI_TRY(status);
+    return cti_scoped_all(outputs, compiled->output_count) == CT_OK
+               ? CT_OK
+               : cti_name_error("compiled_call");
+}
+
+int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_graph_format format,
+                          char *text, size_t capacity) {
+    static const cti_graph_form forms[] = {[CT_GRAPH_TEXT] = CTI_GRAPH_TEXT,
+                                           [CT_GRAPH_DOT] = CTI_GRAPH_DOT,
+                                           [CT_GRAPH_OP_NAMES] = CTI_GRAPH_OP_NAMES};
+    ct_status status =
+        (unsigned)format < CTI_COUNT(forms)
+            ? check_call("compiled_graph", compiled, args)
+            : cti_fail(CT_ERROR_VALUE, "compiled_graph: %d is no format", (int)format);
+    cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;
+    cti_buffer buffer = {0};
+    status = program ? cti_write_routine(&buffer,
+                                         cti_executable_routine(cti_program_executable(program)),
+                                         forms[format])
+                     : cti_failed();
+    cti_program_unref(program);
+    return cti_buffer_hand_over(&buffer, status, text, capacity);
+}
+
+void ct_compiled_reset(ct_compiled *compiled) {
+    for (int i = 0; compiled && i < MOST_PROGRAMS; i++) {
+        pthread_mutex_lock(&compiled->lock);
+        cti_program *program = promote(compiled, NULL, MOST_PROGRAMS - 1);
+        pthread_mutex_unlock(&compiled->lock);
+        cti_program_unref(program);
+    }
+}
+
+int64_t ct_compiled_trace_count(const ct_compiled *compiled) {
+    return compiled ? compiled->trace_count : 0;
+}
+
+void ct_compiled_free(ct_compiled *compiled) {
+    ct_compiled_reset(compiled);
+    cti_free(compiled, sizeof *compiled);
+}
+
+bool ct_is_tracing(void) {
+    return cti_tracing();
+}

@@ -1,0 +1,191 @@
+/* The derivative of a compiled call is another program. It is traced on first use, by a backward
+ * pass over the call's traced tape, and so can be differentiated in turn. */
+#include "autograd/backward.h"
+#include "autograd/engine.h"
+#include "base/memory.h"
+#include "compiler/boundary.h"
+#include "dispatch/run.h"
+#include "ops/family.h"
+#include <string.h>
+
+enum { MOST_BACKWARDS = 16 };
+
+/* One for each choice of the results that have gradients and the edges that need them. Its outputs
+ * are a gradient and its flag, for each edge that may get one. */
+typedef struct cti_backward {
+    struct cti_backward *next;
+    cti_program *program;
+    void *watch;
+    const bool *pattern; /* per live root, and then per edge */
+    int *edges;          /* per pair of outputs */
+} backward;
+
+static const cti_rule_watch *rule_watch;
+
+void cti_set_rule_watch(const cti_rule_watch *watch) {
+    rule_watch = watch;
+}
+
+static void free_from(backward *entry) {
+    for (; entry; entry = entry->next) {
+        cti_program_unref(entry->program);
+        if (entry->watch)
+            rule_watch->release(entry->watch);
+    }
+}
+
+void cti_free_backwards(cti_program *program) {
+    free_from(program->backwards);
+}
+
+typedef struct request {
+    cti_program *forward;
+    bool *pattern;
+    ct_tensor **cotangents;
+    int cotangent_count;
+    backward *entry;
+} request;
+
+static size_t pattern_size(const cti_program *forward) {
+    return (size_t)forward->live_root_count + (size_t)forward->edges.count;
+}
+
+static ct_status append_owned(cti_tensor_list *outputs, ct_tensor *tensor) {
+    ct_status status = cti_list_append(outputs, tensor);
+    if (status != CT_OK)
+        cti_unref(tensor);
+    return status;
+}
+
+static ct_status differentiate(void *context, ct_tensor *const *cotangents,
+                               cti_tensor_list *outputs) {
+    const request *r = context;
+    const cti_program *forward = r->forward;
+    cti_trace *trace = cti_current_trace;
+    size_t edge_count = (size_t)forward->edges.count;
+    ct_tensor **roots =
+        cti_pool_alloc(trace->pool, ((size_t)r->cotangent_count + 2 * edge_count) * sizeof(void *));
+    int *edges = r->entry->edges = cti_pool_alloc(trace->pool, 2 * edge_count * sizeof(int));
+    if (!roots || !edges)
+        return CT_ERROR_MEMORY;
+    ct_tensor **ends = roots + r->cotangent_count, **grads = ends + edge_count;
+    cti_request pass = {.name = "backward",
+                        .outputs = roots,
+                        .inputs = ends,
+                        .defined = edges + edge_count,
+                        .options = {.cotangents = cotangents,
+                                    .retain_graph = true,
+                                    .create_graph = ct_is_grad_enabled(),
+                                    .allow_unused = true}};
+    for (const cti_tape_root *root = forward->roots.items; pass.output_count < r->cotangent_count;
+         root++)
+        if (root->output != CTI_NOWHERE && r->pattern[root->output])
+            roots[pass.output_count++] = root->shell;
+    for (int i = 0; i < forward->edges.count; i++)
+        if (r->pattern[forward->live_root_count + i]) {
+            edges[pass.input_count] = i;
+            ends[pass.input_count++] = forward->edges.items[i].shell;
+        }
+    CTI_TRY(cti_compute_grads(&pass, grads));
+    ct_status status = CT_OK;
+    for (int i = 0; i < pass.input_count; i++) {
+        if (ct_is_none(grads[i]))
+            continue;
+        edges[outputs->count / 2] = edges[i];
+        status = append_owned(outputs, grads[i]) == CT_OK ? status : cti_failed();
+        ct_tensor *defined = cti_tensor_of(trace, cti_flag_value(trace, pass.defined[i]),
+                                           &(cti_layout){.dtype = CT_BOOL});
+        status = append_owned(outputs, defined) == CT_OK ? status : cti_failed();
+    }
+    return status;
+}
+
+static backward *trace_backward(request *r) {
+    cti_program *forward = r->forward;
+    cti_pool *pool = &forward->family->graph.pool;
+    backward *entry = r->entry = cti_pool_alloc(pool, sizeof *entry);
+    if (entry)
+        entry->pattern = cti_pool_copy(pool, r->pattern, pattern_size(forward));
+    bool is_watched = forward->has_custom_rules && rule_watch;
+    if (entry && entry->pattern && is_watched)
+        entry->watch = rule_watch->begin();
+    if (!entry || !entry->pattern || (is_watched && !entry->watch))
+        return NULL;
+    entry->program = cti_program_trace_in(forward->family, forward, differentiate, r, r->cotangents,
+                                          r->cotangent_count, forward->fuses);
+    ct_status status = entry->program ? CT_OK : cti_failed();
+    if ((is_watched ? rule_watch->end(entry->watch, status) : status) != CT_OK || !entry->program) {
+        free_from(entry);
+        return NULL;
+    }
+    entry->next = forward->backwards;
+    backward *last = forward->backwards = entry;
+    for (int kept = 1; last->next && kept < MOST_BACKWARDS; kept++)
+        last = last->next;
+    free_from(last->next);
+    last->next = NULL;
+    return entry;
+}
+
+static backward *find_backward(request *r) {
+    for (backward *entry = r->forward->backwards; entry; entry = entry->next) {
+        int arg;
+        if (memcmp(entry->pattern, r->pattern, pattern_size(r->forward)) == 0 &&
+            (!entry->watch || rule_watch->still_holds(entry->watch, entry->program)) &&
+            !cti_program_mismatch(entry->program, r->cotangents, &arg))
+            return entry;
+    }
+    return trace_backward(r);
+}
+
+/* Its holder may be waiting for the binding's lock. */
+static void lock_family(cti_family *family) {
+    if (pthread_mutex_trylock(&family->lock) == 0)
+        return;
+    void *token = cti_enter_long_work();
+    pthread_mutex_lock(&family->lock);
+    cti_leave_long_work(token);
+}
+
+static ct_status run_backward(request *r, ct_pullback *pullback, ct_tensor **outputs) {
+    cti_program *forward = r->forward;
+    for (int i = 0; i < forward->live_root_count; i++) {
+        ct_tensor *cotangent = ct_pullback_output_grad(pullback, i);
+        if (!cotangent)
+            return cti_failed();
+        r->pattern[i] = !ct_is_none(cotangent);
+        if (r->pattern[i])
+            r->cotangents[r->cotangent_count++] = cotangent;
+    }
+    for (int i = 0; i < forward->edges.count; i++)
+        r->pattern[forward->live_root_count + i] = ct_pullback_needs(pullback, i);
+    lock_family(forward->family);
+    const backward *entry = find_backward(r);
+    cti_program *program = entry ? cti_program_ref(entry->program) : NULL;
+    pthread_mutex_unlock(&forward->family->lock);
+    if (!program)
+        return cti_failed();
+    ct_status status = cti_invoke(program, r->cotangents, pullback, outputs);
+    for (int i = 0; i < program->outputs.count; i += 2) {
+        if (status == CT_OK && *(const char *)cti_data(outputs[i + 1]))
+            status = ct_pullback_set_grad(pullback, entry->edges[i / 2], outputs[i]);
+        cti_unref(outputs[i]);
+        cti_unref(outputs[i + 1]);
+    }
+    cti_program_unref(program);
+    return status;
+}
+
+ct_status cti_pull_back(void *context, ct_pullback *pullback) {
+    cti_program *forward = context;
+    size_t pointers = (size_t)forward->live_root_count + 2 * (size_t)forward->edges.count;
+    size_t bytes = pointers * sizeof(void *) + pattern_size(forward);
+    ct_tensor **tensors = cti_alloc(bytes);
+    if (!tensors)
+        return CT_ERROR_MEMORY;
+    request r = {
+        .forward = forward, .pattern = (bool *)(tensors + pointers), .cotangents = tensors};
+    ct_status status = run_backward(&r, pullback, tensors + forward->live_root_count);
+    cti_free((void *)tensors, bytes);
+    return status;
+}
