@@ -71,7 +71,7 @@ static cti_ssa *add_fill(cti_simplifier *s, const cti_ssa *like, const void *ele
     return &facts->value;
 }
 
-cti_ssa *cti_filled(cti_simplifier *s, const cti_ssa *like, const void *element) {
+cti_ssa *cti_filled_value(cti_simplifier *s, const cti_ssa *like, const void *element) {
     static const int64_t zero;
     if (like->stack_depth > 0)
         return empty_stack(s, like);

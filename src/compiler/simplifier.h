@@ -51,7 +51,7 @@ cti_ssa *cti_define(cti_simplifier *s, const cti_ssa *old, cti_region *region,
 cti_ssa *cti_constant(cti_simplifier *s, ct_dtype dtype, int64_t count, const void *elements);
 
 /* A value of the type of `like`, all of `element`. NULL gives zeros, or an empty stack. */
-cti_ssa *cti_filled(cti_simplifier *s, const cti_ssa *like, const void *element);
+cti_ssa *cti_filled_value(cti_simplifier *s, const cti_ssa *like, const void *element);
 
 ct_status cti_simplify_statements(cti_simplifier *s, const cti_region *old);
 ct_status cti_simplify_if(cti_simplifier *s, const cti_statement *old);

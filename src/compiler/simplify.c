@@ -6,7 +6,7 @@
 cti_ssa *cti_renamed(cti_simplifier *s, const cti_ssa *old) {
     cti_ssa **value = &s->renamed[old->id];
     if (!*value && old->constant)
-        *value = old->stack_depth > 0 ? cti_filled(s, old, NULL)
+        *value = old->stack_depth > 0 ? cti_filled_value(s, old, NULL)
                                       : cti_constant(s, old->dtype, old->count, old->constant);
     else if (!*value)
         return cti_fail_null(CT_ERROR_COMPILE, "a graph uses a value before it is made");
@@ -243,7 +243,7 @@ static ct_status rename_to_fill(cti_simplifier *s) {
         double real;
     } element = {0};
     cti_store_constant(&element, &constant);
-    return cti_rename(s, old, cti_filled(s, old, &element));
+    return cti_rename(s, old, cti_filled_value(s, old, &element));
 }
 
 static ct_status simplify_loop(cti_simplifier *s, const cti_statement *old) {

@@ -11,7 +11,7 @@ static ct_status rename_passed(cti_simplifier *s, const cti_ssa *old, const cti_
     *value = NULL;
     if (!old && like->stack_depth == 0 && cti_value_bytes(like) > MOST_ZEROED_BYTES)
         return CT_OK;
-    *value = old ? cti_renamed(s, old) : cti_filled(s, like, NULL);
+    *value = old ? cti_renamed(s, old) : cti_filled_value(s, like, NULL);
     return *value ? CT_OK : cti_failed();
 }
 
@@ -22,7 +22,7 @@ static ct_status push_yield(cti_simplifier *s, const cti_ssa *old, const cti_ssa
 }
 
 static ct_status rename_or_zeros(cti_simplifier *s, const cti_ssa *old, cti_ssa *value) {
-    return cti_rename(s, old, value ? value : cti_filled(s, old, NULL));
+    return cti_rename(s, old, value ? value : cti_filled_value(s, old, NULL));
 }
 
 static bool same_fill(cti_ssa *a, cti_ssa *b) {
@@ -103,7 +103,7 @@ static ct_status merge_yields(cti_simplifier *s, cti_statement *statement, const
     if (common || (!a && !b))
         return rename_or_zeros(s, old, common);
     if (!old->home && a && b && same_fill(a, b))
-        return cti_rename(s, old, cti_filled(s, old, cti_facts_of(a)->fill));
+        return cti_rename(s, old, cti_filled_value(s, old, cti_facts_of(a)->fill));
     void **twin = find_passed(s, statement, a, b);
     if (!twin)
         return CT_ERROR_MEMORY;
