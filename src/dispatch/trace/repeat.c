@@ -26,6 +26,7 @@ struct cti_repeat {
     cti_cycle *cycle; /* of the open pass */
     item_list variables, cells;
     cti_table cell_items;
+    int first_symbol;     /* that the pass made */
     int count;            /* of the variables in this pass */
     int64_t overwrites;   /* before this pass */
     bool has_learned;     /* something that the pass needed to know */
@@ -88,7 +89,7 @@ static ct_status link_item(cti_repeat *repeat, const item *it, cti_symbol *symbo
     symbol->has_unknown_strides = it->has_unknown_strides;
     CTI_TRY(cti_link_aliases(trace, symbol, it->initial.symbol));
     for (int i = 0; i < it->aliases.count; i++)
-        CTI_TRY(cti_link_aliases(trace, symbol, it->aliases.items[i]));
+        CTI_TRY(cti_link_pair(trace, symbol, it->aliases.items[i]));
     if (!it->is_shared)
         return CT_OK;
     CTI_TRY(cti_link_aliases(trace, symbol, *last_shared));
@@ -192,9 +193,15 @@ static ct_status start_pass(cti_repeat *repeat, ct_tensor **carried) {
 }
 
 static void drop_pass(cti_repeat *repeat) {
-    if (repeat->cycle)
-        cti_leave_cycle(repeat->trace, repeat->cycle);
+    cti_cycle *cycle = repeat->cycle;
     repeat->cycle = NULL;
+    if (!cycle || cycle->level->is_placed)
+        return;
+    cti_leave_cycle(repeat->trace, cycle);
+    const cti_family *family = repeat->trace->family;
+    for (int i = repeat->first_symbol; i < family->own_symbols.count; i++)
+        family->own_symbols.items[i]->is_discarded |=
+            family->own_symbols.items[i]->storage->birth >= cycle->level->stamp;
 }
 
 ct_status cti_while_pass(cti_repeat *repeat, ct_tensor *const *initial, ct_tensor *const *likes,
@@ -208,6 +215,7 @@ ct_status cti_while_pass(cti_repeat *repeat, ct_tensor *const *initial, ct_tenso
     for (int i = 0; i < repeat->cells.count; i++)
         CTI_TRY(
             cti_hold_cell(trace, repeat->cells.items[i]->cell, &repeat->cells.items[i]->initial));
+    repeat->first_symbol = trace->family->own_symbols.count;
     repeat->cycle = cti_open_cycle(trace, repeat->condition, NULL);
     ct_status status = repeat->cycle ? start_pass(repeat, carried) : cti_failed();
     if (status != CT_OK)

@@ -17,9 +17,14 @@ cti_symbol *cti_new_symbol(cti_trace *trace, cti_storage *storage, ct_dtype dtyp
 }
 
 static cti_symbol *own_symbol(cti_trace *trace, cti_storage *storage, ct_dtype dtype) {
-    if (CTI_PUSH(trace->pool, trace->family->storages, storage) != CT_OK)
+    cti_symbol *symbol = cti_new_symbol(trace, storage, dtype);
+    if (symbol && CTI_PUSH(trace->pool, trace->family->own_symbols, symbol) != CT_OK) {
+        symbol->trace = -1; /* so that it is never found */
         return NULL;
-    return cti_new_symbol(trace, cti_storage_ref(storage), dtype);
+    }
+    if (symbol)
+        cti_storage_ref(storage);
+    return symbol;
 }
 
 cti_symbol *cti_symbol_of(cti_trace *trace, ct_tensor *tensor) {
@@ -71,9 +76,9 @@ ct_status cti_set_value(cti_trace *trace, cti_symbol *symbol, cti_ssa *value) {
     return CT_OK;
 }
 
-/* Only the family holds it, so nothing can read it again. */
+/* Nothing can read it again. */
 static bool is_dead(const cti_symbol *symbol) {
-    return !symbol->input && symbol->storage->refs == 1;
+    return !symbol->input && (symbol->is_discarded || symbol->storage->refs == 1);
 }
 
 static void forget_dead_aliases(cti_symbol *symbol) {
@@ -99,8 +104,8 @@ bool cti_may_alias(const cti_symbol *a, const cti_symbol *b) {
     return a == b;
 }
 
-static ct_status link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other) {
-    if (cti_may_alias(merged, other))
+ct_status cti_link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other) {
+    if (is_dead(other) || cti_may_alias(merged, other))
         return CT_OK;
     if (other->aliases.count == other->aliases.capacity)
         forget_dead_aliases(other);
@@ -113,9 +118,9 @@ ct_status cti_link_aliases(cti_trace *trace, cti_symbol *merged, cti_symbol *sou
         return CT_OK;
     forget_dead_aliases(source);
     for (int i = 0; i < source->aliases.count; i++)
-        CTI_TRY(link_pair(trace, merged, source->aliases.items[i]));
+        CTI_TRY(cti_link_pair(trace, merged, source->aliases.items[i]));
     merged->has_unknown_strides |= source->has_unknown_strides;
-    return link_pair(trace, merged, source);
+    return cti_link_pair(trace, merged, source);
 }
 
 ct_status cti_trace_false_view(ct_tensor *copy, ct_tensor *source) {

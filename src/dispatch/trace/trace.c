@@ -33,8 +33,8 @@ void cti_family_unref(cti_family *family) {
         last_edge->tensor = NULL;
         cti_node_unref(node);
     }
-    for (int i = 0; i < family->storages.count; i++)
-        cti_storage_unref(family->storages.items[i]);
+    for (int i = 0; i < family->own_symbols.count; i++)
+        cti_storage_unref(family->own_symbols.items[i]->storage);
     for (int i = 0; i < family->effects.count; i++)
         if (family->effects.items[i]->release)
             family->effects.items[i]->release(family->effects.items[i]);

@@ -27,8 +27,8 @@ typedef struct cti_family {
     int trace_count;
     cti_table symbols, scalars, decision_of, choice_of, name_numbers;
     CTI_LIST(struct cti_decision *) decisions;
-    CTI_LIST(cti_storage *) storages; /* held, so that no address is used twice */
-    CTI_LIST(cti_node *) loop_nodes;  /* whose last edges may make cycles of references */
+    CTI_LIST(struct cti_symbol *) own_symbols; /* they hold their storages, so no address recurs */
+    CTI_LIST(cti_node *) loop_nodes;           /* whose last edges may make cycles of references */
     CTI_LIST(cti_effect *) effects;
 } cti_family;
 
@@ -51,6 +51,7 @@ typedef struct cti_symbol {
     cti_storage *saved; /* what the tape saved `value` as, outside any region */
     CTI_LIST(struct cti_symbol *) aliases; /* that are the same memory on some paths */
     bool has_unknown_strides;              /* they differ from path to path */
+    bool is_discarded;                     /* with the pass of a loop that made it */
     const void *mark;
 } cti_symbol;
 
@@ -189,6 +190,9 @@ ct_status cti_write_symbol(cti_trace *trace, cti_symbol *symbol, cti_ssa *value)
 /* A tensor of a dense `layout` over a new storage that holds `value`, as a reference that no scope
  * owns. */
 ct_tensor *cti_tensor_of(cti_trace *trace, cti_ssa *value, const cti_layout *layout);
+
+/* Notes that the two may be the same memory. */
+ct_status cti_link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other);
 
 /* Notes that `merged` may be the memory of `source`, and so of what that may be. */
 ct_status cti_link_aliases(cti_trace *trace, cti_symbol *merged, cti_symbol *source);
