@@ -1,13 +1,19 @@
 /* Packs places into the arena, so that those in use at the same time do not overlap.
  *
  * A walk through time hands out holes, as an allocator would. It is linear, and reuses memory that
- * is still in the cache. Where it wastes much, the largest places are fitted first instead. */
+ * is still in the cache. Where it wastes much, the largest places are fitted first instead,
+ * and those that end up too high move forward for another round. */
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "compiler/schedule.h"
 #include <stdlib.h>
 
-enum { MOST_HOLES_TRIED = 64, MOST_FITTED = 4096, TOLERATED_WASTE_PERCENT = 5 };
+enum {
+    MOST_HOLES_TRIED = 64,
+    MOST_FITTED = 4096,
+    MOST_ROUNDS = 24,         /* of fitting */
+    FITTING_BUDGET = 1 << 22, /* pairs of places, over the rounds after the first */
+};
 
 /* A place in use, or a hole. */
 typedef struct block {
@@ -163,73 +169,95 @@ static size_t hand_out(packer *p, size_t floor, int end_time, size_t *most_live)
 
 /* ---- Fitting the largest first ---- */
 
-static int by_size(const void *left, const void *right) {
-    const cti_place *a = (*(block *const *)left)->place, *b = (*(block *const *)right)->place;
-    if (padded_bytes(a) != padded_bytes(b))
-        return padded_bytes(a) > padded_bytes(b) ? -1 : 1;
-    return a->first_use != b->first_use ? a->first_use - b->first_use
-                                        : (*(block *const *)left > *(block *const *)right) * 2 - 1;
+typedef struct candidate {
+    cti_place *place;
+    int number;    /* among the packer's places */
+    double weight; /* its size, raised whenever it ended up too high */
+} candidate;
+
+static int by_weight(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    return a->weight > b->weight ? -1 : a->weight < b->weight ? 1 : a->number - b->number;
+}
+
+static size_t end_of(const cti_place *place) {
+    return place->offset + padded_bytes(place);
 }
 
 /* The tightest gap among the fitted places, which are in order of offset, or else above them. */
-static size_t find_gap(block *const *fitted, int count, const cti_place *place) {
+static size_t find_gap(const candidate *fitted, int count, const cti_place *place) {
     size_t end = 0, best = SIZE_MAX, best_room = SIZE_MAX;
     for (int i = 0; i < count; i++) {
-        const cti_place *other = fitted[i]->place;
+        const cti_place *other = fitted[i].place;
         if (other->last_use < place->first_use || other->first_use > place->last_use)
             continue;
         if (other->offset >= end + padded_bytes(place) && other->offset - end < best_room) {
             best = end;
             best_room = other->offset - end;
         }
-        end = other->offset + padded_bytes(other) > end ? other->offset + padded_bytes(other) : end;
+        end = end_of(other) > end ? end_of(other) : end;
     }
     return best != SIZE_MAX ? best : end;
 }
 
 /* Returns the end of what it fitted. */
-static size_t fit_largest(packer *p, block **order) {
+static size_t fit_heaviest(packer *p, candidate *order) {
+    qsort(order, (size_t)p->places.count, sizeof *order, by_weight);
     for (int i = 0; i < p->places.count; i++)
-        order[i] = &p->blocks[i];
-    qsort((void *)order, (size_t)p->places.count, sizeof *order, by_size);
+        p->blocks[order[i].number].is_fitted = i < MOST_FITTED;
     size_t end = 0;
     for (int i = 0; i < cti_min(p->places.count, MOST_FITTED); i++) {
-        block *own = order[i];
-        cti_place *place = own->place;
-        own->is_fitted = true;
-        place->offset = find_gap(order, i, place);
-        end = place->offset + padded_bytes(place) > end ? place->offset + padded_bytes(place) : end;
+        candidate own = order[i];
+        own.place->offset = find_gap(order, i, own.place);
+        end = end_of(own.place) > end ? end_of(own.place) : end;
         int at = i;
-        for (; at > 0 && order[at - 1]->place->offset > place->offset; at--)
+        for (; at > 0 && order[at - 1].place->offset > own.place->offset; at--)
             order[at] = order[at - 1];
         order[at] = own;
     }
     return end;
 }
 
+static ct_status try_fitting(packer *p, cti_schedule *schedule, int end_time, size_t enough) {
+    int count = p->places.count;
+    candidate *order = cti_pool_alloc(p->pool, (size_t)count * sizeof *order);
+    size_t *best = cti_pool_alloc(p->pool, (size_t)count * sizeof *best), unused;
+    if (!order || !best)
+        return CT_ERROR_MEMORY;
+    for (int i = 0; i < count; i++) {
+        order[i] = (candidate){p->places.items[i], i, (double)padded_bytes(p->places.items[i])};
+        best[i] = p->places.items[i]->offset;
+    }
+    int64_t rounds = cti_min(1 + FITTING_BUDGET / count / count, MOST_ROUNDS);
+    for (; rounds > 0 && schedule->arena_bytes > enough; rounds--) {
+        size_t bytes = hand_out(p, fit_heaviest(p, order), end_time, &unused);
+        for (int i = 0; i < count; i++) {
+            if (bytes < schedule->arena_bytes)
+                best[i] = p->places.items[i]->offset;
+            order[i].weight *= end_of(order[i].place) > enough ? 1.5 : 1;
+        }
+        schedule->arena_bytes = bytes < schedule->arena_bytes ? bytes : schedule->arena_bytes;
+    }
+    for (int i = 0; i < count; i++)
+        p->places.items[i]->offset = best[i];
+    return CT_OK;
+}
+
 ct_status cti_lay_out_arena(cti_schedule *schedule) {
     packer p = {.pool = &schedule->pool};
     int end_time;
     CTI_TRY(find_lifetimes(&p, schedule->first, &end_time));
-    size_t count = (size_t)p.places.count, total = 0, unused;
+    size_t count = (size_t)p.places.count, total = 0;
     for (size_t i = 0; i < count; i++)
         if (__builtin_add_overflow(total, padded_bytes(p.places.items[i]), &total) ||
             total > INT64_MAX)
             return cti_fail(CT_ERROR_MEMORY, "the graph's tensors are too large for any memory");
     p.blocks = cti_pool_alloc(p.pool, count * sizeof *p.blocks);
     p.endings = cti_pool_alloc(p.pool, (size_t)end_time * sizeof *p.endings);
-    block **order = cti_pool_alloc(p.pool, count * sizeof *order);
-    if (!p.blocks || !p.endings || !order)
+    if (!p.blocks || !p.endings)
         return CT_ERROR_MEMORY;
-    size_t walked = schedule->arena_bytes = hand_out(&p, 0, end_time, &schedule->most_live_bytes);
-    if (walked - schedule->most_live_bytes <=
-        schedule->most_live_bytes / 100 * TOLERATED_WASTE_PERCENT)
-        return CT_OK;
-    schedule->arena_bytes = hand_out(&p, fit_largest(&p, order), end_time, &unused);
-    if (schedule->arena_bytes >= walked) {
-        for (size_t i = 0; i < count; i++)
-            p.blocks[i].is_fitted = false;
-        schedule->arena_bytes = hand_out(&p, 0, end_time, &unused);
-    }
-    return CT_OK;
+    schedule->arena_bytes = hand_out(&p, 0, end_time, &schedule->most_live_bytes);
+    size_t live = schedule->most_live_bytes, enough = live + live / 10;
+    return count > 0 && schedule->arena_bytes > enough ? try_fitting(&p, schedule, end_time, enough)
+                                                       : CT_OK;
 }
