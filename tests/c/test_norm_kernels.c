@@ -51,7 +51,7 @@ static void check_lines(ct_tensor *x, const int *exponents, double p, double eps
                               &outputs[1], 1);
     }
     for (int64_t line = 0; line < count_lines(shape); line++) {
-        int exponent = exponents[line];
+        int exponent = exponents[line]; /* NOLINT(*.uninitialized.Assign): one for each line */
         double norm = scaled_norm(x, place(shape, line, 0), shape[2], shape[1], p, exponent);
         double floor = eps < 0 ? sqrt(-eps) : eps, divisor = norm;
         if (ldexp(norm, exponent) < floor * (eps < 0 ? 1e10 : 1)) {
@@ -165,8 +165,7 @@ static void many_tensors_at_once(void **state) {
     (void)state;
     static const struct {
         ct_dtype dtype;
-        int64_t count;
-        int exponent;
+        int count, exponent;
     } kinds[] = {{CT_FLOAT32, 0, 0},     {CT_FLOAT32, 70001, 0},   {CT_FLOAT16, 9000, 15},
                  {CT_FLOAT32, 0, 0},     {CT_FLOAT32, 20000, 100}, {CT_FLOAT32, 2, -100},
                  {CT_BFLOAT16, 5, 0},    {CT_FLOAT64, 8193, 900},  {CT_FLOAT64, 17000, -900},
@@ -175,7 +174,8 @@ static void many_tensors_at_once(void **state) {
     ct_tensor *tensors[CTI_COUNT(kinds)];
     for (int i = 0; i < CTI_COUNT(kinds); i++) {
         double size = ldexp(1, kinds[i].exponent);
-        tensors[i] = random_tensor(kinds[i].dtype, 1, &kinds[i].count, -size, size, false);
+        tensors[i] =
+            random_tensor(kinds[i].dtype, 1, (int64_t[]){kinds[i].count}, -size, size, false);
     }
     set_value(tensors[9], 12345, NAN);
     FOR_EACH_ISA for (int trial = 0; trial < 6; trial++) {

@@ -405,7 +405,7 @@ static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const
         int64_t *places =
             cti_stage_scratch(stage, cti_product(joint.shape, spanned), sizeof *places);
         if (!places)
-            return stage->status;
+            return cti_failed();
         CTI_TRY(resolve(ask, &joint, places));
         job->indices = places;
         job->scale = 1;

@@ -56,10 +56,10 @@ static inline void start_at(cursor *at, const job *work, int worker, int64_t til
     memset(at->starts, 0, sizeof at->starts);
     char *buffers = work->scratch ? work->scratch + plan->buffer_bytes * plan->buffer_count * worker
                                   : at->buffers;
-    for (int slot = 0, operands = tiling->operand_count; slot < operands + plan->buffer_count;
-         slot++)
-        at->slots[slot] =
-            slot < operands ? work->data[slot] : buffers + (slot - operands) * plan->buffer_bytes;
+    for (int operand = 0; operand < tiling->operand_count; operand++)
+        at->slots[operand] = work->data[operand];
+    for (int buffer = 0; buffer < plan->buffer_count; buffer++)
+        at->slots[tiling->operand_count + buffer] = buffers + buffer * plan->buffer_bytes;
     for (int i = 0; tile > 0; i++) {
         const cti_loop_axis *axis = &tiling->axes[tiling->walked[i]];
         shift(at, tiling->walked[i], tile % axis->blocks * axis->block);

@@ -11,8 +11,8 @@ static bool has_common_order(const cti_arg *args) {
 }
 
 static ct_status run_norm(ct_tensor *input, double p, const cti_arg *dim, double eps,
-                          ct_tensor *quotients, ct_tensor *norms) {
-    ct_dtype dtype = cti_compute_dtype((quotients ? quotients : norms)->layout.dtype);
+                          ct_dtype result_dtype, ct_tensor *quotients, ct_tensor *norms) {
+    ct_dtype dtype = cti_compute_dtype(result_dtype);
     return cti_run_along(&(cti_along_call){.op = CTI_PICK_REAL(cti_norm_line, dtype),
                                            .dtype = dtype,
                                            .axes = cti_arg_axes(dim, input->layout.rank),
@@ -24,15 +24,18 @@ static ct_status run_norm(ct_tensor *input, double p, const cti_arg *dim, double
 }
 
 static ct_status p_norm(const cti_arg *args, ct_tensor *const *outputs) {
-    return run_norm(args[0].tensor, args[1].real, &args[2], 0, NULL, outputs[0]);
+    return run_norm(args[0].tensor, args[1].real, &args[2], 0, outputs[0]->layout.dtype, NULL,
+                    outputs[0]);
 }
 
 static ct_status normalize(const cti_arg *args, ct_tensor *const *outputs) {
-    return run_norm(args[0].tensor, args[1].real, &args[2], args[3].real, outputs[0], NULL);
+    return run_norm(args[0].tensor, args[1].real, &args[2], args[3].real, outputs[0]->layout.dtype,
+                    outputs[0], NULL);
 }
 
 static ct_status l2_normalize_with_norm(const cti_arg *args, ct_tensor *const *outputs) {
-    return run_norm(args[0].tensor, 2, &args[1], args[2].real, outputs[0], outputs[1]);
+    return run_norm(args[0].tensor, 2, &args[1], args[2].real, outputs[0]->layout.dtype, outputs[0],
+                    outputs[1]);
 }
 
 /* ---- Whole tensors. The norm of one is the norm of its chunks' norms. ---- */

@@ -38,7 +38,7 @@ static ct_status arg_extreme_int64(ct_tensor *input, cti_axes axes, bool largest
     integer_search job = {.along = reduced.along, .flip = largest ? 0 : -1};
     job.input = cti_stage_input(&stage, reduced.input, CT_INT64);
     job.positions = cti_stage_output(&stage, reduced.output, CT_INT64);
-    if (stage.status == CT_OK)
+    if (stage.status == CT_OK && job.input)
         cti_run_split(cti_split_items(output->numel, (double)job.along.length), search_integers,
                       &job);
     return cti_stage_end(&stage);

@@ -4,7 +4,7 @@
 #define CONVERSION(name, To, From, statement)                                                      \
     static void name(MAP_PARAMETERS) {                                                             \
         (void)from_b, (void)from_c, (void)uniform;                                                 \
-        To *restrict out = to;                                                                     \
+        To *restrict out = to; /* NOLINT(bugprone-macro-parentheses): a type */                    \
         const From *restrict in = from_a;                                                          \
         statement;                                                                                 \
     }

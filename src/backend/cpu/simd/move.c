@@ -26,7 +26,7 @@ VEC_INLINE void write_pieces(cti_grid to, cti_grid from, int64_t rows, int64_t b
 /* For rows of 2 bytes or more. */
 VEC_INLINE void write_rows(cti_grid to, cti_grid from, int64_t rows, int64_t bytes, int fill_size) {
     if (bytes >= VEC_BYTES)
-        write_pieces(to, from, rows, bytes, fill_size, VEC_BYTES);
+        write_pieces(to, from, rows, bytes, fill_size, VEC_BYTES); /* NOLINT(*-branch-clone) */
     else if (bytes >= VEC_BYTES / 2)
         write_pieces(to, from, rows, bytes, fill_size, VEC_BYTES / 2);
     else if (bytes >= 16)

@@ -132,7 +132,7 @@ VEC_INLINE void update(cti_update_kind optimizer, const cti_update_rule *rule,
     factors plain = factors_of(rule, optimizer == CTI_SGD ? 1 : rule->eps), careful = plain;
     careful.careful = true;
     cursor at = {.lanes = VEC_LANES};
-    if (rule->avoid_subnormals && arrays.state[0]) {
+    if (rule->avoid_subnormals && (optimizer != CTI_SGD || arrays.state[0])) {
         for (; at.offset + VEC_LANES <= count; at.offset += VEC_LANES) {
             if (has_subnormal(take(arrays.state[0], at)))
                 update_vector(optimizer, &careful, &arrays, at);

@@ -89,7 +89,7 @@ VEC_INLINE vec vec_load_first(const real *from, int count) {
 #else
     vec value = {0};
     for (int lane = 0; lane < count; lane++)
-        value[lane] = from[lane];
+        value[lane] = from[lane]; /* NOLINT(*.uninitialized.Assign): `count` lanes are set */
     return value;
 #endif
 }
@@ -151,7 +151,7 @@ VEC_INLINE bool vec_any(ivec mask) {
 }
 
 VEC_INLINE ivec vec_is_nan(vec x) {
-    return x != x;
+    return x != x; /* NOLINT(misc-redundant-expression) */
 }
 
 VEC_INLINE ivec vec_sign_bit(vec x) {

@@ -11,7 +11,7 @@ typedef uint8_t bvec __attribute__((vector_size(VEC_BYTES)));
     do {                                                                                           \
         type bits;                                                                                 \
         memcpy(&bits, element, sizeof bits);                                                       \
-        return (bvec)((type __attribute__((vector_size(VEC_BYTES)))){0} + bits);                   \
+        return (bvec)((type __attribute__((vector_size(VEC_BYTES)))){0} + bits); /* NOLINT */      \
     } while (0)
 
 /* Copies of the bits of an element of 1, 2, 4 or 8 bytes. */

@@ -93,7 +93,7 @@ VEC_INLINE vec vec_trunc(vec x) {
 
 /* Exact, as C's fmod is. */
 VEC_INLINE vec vec_fmod(vec a, vec b) {
-    vec size = vec_abs(b), quotient = vec_floor(vec_abs(a) / size);
+    vec size = vec_abs(b), quotient = vec_floor(vec_abs(a) / size); /* NOLINT(*.DeadStores) */
     if (VEC_HAS_FMA && !vec_any(~((quotient < FIRST_COARSE_REAL) & (size < (real)INFINITY)))) {
         /* The quotient is right or one too large, and either way no bit of the rest is lost. */
         vec rest = vec_fma(-quotient, size, vec_abs(a));
