@@ -11,8 +11,9 @@
 enum {
     MOST_HOLES_TRIED = 64,
     MOST_FITTED = 4096,
-    MOST_ROUNDS = 24,         /* of fitting */
-    FITTING_BUDGET = 1 << 22, /* pairs of places, over the rounds after the first */
+    USUAL_ROUNDS = 8, /* of fitting; the rest are for a waste of more than a sixth */
+    MOST_ROUNDS = 200,
+    FITTING_BUDGET = 1 << 25, /* pairs of places, over the rounds after the first */
 };
 
 /* A place in use, or a hole. */
@@ -184,20 +185,16 @@ static size_t end_of(const cti_place *place) {
     return place->offset + padded_bytes(place);
 }
 
-/* The tightest gap among the fitted places, which are in order of offset, or else above them. */
+/* The lowest gap among the fitted places, which are in order of offset, or else above them. */
 static size_t find_gap(const candidate *fitted, int count, const cti_place *place) {
-    size_t end = 0, best = SIZE_MAX, best_room = SIZE_MAX;
-    for (int i = 0; i < count; i++) {
+    size_t end = 0;
+    for (int i = 0; i < count && fitted[i].place->offset < end + padded_bytes(place); i++) {
         const cti_place *other = fitted[i].place;
-        if (other->last_use < place->first_use || other->first_use > place->last_use)
-            continue;
-        if (other->offset >= end + padded_bytes(place) && other->offset - end < best_room) {
-            best = end;
-            best_room = other->offset - end;
-        }
-        end = end_of(other) > end ? end_of(other) : end;
+        if (other->last_use >= place->first_use && other->first_use <= place->last_use &&
+            end_of(other) > end)
+            end = end_of(other);
     }
-    return best != SIZE_MAX ? best : end;
+    return end;
 }
 
 /* Returns the end of what it fitted. */
@@ -229,12 +226,15 @@ static ct_status try_fitting(packer *p, cti_schedule *schedule, int end_time, si
         best[i] = p->places.items[i]->offset;
     }
     int64_t rounds = cti_min(1 + FITTING_BUDGET / count / count, MOST_ROUNDS);
-    for (; rounds > 0 && schedule->arena_bytes > enough; rounds--) {
+    size_t tolerable = schedule->most_live_bytes + schedule->most_live_bytes / 6;
+    for (int round = 0;
+         round < rounds && schedule->arena_bytes > (round < USUAL_ROUNDS ? enough : tolerable);
+         round++) {
         size_t bytes = hand_out(p, fit_heaviest(p, order), end_time, &unused);
         for (int i = 0; i < count; i++) {
             if (bytes < schedule->arena_bytes)
                 best[i] = p->places.items[i]->offset;
-            order[i].weight *= end_of(order[i].place) > enough ? 1.5 : 1;
+            order[i].weight *= end_of(order[i].place) > enough ? 1.2 : 1;
         }
         schedule->arena_bytes = bytes < schedule->arena_bytes ? bytes : schedule->arena_bytes;
     }

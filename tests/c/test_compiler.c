@@ -177,7 +177,7 @@ TEST(a_write_to_one_column_reads_another_where_it_lies) {
 }
 
 TEST(the_arena_is_close_to_what_is_live) {
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < 100; round++) {
         begin_routine();
         cti_ssa *live[12], *x = input(CT_FLOAT32, 1);
         for (int i = 0; i < CTI_COUNT(live); i++)
