@@ -15,6 +15,9 @@ static ct_status add_block(cti_pool *pool, size_t needed) {
     size_t bytes = !pool->latest                         ? FIRST_BLOCK
                    : pool->latest->bytes < LARGEST_BLOCK ? 2 * pool->latest->bytes
                                                          : LARGEST_BLOCK;
+#ifdef COTAN_SANITIZE
+    bytes = 0; /* so that each piece is checked, and can be made to fail */
+#endif
     bytes = needed + PIECE_ALIGNMENT > bytes ? needed + PIECE_ALIGNMENT : bytes;
     struct cti_pool_block *block = cti_alloc(bytes);
     if (!block)

@@ -69,10 +69,6 @@ static ct_status open_outlet(const call *c, int i) {
 
 static ct_status execute(const call *c) {
     const cti_program *program = c->program;
-    for (int i = 0; i < program->ports.count; i++)
-        CTI_TRY(open_port(c, i));
-    for (int i = 0; i < program->outlets.count; i++)
-        CTI_TRY(open_outlet(c, i));
     void *token = program->may_take_long ? cti_enter_long_work() : NULL;
     ct_status status = cti_execute(program->executable, c->inputs, c->outputs);
     cti_leave_long_work(token);
@@ -198,23 +194,37 @@ static ct_status apply_update(const call *c, const cti_update *update) {
     return CT_OK;
 }
 
-static ct_status hand_over(call *c) {
+/* It comes before the run, so that running out of memory here changes no value. */
+static ct_status prepare(call *c) {
     const cti_program *program = c->program;
-    const cti_update *first = program->updates.items, *end = first + program->updates.count;
+    for (int i = 0; i < program->ports.count; i++)
+        CTI_TRY(open_port(c, i));
+    for (int i = 0; i < program->outlets.count; i++)
+        CTI_TRY(open_outlet(c, i));
     for (int i = 0; i < program->pieces.count; i++)
         CTI_TRY(make_piece(c, i));
-    for (const cti_update *update = first; update < end; update++)
-        if (update->kind == CTI_MAKE_LEAF)
-            CTI_TRY(ct_set_requires_grad(c->pieces[update->target], true));
-    CTI_TRY(program->live_root_count > 0 ? record_call(c) : CT_OK);
+    for (int i = 0; i < program->updates.count; i++)
+        if (program->updates.items[i].kind == CTI_MAKE_LEAF)
+            CTI_TRY(ct_set_requires_grad(c->pieces[program->updates.items[i].target], true));
+    return program->live_root_count > 0 ? record_call(c) : CT_OK;
+}
+
+static ct_status hand_over(const call *c) {
+    const cti_program *program = c->program;
+    /* What was saved of a port is what the run left there. */
+    for (int i = 0; c->node && i < program->residuals.count; i++) {
+        cti_value *saved = &c->node->values[c->node->value_count - program->residuals.count + i];
+        if (program->residuals.items[i].port != CTI_NOWHERE)
+            saved->version = saved->tensor->storage->version;
+    }
     for (int i = 0; i < program->pieces.count; i++) {
         int output, root = program->pieces.items[i].root;
         cti_node *node = root != CTI_NOWHERE ? history_of(c, root, &output) : NULL;
         if (node)
             cti_set_history(c->pieces[i], node, output);
     }
-    for (const cti_update *update = first; update < end; update++)
-        CTI_TRY(apply_update(c, update));
+    for (int i = 0; i < program->updates.count; i++)
+        CTI_TRY(apply_update(c, &program->updates.items[i]));
     return CT_OK;
 }
 
@@ -241,8 +251,11 @@ ct_status cti_invoke(cti_program *program, ct_tensor *const *args, ct_pullback *
         if (holds || program->guards.items[i].source == CTI_GRADIENT_OF)
             cti_ref(c.guarded[i]);
     }
-    ct_status status = execute(&c);
+    ct_status status = prepare(&c);
+    status = status == CT_OK ? execute(&c) : status;
     status = status == CT_OK ? hand_over(&c) : status;
+    if (status == CT_ERROR_MEMORY)
+        cti_add_error_context("compiled");
     for (int i = 0; i < program->outputs.count; i++)
         outputs[i] = status == CT_OK ? cti_ref(c.pieces[program->outputs.items[i]]) : NULL;
     cti_node_unref(c.node);

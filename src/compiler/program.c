@@ -147,5 +147,7 @@ cti_program *cti_program_trace(cti_traced_function *function, void *context, ct_
                                                          count, !options || options->fuse)
                                   : NULL;
     cti_family_unref(family);
+    if (!program && ct_error_status() == CT_ERROR_MEMORY)
+        cti_add_error_context("compile");
     return program;
 }

@@ -11,6 +11,7 @@ static const cti_kernel no_kernel;
 static void *(*enter_long_kernel)(void);
 static void (*leave_long_kernel)(void *);
 static _Thread_local bool keeps_host_lock;
+static char null_token;
 
 bool cti_keep_host_lock(bool keep) {
     bool before = keeps_host_lock;
@@ -24,12 +25,15 @@ void cti_set_long_kernel_hooks(void *(*enter)(void), void (*leave)(void *)) {
 }
 
 void *cti_enter_long_work(void) {
-    return enter_long_kernel && !keeps_host_lock ? enter_long_kernel() : NULL;
+    if (!enter_long_kernel || keeps_host_lock)
+        return NULL;
+    void *token = enter_long_kernel();
+    return token ? token : &null_token;
 }
 
 void cti_leave_long_work(void *token) {
     if (token)
-        leave_long_kernel(token);
+        leave_long_kernel(token == &null_token ? NULL : token);
 }
 
 static const cti_kernel *kernel_of(cti_op *op) {

@@ -219,6 +219,66 @@ TEST(test_failures_in_second_derivatives) {
     fail_each_allocation((trial){small_leaves, second_order, gradient_digest});
 }
 
+static ct_status is_small(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    (void)context;
+    return (outputs[0] = ct_lt(total(args[0]), ct_scalar(3))) ? CT_OK : ct_error_status();
+}
+
+static ct_status grown(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    outputs[0] = ct_add(ct_exp(args[0]), ((network *)context)->params[1]);
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+static ct_status grown_if_small(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    ct_tensor *condition = NULL;
+    is_small(NULL, args, &condition);
+    return ct_cond(condition, grown, grown, context, args, outputs, 1);
+}
+
+static ct_status grown_until_large(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    return ct_while(is_small, grown_if_small, context, args, 1, outputs);
+}
+
+static ct_status differentiate_a_graph(network *net) {
+    ct_compiled *f = ct_compile(grown_until_large, net, 1, 1, NULL);
+    ct_tensor *y = NULL;
+    ct_status status = ct_compiled_call(f, net->params, &y);
+    ct_compiled_free(f);
+    return status == CT_OK ? ct_backward(total(y)) : status;
+}
+
+TEST(test_failures_in_compiling_and_differentiating_a_graph) {
+    fail_each_allocation((trial){small_leaves, differentiate_a_graph, gradient_digest});
+}
+
+static ct_status descend(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    network *net = context;
+    ct_tensor *hidden = ct_tanh(ct_linear(args[0], net->params[0], ct_none()));
+    outputs[0] = total(ct_square(ct_linear(hidden, net->params[0], ct_none())));
+    bool works = ct_backward(outputs[0]) == CT_OK && ct_optimizer_step(net->optimizer) == CT_OK;
+    return works ? ct_optimizer_zero_grad(net->optimizer) : ct_error_status();
+}
+
+/* With the cache off, every allocation reaches the host. */
+TEST(test_a_warm_compiled_step_allocates_only_its_outputs) {
+    ct_scope_end();
+    use_host_allocator(0);
+    ct_scope_begin();
+    network net = {.params = {leaf(MATRIX(2, 1, 2, 3, 4))}};
+    net.optimizer = ct_optimizer_new(CT_ADAMW, net.params, 1, NULL);
+    ct_compiled *f = ct_compile(descend, &net, 1, 1, NULL);
+    ct_tensor *x = MATRIX(3, 1, 0, 0, 1, 1, 1), *loss;
+    for (int call = 0; call < 2; call++) {
+        host.until_failure = -1;
+        assert_ok(ct_compiled_call(f, &x, &loss));
+        ct_release(loss);
+    }
+    /* The loss and its storage, and scratch for the update, which the cache would have had. */
+    assert_in_range(-1 - host.until_failure, 2, 3);
+    ct_compiled_free(f);
+    network_free(&net);
+}
+
 TEST(test_memory_stays_flat) {
     ct_set_cache_limit((size_t)1 << 30);
     network net = network_new(CT_ADAMAX, 1, 4);
@@ -233,9 +293,14 @@ TEST(test_memory_stays_flat) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(test_all_memory_comes_from_the_host),  SCOPED(test_failures_in_a_training_step),
-        SCOPED(test_failures_in_a_decomposed_update), SCOPED(test_failures_change_no_gradient),
-        SCOPED(test_failures_in_second_derivatives),  SCOPED(test_memory_stays_flat),
+        SCOPED(test_all_memory_comes_from_the_host),
+        SCOPED(test_failures_in_a_training_step),
+        SCOPED(test_failures_in_a_decomposed_update),
+        SCOPED(test_failures_change_no_gradient),
+        SCOPED(test_failures_in_second_derivatives),
+        SCOPED(test_failures_in_compiling_and_differentiating_a_graph),
+        SCOPED(test_a_warm_compiled_step_allocates_only_its_outputs),
+        SCOPED(test_memory_stays_flat),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

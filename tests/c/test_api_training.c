@@ -97,6 +97,45 @@ TEST(test_long_graphs_need_little_stack) {
     }
 }
 
+/* Each makes one op or two, and as many or more in the backward pass. */
+#ifdef COTAN_SANITIZE
+enum { COMPILED_LINKS = 1000 };
+#else
+enum { COMPILED_LINKS = 25000 };
+#endif
+
+static ct_status long_chain(void *job, ct_tensor *const *args, ct_tensor **outputs) {
+    outputs[0] = ct_zeros(CT_FLOAT64, SHAPE(2));
+    for (int i = 0; i < COMPILED_LINKS && outputs[0]; i++) {
+        ct_tensor *sum = outputs[0];
+        outputs[0] = ((chain *)job)->link(sum, args[0]);
+        ct_release(sum);
+    }
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+static void *run_compiled_chain(void *context) {
+    chain *job = context;
+    ct_scope_begin();
+    ct_tensor *x = ct_ones(CT_FLOAT64, 0, NULL), *sum = NULL;
+    ct_compiled *f = ct_compile(long_chain, job, 1, 1, NULL);
+    if (ct_set_requires_grad(x, true) == CT_OK && ct_compiled_call(f, &x, &sum) == CT_OK &&
+        ct_backward(ct_select(sum, 0, 0)) == CT_OK)
+        *job = (chain){.value = ct_item(ct_select(sum, 0, 0)), .grad = ct_item(ct_tensor_grad(x))};
+    ct_compiled_free(f);
+    ct_scope_end();
+    return NULL;
+}
+
+TEST(test_long_graphs_compile_with_little_stack) {
+    chain jobs[] = {{.link = by_ops}, {.link = by_writes}};
+    for (int i = 0; i < COUNT(jobs); i++) {
+        assert_int_equal(pthread_join(start_thread(run_compiled_chain, &jobs[i]), NULL), 0);
+        assert_near(jobs[i].value, COMPILED_LINKS, 0);
+        assert_near(jobs[i].grad, COMPILED_LINKS, 0);
+    }
+}
+
 /* Stores the digest of the trained weights, or 0. The sizes are such that kernels use the pool. */
 static void *train(void *digest) {
     ct_scope_begin();
@@ -248,6 +287,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_a_plain_training_loop_learns),
         SCOPED(test_long_graphs_need_little_stack),
+        SCOPED(test_long_graphs_compile_with_little_stack),
         SCOPED(test_bits_do_not_depend_on_the_threads),
         SCOPED(test_threads_train_at_once),
         SCOPED(test_threads_read_one_tensor_and_keep_their_own_modes),
