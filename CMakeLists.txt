@@ -7,7 +7,6 @@ option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
 option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
-set(COTAN_AVX_KERNELS_FROM "" CACHE PATH "For tests: a build folder whose AVX kernels to link")
 
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

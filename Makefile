@@ -15,7 +15,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
-        test-sanitize-all test-packaging test-demo lint format bench clean help setup data \
+        test-packaging test-demo lint format bench clean help setup data \
         python-module test-build bytecode
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -29,7 +29,6 @@ needs.demo-python := $(needs.all) python $(data_needs)
 needs.test := $(needs.all) zlib python pkg-config cmocka
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
-needs.test-sanitize-all := $(needs.test)
 needs.test-python := $(needs.test)
 needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
 needs.test-packaging := $(needs.test) c++ git ccache
@@ -111,30 +110,21 @@ bench: python-module $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside 
 
 # ---- Checks ----
 
-test: test-c test-sanitize test-python ## run the next three
+test: test-c test-python ## run the next two
 
 test-c: test-build ## the C tests
 	$(call ctest,release)
 
-# $(call sanitize,FOLDER): with the AVX kernels of that build, or else with sanitized ones.
-define sanitize
-$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
-    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1" -DCOTAN_AVX_KERNELS_FROM="$(1)")
-$(call ctest,sanitize)
-COTAN_BUILD=build/sanitize $(pytest) tests/examples -m sanitized
-endef
-
-test-sanitize test-sanitize-all: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
-test-sanitize test-sanitize-all: export UBSAN_OPTIONS := print_stacktrace=1
-
-test-sanitize: all $(VENV)/requirements.txt ## the C tests under ASan and UBSan
-	$(call sanitize,$(CURDIR)/build/release)
-
-test-sanitize-all: setup $(VENV)/requirements.txt ## the same, with the AVX kernels sanitized too
-	$(call sanitize,)
-
 test-python: test-build ## pytest: the package, the examples, the docs' examples and the tools
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal $(ARGS)
+
+test-sanitize: export ASAN_OPTIONS := detect_leaks=1:allocator_may_return_null=1
+test-sanitize: export UBSAN_OPTIONS := print_stacktrace=1
+test-sanitize: setup $(VENV)/requirements.txt ## the C tests under ASan and UBSan
+	$(call build,sanitize,$(with_tests) $(with_examples) -DCOTAN_SANITIZE=ON \
+	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
+	$(call ctest,sanitize)
+	COTAN_BUILD=build/sanitize $(pytest) tests/examples -m sanitized
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)

@@ -355,8 +355,7 @@ static ct_status note(pass *p, const void *region, slot at, bool *is_first) {
 }
 
 /* `home` is the frame over the trips that the node belongs to. The frames inside it sum. */
-static ct_status start_sums(pass *p, frame *f, const frame *home, /* NOLINT(misc-no-recursion) */
-                            slot at) {
+static ct_status start_sums(pass *p, frame *f, const frame *home, slot at) {
     bool is_first = false;
     if (f != home)
         CTI_TRY(note(p, f, at, &is_first));

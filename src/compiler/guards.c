@@ -29,8 +29,7 @@ static inline unsigned traits_of(ct_tensor *tensor) {
                                                      : 0);
 }
 
-ct_tensor *cti_guarded(const cti_program *program, int guard, /* NOLINT(misc-no-recursion) */
-                       ct_tensor *const *args) {
+ct_tensor *cti_guarded(const cti_program *program, int guard, ct_tensor *const *args) {
     const cti_guard *on = &program->guards.items[guard];
     if (on->source == CTI_GRADIENT_OF)
         return cti_slot_of(cti_guarded(program, on->index, args))->grad;

@@ -88,7 +88,6 @@ static ct_status add_update(cti_description *d, cti_update_kind kind, int target
     return CTI_PUSH(d->trace->pool, d->program->updates, (cti_update){kind, target, source, flag});
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): only a gradient's own gradient is one deeper */
 static ct_status describe_grad(cti_description *d, const cti_node *slot, int target) {
     int source = slot->grad ? cti_piece_for(d, slot->grad) : CTI_NOWHERE, flag = CTI_NOWHERE;
     if (slot->grad && slot->defined != CTI_ALWAYS)
@@ -110,7 +109,7 @@ static ct_status describe_new_tensor(cti_description *d, ct_tensor *tensor, cti_
     return piece->root != CTI_NOWHERE ? CT_OK : cti_failed();
 }
 
-int cti_piece_for(cti_description *d, ct_tensor *tensor) { /* NOLINT(misc-no-recursion) */
+int cti_piece_for(cti_description *d, ct_tensor *tensor) {
     int position = position_in(&d->piece_of, tensor);
     if (position != CTI_NOWHERE || cti_capture(tensor) != CT_OK)
         return position;

@@ -38,7 +38,7 @@ static int roll(int sides) {
     return (int)((dice >> 33) % (uint64_t)sides);
 }
 
-static const statement *random_block(int depth, int length) { /* NOLINT(misc-no-recursion) */
+static const statement *random_block(int depth, int length) {
     if (length == 0 || statement_count == MOST_STATEMENTS)
         return NULL;
     statement *s = &statements[statement_count++];
@@ -225,7 +225,7 @@ static bool compare(int number, int compiled_order) {
 }
 
 static int setting(const char *name, int otherwise) {
-    const char *text = getenv(name); /* NOLINT(concurrency-mt-unsafe) */
+    const char *text = getenv(name);
     return text ? (int)strtol(text, NULL, 10) : otherwise;
 }
 

@@ -60,7 +60,6 @@ cti_flag cti_flag_of(cti_trace *trace, cti_ssa *condition) {
     return decide(trace, condition, CTI_ALWAYS, CTI_NEVER);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
 cti_flag cti_flag_choose(cti_trace *trace, cti_flag condition, cti_flag if_true,
                          cti_flag if_false) {
     if (condition == CTI_ALWAYS || if_true == if_false)
@@ -93,7 +92,7 @@ cti_flag cti_flag_choose(cti_trace *trace, cti_flag condition, cti_flag if_true,
     return result;
 }
 
-cti_ssa *cti_flag_value(cti_trace *trace, cti_flag flag) { /* NOLINT(misc-no-recursion) */
+cti_ssa *cti_flag_value(cti_trace *trace, cti_flag flag) {
     decision *top = decision_of(trace, flag);
     if (!top)
         return cti_scalar_constant(trace, CT_BOOL, flag == CTI_ALWAYS);
@@ -110,7 +109,6 @@ cti_ssa *cti_flag_value(cti_trace *trace, cti_flag flag) { /* NOLINT(misc-no-rec
     return top->value = cti_emit_map(trace, "where", CTI_WHERE, operands, 3, &scalar);
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion) */
 ct_status cti_visit_conditions(cti_trace *trace, cti_flag flag,
                                ct_status (*visit)(void *context, cti_ssa *condition),
                                void *context) {

@@ -84,7 +84,7 @@ static cti_ssa *take_residual(cti_trace *trace, cti_ssa *value) {
 }
 
 /* The entry is read at the loop's own level, so that its branches share it. */
-static cti_ssa *fetch(cti_trace *trace, cti_ssa *value) { /* NOLINT(misc-no-recursion) */
+static cti_ssa *fetch(cti_trace *trace, cti_ssa *value) {
     const cti_cycle *made_in = ((cti_level *)value->region->tracing)->cycle;
     const cti_cycle *cycle = cti_open_relative(trace, made_in);
     if (!cycle)
@@ -108,7 +108,7 @@ static cti_ssa *fetch(cti_trace *trace, cti_ssa *value) { /* NOLINT(misc-no-recu
     return *slot;
 }
 
-cti_ssa *cti_reach(cti_trace *trace, cti_ssa *value) { /* NOLINT(misc-no-recursion) */
+cti_ssa *cti_reach(cti_trace *trace, cti_ssa *value) {
     while (value && !cti_is_visible(trace, value)) {
         if (trace->differentiating == 0)
             return refuse_escape();
