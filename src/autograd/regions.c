@@ -182,7 +182,7 @@ static ct_status seed_frame(pass *p, frame *f) {
         if (!seeds[f->seed_count++])
             return CT_ERROR_MEMORY;
     }
-    for (int i = 0; i < f->seed_count; i++) {
+    for (int i = 0; i < f->seed_count && i < f->carried.count; i++) {
         const cti_node *node = f->carried.items[i].of.visit->node;
         CTI_TRY(deliver(p, cti_receiver(p->plan, node, 1), node->values[1].tensor, seeds[i],
                         f->carried.items[i].inside));

@@ -66,8 +66,6 @@ static cti_program *promote(ct_compiled *compiled, cti_program *program, int pla
 }
 
 static ct_status check_call(const char *name, const ct_compiled *compiled, ct_tensor *const *args) {
-    if (!compiled)
-        return cti_failed();
     if (compiled->arg_count > 0 && !args)
         return cti_fail(CT_ERROR_VALUE, "%s: the arguments are NULL", name);
     for (int i = 0; i < compiled->arg_count; i++)
@@ -98,14 +96,16 @@ static cti_program *program_for(ct_compiled *compiled, ct_tensor *const *args) {
 }
 
 ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_tensor **outputs) {
+    if (!compiled)
+        return cti_failed();
     ct_status status = check_call("compiled_call", compiled, args);
-    if (compiled && compiled->output_count > 0 && !outputs)
+    if (compiled->output_count > 0 && !outputs)
         return cti_fail(CT_ERROR_VALUE, "compiled_call: the array for the outputs is NULL");
     if (status == CT_OK && cti_tracing())
         return compiled->function(compiled->context, args, outputs);
     cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;
     if (!program) {
-        for (int i = 0; compiled && i < compiled->output_count; i++)
+        for (int i = 0; i < compiled->output_count; i++)
             outputs[i] = NULL;
         return cti_failed();
     }
@@ -122,6 +122,8 @@ int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_grap
     static const cti_graph_form forms[] = {[CT_GRAPH_TEXT] = CTI_GRAPH_TEXT,
                                            [CT_GRAPH_DOT] = CTI_GRAPH_DOT,
                                            [CT_GRAPH_OP_NAMES] = CTI_GRAPH_OP_NAMES};
+    if (!compiled)
+        return cti_buffer_hand_over(&(cti_buffer){0}, cti_failed(), text, capacity);
     ct_status status =
         (unsigned)format < CTI_COUNT(forms)
             ? check_call("compiled_graph", compiled, args)

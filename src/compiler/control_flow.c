@@ -200,7 +200,9 @@ static ct_status trace_pass(loop *l, cti_repeat *repeat, bool *is_kept) {
 static ct_status trace_while(loop *l) {
     l->variables = cti_pool_alloc(cti_current_trace->pool, (size_t)l->rows.width * sizeof(int));
     cti_repeat *repeat = l->variables ? cti_while_begin(l->truth) : NULL;
-    ct_status status = repeat ? CT_OK : cti_name_error("while");
+    if (!repeat)
+        return cti_name_error("while");
+    ct_status status = CT_OK;
     for (bool is_kept = false; status == CT_OK && !is_kept;)
         status = trace_pass(l, repeat, &is_kept);
     cti_while_free(repeat);

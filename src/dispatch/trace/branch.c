@@ -236,8 +236,8 @@ static ct_status merge_all(cti_branch *branch, ct_tensor *const *if_true,
             return cti_failed();
     }
     ct_status status = CT_OK;
-    for (int i = count; i < pairs.count && status == CT_OK; i++)
-        status = merge_cell(branch, &pairs.items[i]);
+    for (int i = 0; i < pairs.count && status == CT_OK; i++)
+        status = pairs.items[i].cell.subject ? merge_cell(branch, &pairs.items[i]) : CT_OK;
     cti_remember_failure(branch->trace, status); /* some cells may have merged */
     return status;
 }

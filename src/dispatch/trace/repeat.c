@@ -118,7 +118,7 @@ static ct_status present(cti_repeat *repeat, const item *it, bool is_after, ct_t
     if (it->is_weak)
         cti_make_weak(tensor);
     ct_status status = link_item(repeat, it, cti_symbol_of(trace, tensor), last_shared);
-    if (!it->cell.subject) {
+    if (made) {
         *made = tensor;
         return status;
     }
