@@ -17,9 +17,11 @@ typedef enum kind {
     STORE,
     LOAD,
     ASSIGN,
+    CUSTOM,
+    INDEX,
     IF,
     WHILE,
-    KINDS
+    GRADIENT
 } kind;
 
 typedef struct statement {
@@ -42,7 +44,7 @@ static const statement *random_block(int depth, int length) {
     if (length == 0 || statement_count == MOST_STATEMENTS)
         return NULL;
     statement *s = &statements[statement_count++];
-    *s = (statement){.kind = depth < 3 && roll(10) < 3 ? IF + roll(2)
+    *s = (statement){.kind = depth < 3 && roll(10) < 3 ? IF + roll(5) / 2
                              : roll(3)                 ? roll(IF)
                                                        : roll(ROOT)};
     s->to = roll(VARIABLES);
@@ -60,6 +62,7 @@ static const statement *random_block(int depth, int length) {
 typedef struct place {
     const statement *statement;
     ct_tensor *buffer;
+    ct_tensor *const *variables;
 } place;
 
 static ct_status run_block(const statement *s, ct_tensor *buffer, ct_tensor **v);
@@ -92,6 +95,33 @@ static ct_status trip(void *at, ct_tensor *const *in, ct_tensor **out) {
     return run_side(at, 0, in, out);
 }
 
+/* A function of the first variable, which reads the others from outside. */
+static ct_status inner_function(void *context, ct_tensor *const *in, ct_tensor **out) {
+    const place *at = context;
+    ct_tensor *v[VARIABLES] = {in[0], at->variables[1], ct_sin(in[0])};
+    ct_status status = run_block(at->statement->sides[0], ct_zeros_like(in[0]), v);
+    out[0] = ct_mul(v[0], ct_add(v[1], v[2]));
+    return status;
+}
+
+/* It is not the derivative, so a graph that went round it would differ. */
+static ct_status times_cosine(void *context, ct_pullback *pullback) {
+    (void)context;
+    ct_tensor *slope =
+        ct_cos(ct_mul(ct_pullback_saved(pullback, 0), ct_pullback_saved(pullback, 1)));
+    return ct_pullback_set_grad(pullback, 0, ct_mul(ct_pullback_output_grad(pullback, 0), slope));
+}
+
+static ct_status run_custom(ct_tensor *x, ct_tensor **result) {
+    ct_tensor *y = ct_tanh(ct_detach(x));
+    ct_gradient_rule rule;
+    ct_gradient_rule_init(&rule);
+    rule.backward = times_cosine;
+    rule.saved = TENSOR_ARRAY(x, y);
+    rule.saved_count = 2;
+    return ct_custom_gradient(&rule, &x, 1, &y, 1, result);
+}
+
 /* Between -1 and 1, and unlikely to be close to 0. */
 static ct_tensor *signal_of(ct_tensor *x) {
     return ct_sin(ct_add(ct_mul(total(x), ct_scalar(7)), ct_scalar(0.3)));
@@ -99,7 +129,7 @@ static ct_tensor *signal_of(ct_tensor *x) {
 
 static ct_status run_statement(const statement *s, ct_tensor *buffer, ct_tensor **v) {
     ct_tensor *a = v[s->a], *b = s->b < VARIABLES ? v[s->b] : params[s->b - VARIABLES];
-    place at = {s, buffer};
+    place at = {s, buffer, v};
     switch (s->kind) {
     case MULTIPLY: v[s->to] = ct_sin(ct_mul(a, b)); break;
     case MIX: v[s->to] = ct_add(ct_tanh(a), ct_mul(ct_flip(b, DIMS(0)), ct_scalar(0.5))); break;
@@ -111,6 +141,17 @@ static ct_status run_statement(const statement *s, ct_tensor *buffer, ct_tensor 
         return ct_add_(ct_narrow(buffer, 0, s->to % 2, 2), ct_narrow(ct_cos(b), 0, s->a % 2, 2));
     case LOAD: v[s->to] = ct_sub(buffer, a); break;
     case ASSIGN: return ct_assign(params[0], ct_cos(a));
+    case CUSTOM: return run_custom(a, &v[s->to]);
+    case INDEX: {
+        ct_subscript which = BY(ct_argmax(ct_add(a, DOUBLES(0.01, 0.02, 0.03)), 0, false));
+        return ct_index_put_(buffer, &which, 1, ct_sin(ct_index(b, &which, 1)), s->to == 0);
+    }
+    case GRADIENT: {
+        ct_tensor *value, *slope;
+        ct_value_and_grad(inner_function, &at, &a, 1, &value, 1, &slope, NULL);
+        v[s->to] = ct_sin(slope);
+        break;
+    }
     case IF:
         return ct_cond(ct_gt(signal_of(a), ct_scalar(0)), if_true, if_false, &at, v, v, VARIABLES);
     default:
