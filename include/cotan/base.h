@@ -52,14 +52,14 @@ CT_API ct_status ct_set_error(ct_status status, const char *message);
 /* Sets how many threads share large kernels, the caller included: 1 to 1024. Results do not depend
  * on it. The default is COTAN_NUM_THREADS, or else what the affinity mask and the cgroup allow. */
 CT_API ct_status ct_set_num_threads(int count);
-CT_API int ct_get_num_threads(void);
+CT_API int ct_get_num_threads(void); /* -1 if COTAN_NUM_THREADS is no such count; ops fail too */
 
 /* Chooses the kernels' instruction set: "avx512", "avx2" or "portable". It fails if the CPU lacks
  * that one. The default is COTAN_ISA, or else the best that the CPU has. Call it while no op runs.
  */
 CT_API ct_status ct_set_isa(const char *name);
 
-/* The instruction set in use, or NULL if COTAN_ISA names one that cannot be used. */
+/* The instruction set in use, or NULL if COTAN_ISA or COTAN_NUM_THREADS cannot be used. */
 CT_API const char *ct_get_isa(void);
 
 /* The name of the `index`th instruction set that this CPU can run, best first, or NULL. */

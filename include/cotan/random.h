@@ -20,7 +20,8 @@ CT_API void ct_generator_free(ct_generator *generator);
 /* Seeds the default generator. */
 CT_API void ct_manual_seed(uint64_t seed);
 
-/* The whole state, to resume from. Setting `draws` to 0 starts the seed's sequence afresh. */
+/* The whole state, to resume from. Setting `draws` to 0 starts the seed's sequence afresh. Either
+ * pointer may be NULL. */
 CT_API void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *draws);
 CT_API void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t draws);
 
@@ -37,9 +38,10 @@ CT_API ct_tensor *ct_randint(int64_t low, int64_t high, int rank, const int64_t 
 /* The numbers 0 to count - 1 in a random order, as int64. */
 CT_API ct_tensor *ct_randperm(int64_t count, ct_generator *generator);
 
-/* 1 with each element's probability, and else 0. */
+/* 1 with each element's probability, and else 0. One below 0 or NaN gives 0, and one above 1, 1. */
 CT_API ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator);
 
+/* Uniform in [low, high), and normal. For a leaf that requires grad, turn grad mode off. */
 CT_API ct_status ct_uniform_(ct_tensor *x, double low, double high, ct_generator *generator);
 CT_API ct_status ct_normal_(ct_tensor *x, double mean, double std, ct_generator *generator);
 

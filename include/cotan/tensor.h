@@ -59,7 +59,7 @@ CT_API ct_tensor *ct_keep(ct_tensor *tensor);
 /* Returns another reference to the same tensor. Like any other, it belongs to the open scope. */
 CT_API ct_tensor *ct_retain(ct_tensor *tensor);
 
-/* Ends a reference, inside or outside a scope. NULL is ignored. */
+/* Ends a reference: the latest that this thread's open scopes own, if any. NULL is ignored. */
 CT_API void ct_release(ct_tensor *tensor);
 
 /* ---- Making tensors. create.h has ct_zeros, ct_arange and the like. ---- */

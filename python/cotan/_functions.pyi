@@ -56,7 +56,6 @@ from cotan._C.ops import erf as erf
 from cotan._C.ops import erfc as erfc
 from cotan._C.ops import exp as exp
 from cotan._C.ops import exp2 as exp2
-from cotan._C.ops import expand as expand
 from cotan._C.ops import expm1 as expm1
 from cotan._C.ops import eye as eye
 from cotan._C.ops import flatten as flatten

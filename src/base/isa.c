@@ -27,6 +27,9 @@ static cti_isa best_isa(void) {
 }
 
 static ct_status choose_by_name(const char *source, const char *name) {
+    /* No kernel runs before this succeeds, so it is where a bad COTAN_NUM_THREADS stops them. */
+    if (ct_get_num_threads() < 0)
+        return cti_failed();
     for (int isa = 0; isa < CTI_ISA_COUNT; isa++) {
         if (strcmp(name, names[isa]) != 0)
             continue;

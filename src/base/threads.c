@@ -199,15 +199,22 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
 int cti_workers_for(double nanoseconds) {
     if (nanoseconds < 2 * NANOSECONDS_PER_WORKER)
         return 1;
-    int threads = ct_get_num_threads();
+    int threads = (int)cti_max(ct_get_num_threads(), 1);
     double worthwhile = nanoseconds / NANOSECONDS_PER_WORKER;
     return worthwhile < threads ? (int)worthwhile : threads;
 }
 
 static int default_thread_count(void) {
     const char *setting = getenv("COTAN_NUM_THREADS");
-    long count = setting ? strtol(setting, NULL, 10) : 0;
-    return (int)cti_min(count > 0 ? count : cti_usable_cores(), CTI_MAX_THREADS);
+    if (!setting || !*setting)
+        return (int)cti_min(cti_usable_cores(), CTI_MAX_THREADS);
+    char *rest;
+    long count = strtol(setting, &rest, 10);
+    if (!*rest && count >= 1 && count <= CTI_MAX_THREADS)
+        return (int)count;
+    cti_report(CT_ERROR_VALUE, "COTAN_NUM_THREADS is '%s', which is not a count from 1 to %d",
+               setting, CTI_MAX_THREADS);
+    return 0;
 }
 
 int ct_get_num_threads(void) {
@@ -216,7 +223,7 @@ int ct_get_num_threads(void) {
         atomic_compare_exchange_strong(&thread_count, &count, default_thread_count());
         count = thread_count;
     }
-    return count;
+    return count > 0 ? count : -1;
 }
 
 ct_status ct_set_num_threads(int count) {

@@ -1,4 +1,5 @@
 /* Comparisons, logic, and the ops that choose between values by them. */
+#include "dispatch/promote.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
 
@@ -121,6 +122,45 @@ ct_tensor *ct_isclose(ct_tensor *a, ct_tensor *b, double rtol, double atol, bool
                     CTI_INT(equal_nan));
 }
 
+enum { TOO_SMALL = 1, TOO_LARGE = 2 };
+
+static ct_tensor *keep_failure(const cti_arg *args) {
+    (void)args;
+    return NULL;
+}
+
+/* The variant of an op that picks among `count` operands. It refuses a number that would be picked
+ * and then wrap in an integer result. `picks` has, for each operand, the misfits that would be. */
+static cti_op *refuse_misfit(const cti_arg *operands, int count, const unsigned *picks) {
+    static cti_op refusing = {.name = "overflow", .decompose = keep_failure};
+    ct_tensor *tensors[3];
+    for (int i = 0; i < count; i++) {
+        tensors[i] = operands[i].tensor;
+        if (cti_is_float(tensors[i]->layout.dtype))
+            return NULL;
+    }
+    for (int i = 0; i < count; i++) {
+        double number;
+        if (cti_known_number(tensors[i], &number) &&
+            picks[i] & (number < 0 ? TOO_SMALL : TOO_LARGE) &&
+            cti_check_scalar_fits(tensors[i], cti_result_type(tensors, count)) != CT_OK)
+            return &refusing;
+    }
+    return NULL;
+}
+
+static cti_op *where_variant(const cti_arg *args) {
+    return refuse_misfit(args + 1, 2, (unsigned[]){TOO_SMALL | TOO_LARGE, TOO_SMALL | TOO_LARGE});
+}
+
+static cti_op *greater_variant(const cti_arg *args) {
+    return refuse_misfit(args, 2, (unsigned[]){TOO_LARGE, TOO_LARGE});
+}
+
+static cti_op *lesser_variant(const cti_arg *args) {
+    return refuse_misfit(args, 2, (unsigned[]){TOO_SMALL, TOO_SMALL});
+}
+
 static ct_tensor *only_where(ct_tensor *condition, ct_tensor *grad) {
     return ct_where(condition, grad, ct_scalar(0));
 }
@@ -138,6 +178,7 @@ static cti_op op_where = {
     .signature = "Tensor condition, Operand input, Operand other",
     .doc = "`input` where the condition is true, and `other` elsewhere.",
     .flags = CTI_FUNCTION | CTI_TAKES_ALL,
+    .variant = where_variant,
     .opcode = CTI_WHERE,
     .grad = where_grad,
     .saves = {0, CTI_SAVE(0), CTI_SAVE(0)},
@@ -184,6 +225,7 @@ static cti_op op_maximum = {
     .signature = TWO_OPERANDS,
     .doc = "The greater of each pair, or NaN if either is.",
     .flags = CTI_FUNCTION | CTI_METHOD | CTI_TAKES_ALL,
+    .variant = greater_variant,
     .opcode = CTI_MAXIMUM,
     .grad = maximum_grad,
     .saves = {BOTH, BOTH},
@@ -200,6 +242,7 @@ static cti_op op_minimum = {
     .signature = TWO_OPERANDS,
     .doc = "The lesser of each pair, or NaN if either is.",
     .flags = CTI_FUNCTION | CTI_METHOD | CTI_TAKES_ALL,
+    .variant = lesser_variant,
     .opcode = CTI_MINIMUM,
     .grad = minimum_grad,
     .saves = {BOTH, BOTH},
@@ -218,6 +261,7 @@ static cti_op op_clamp_min = {
     .signature = "Tensor input, Operand min",
     .doc = "Raises the elements below `min` to it.",
     .flags = CTI_EVERYWHERE | CTI_TAKES_ALL,
+    .variant = greater_variant,
     .opcode = CTI_MAXIMUM,
     .grad = clamp_min_grad,
     .saves = {BOTH, BOTH},
@@ -233,6 +277,7 @@ static cti_op op_clamp_max = {
     .signature = "Tensor input, Operand max",
     .doc = "Lowers the elements above `max` to it.",
     .flags = CTI_EVERYWHERE | CTI_TAKES_ALL,
+    .variant = lesser_variant,
     .opcode = CTI_MINIMUM,
     .grad = clamp_max_grad,
     .saves = {BOTH, BOTH},
@@ -248,7 +293,10 @@ static cti_op *clamp_variant(const cti_arg *args) {
     static cti_op without_min = {.name = "clamp", .decompose = clamp_without_min};
     if (!cti_present(&args[1]))
         return &without_min;
-    return cti_present(&args[2]) ? NULL : &op_clamp_min;
+    if (cti_present(&args[2]))
+        return refuse_misfit(args, 3, (unsigned[]){0, TOO_LARGE, TOO_SMALL});
+    cti_op *refusing = greater_variant(args);
+    return refusing ? refusing : &op_clamp_min;
 }
 
 static ct_tensor *clamp_grad(cti_vjp *vjp) {

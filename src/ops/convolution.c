@@ -153,7 +153,8 @@ ct_tensor *ct_conv2d(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
                      const ct_conv_options *options) {
     ct_conv_options chosen;
     ct_conv_options_init(&chosen);
-    if (!x || !weight || !bias ||
+    if (cti_check_tensor("conv2d", x) != CT_OK || cti_check_tensor("conv2d", weight) != CT_OK ||
+        cti_check_optional("conv2d", bias) != CT_OK ||
         cti_read_options("conv2d", &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     return CTI_CALL(op_conv2d, CTI_TENSOR(x), CTI_TENSOR(weight), cti_optional(bias),

@@ -45,6 +45,11 @@ static inline bool cti_known_number(const ct_tensor *tensor, double *value) {
     return true;
 }
 
+/* As cti_check_tensor, for an operand that may be ct_none(). */
+static inline ct_status cti_check_optional(const char *function, const ct_tensor *tensor) {
+    return ct_is_none(tensor) ? CT_OK : cti_check_tensor(function, tensor);
+}
+
 /* These name the tensor by `role`, such as "weight". */
 ct_status cti_require_float(const char *role, const ct_tensor *tensor);
 ct_status cti_require_dtype(const char *role, const ct_tensor *tensor, ct_dtype dtype);

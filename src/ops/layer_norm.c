@@ -118,7 +118,9 @@ static cti_op op_layer_norm = {
 };
 
 ct_tensor *ct_layer_norm(ct_tensor *x, int axes, ct_tensor *weight, ct_tensor *bias, double eps) {
-    if (cti_check_tensor("layer_norm", x) != CT_OK || !weight || !bias)
+    if (cti_check_tensor("layer_norm", x) != CT_OK ||
+        cti_check_optional("layer_norm", weight) != CT_OK ||
+        cti_check_optional("layer_norm", bias) != CT_OK)
         return NULL;
     if (axes < 1 || axes > x->layout.rank)
         return cti_fail_null(CT_ERROR_INDEX, "layer_norm: a tensor of shape %s has no last %d axes",

@@ -205,7 +205,14 @@ static ct_tensor *cross_entropy(const cti_arg *args) {
                              smoothing);
     bool has_probabilities =
         cti_is_float(target->layout.dtype) && cti_same_shape(&x->layout, &target->layout);
-    if (check_classes(args) != CT_OK || (!has_probabilities && check_labels(x, target) != CT_OK))
+    if (check_classes(args) != CT_OK)
+        return NULL;
+    if (!has_probabilities && x->layout.rank > 1 && target->layout.rank == x->layout.rank)
+        return cti_fail_null(CT_ERROR_SHAPE,
+                             "the input is %s but the target is %s %s; labels lack the classes' "
+                             "dimension, and probabilities are floats in the input's shape",
+                             CTI_SHAPE(x), CTI_DTYPE(target), CTI_SHAPE(target));
+    if (!has_probabilities && check_labels(x, target) != CT_OK)
         return NULL;
     if (has_probabilities && args[IGNORE_INDEX].integer >= 0)
         return cti_fail_null(CT_ERROR_VALUE,
@@ -232,7 +239,8 @@ static ct_tensor *call_loss(cti_op *op, ct_tensor *x, ct_tensor *target,
                             const ct_loss_options *options) {
     ct_loss_options chosen;
     ct_loss_options_init(&chosen);
-    if (!x || !target || cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
+    if (cti_check_tensor(op->name, x) != CT_OK || cti_check_tensor(op->name, target) != CT_OK ||
+        cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     if ((unsigned)chosen.reduction > CT_REDUCTION_SUM)
         return cti_fail_null(CT_ERROR_VALUE, "%s: %d is not a reduction", op->name,

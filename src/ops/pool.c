@@ -110,8 +110,8 @@ static ct_status max_pool2d(const cti_arg *args, ct_tensor **outputs) {
                          args[PADDING], args[4], args[5]);
 }
 
-static cti_op op_max_pool2d_with_indices = {
-    .name = "max_pool2d_with_indices",
+static cti_op op_max_pool2d = {
+    .name = "max_pool2d",
     .signature = "Tensor input, int[] kernel_size, int[]? stride=None, int[] padding=0, int[] "
                  "dilation=1, bool ceil_mode=False -> values, indices",
     .doc = "The maximum of each window, and its position in the flattened plane.",
@@ -186,7 +186,8 @@ void ct_pool_options_init(ct_pool_options *options) {
 static bool read_options(const char *name, const ct_tensor *x, const int64_t *window,
                          const ct_pool_options *options, ct_pool_options *chosen) {
     ct_pool_options_init(chosen);
-    if (!x || cti_read_options(name, chosen, sizeof *chosen, options) != CT_OK)
+    if (cti_check_tensor(name, x) != CT_OK ||
+        cti_read_options(name, chosen, sizeof *chosen, options) != CT_OK)
         return false;
     for (int i = 0; i < 2; i++)
         chosen->stride[i] = chosen->stride[i] ? chosen->stride[i] : window[i];
@@ -199,9 +200,9 @@ ct_tensor *ct_max_pool2d(ct_tensor *x, int64_t height, int64_t width,
     ct_pool_options chosen;
     if (!read_options("max_pool2d", x, window, options, &chosen))
         return NULL;
-    return CTI_CALL(op_max_pool2d_with_indices, CTI_TENSOR(x), CTI_INTS(window, 2),
-                    CTI_INTS(chosen.stride, 2), CTI_INTS(chosen.padding, 2),
-                    CTI_INTS(chosen.dilation, 2), CTI_INT(chosen.ceil_mode));
+    return CTI_CALL(op_max_pool2d, CTI_TENSOR(x), CTI_INTS(window, 2), CTI_INTS(chosen.stride, 2),
+                    CTI_INTS(chosen.padding, 2), CTI_INTS(chosen.dilation, 2),
+                    CTI_INT(chosen.ceil_mode));
 }
 
 ct_tensor *ct_avg_pool2d(ct_tensor *x, int64_t height, int64_t width,
@@ -280,7 +281,6 @@ static cti_op op_adaptive_avg_pool2d = {
     .name = "adaptive_avg_pool2d",
     .signature = "Tensor input, int[] output_size",
     .doc = "Averages an image, or a batch of them, down to `output_size`.",
-    .flags = CTI_FUNCTIONAL,
     .decompose = adaptive_avg_pool2d,
 };
 
@@ -292,7 +292,7 @@ ct_tensor *ct_adaptive_avg_pool2d(ct_tensor *x, int64_t height, int64_t width) {
 cti_op *const cti_pool_ops[] = {
     &op_max_pool,
     &op_max_pool_backward,
-    &op_max_pool2d_with_indices,
+    &op_max_pool2d,
     &op_avg_pool,
     &op_avg_pool_backward,
     &op_avg_pool2d,

@@ -5,6 +5,7 @@
 #include "dispatch/write.h"
 #include "ops/family.h"
 #include "ops/registry.h"
+#include <float.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -65,8 +66,10 @@ void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *d
                                    "a generator's state is not known while "
                                    "tracing; read it outside the compiled function"));
     _Atomic uint64_t *words = cti_data(cti_generator_state(generator));
-    *seed = words[SEED];
-    *draws = words[DRAWS];
+    if (seed)
+        *seed = words[SEED];
+    if (draws)
+        *draws = words[DRAWS];
 }
 
 void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t draws) {
@@ -292,7 +295,7 @@ static ct_tensor *bernoulli(const cti_arg *args) {
 static cti_op op_bernoulli = {
     .name = "bernoulli",
     .signature = "Tensor input, *, Generator? generator=None",
-    .doc = "1 with the probability that each element gives, and else 0.",
+    .doc = "1 where a uniform number in [0, 1) is below the element, and else 0.",
     .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
     .decompose = bernoulli,
 };
@@ -301,31 +304,49 @@ ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator) {
     return CTI_CALL(op_bernoulli, CTI_TENSOR(probabilities), generator_arg(generator));
 }
 
-static ct_status fill_randomly(ct_tensor *x, cti_op *source, double shift, double scale,
-                               ct_generator *generator) {
-    CTI_TRY(cti_check_target(x, false));
+/* Numbers for all of `x`, in its computing type. */
+static ct_tensor *draw_for(ct_tensor *x, cti_op *source, ct_generator *generator) {
+    if (cti_check_target(x, false) != CT_OK)
+        return NULL;
     cti_arg state = generator_arg(generator);
-    ct_tensor *numbers = draw_floats(source, cti_shape_arg(x), x->layout.dtype, &state);
-    CTI_TRY(ct_mul_(numbers, ct_scalar(scale)));
-    CTI_TRY(ct_add_(numbers, ct_scalar(shift)));
-    return ct_copy_(x, numbers);
+    ct_dtype dtype = x->layout.dtype;
+    return draw_floats(source, cti_shape_arg(x), cti_is_half(dtype) ? CT_FLOAT32 : dtype, &state);
+}
+
+static ct_status fill_uniformly(ct_tensor *x, double low, double high, ct_generator *generator) {
+    ct_dtype dtype = x->layout.dtype;
+    double greatest = dtype == CT_FLOAT64 ? DBL_MAX : dtype == CT_FLOAT16 ? 65504 : FLT_MAX;
+    double widest = dtype == CT_FLOAT64 ? DBL_MAX : FLT_MAX;
+    if (!(low <= high && -greatest <= low && high <= greatest && high - low <= widest))
+        return cti_fail(CT_ERROR_VALUE, "[%g, %g) is not a finite range of %s", low, high,
+                        CTI_DTYPE(x));
+    ct_tensor *numbers = draw_for(x, &op_random_uniform, generator);
+    CTI_TRY(ct_mul_(numbers, ct_scalar(high - low)));
+    CTI_TRY(ct_add_(numbers, ct_scalar(low)));
+    numbers = ct_to(numbers, dtype);
+    /* What rounds up to `high` goes to `low`, which rounding gave only half of its share. */
+    return ct_copy_(x, ct_where(ct_lt(numbers, ct_scalar(high)), numbers, ct_scalar(low)));
 }
 
 ct_status ct_uniform_(ct_tensor *x, double low, double high, ct_generator *generator) {
     CTI_TRY(cti_check_tensor("uniform_", x));
     cti_scope_enter();
-    return cti_return_status(
-        "uniform_", low <= high && isfinite(high - low)
-                        ? fill_randomly(x, &op_random_uniform, low, high - low, generator)
-                        : cti_fail(CT_ERROR_VALUE, "[%g, %g) is not a finite range", low, high));
+    return cti_return_status("uniform_", fill_uniformly(x, low, high, generator));
+}
+
+static ct_status fill_normally(ct_tensor *x, double mean, double std, ct_generator *generator) {
+    if (!(std >= 0))
+        return cti_fail(CT_ERROR_VALUE, "std must be at least 0, not %g", std);
+    ct_tensor *numbers = draw_for(x, &op_random_normal, generator);
+    CTI_TRY(ct_mul_(numbers, ct_scalar(std)));
+    CTI_TRY(ct_add_(numbers, ct_scalar(mean)));
+    return ct_copy_(x, numbers);
 }
 
 ct_status ct_normal_(ct_tensor *x, double mean, double std, ct_generator *generator) {
     CTI_TRY(cti_check_tensor("normal_", x));
     cti_scope_enter();
-    return cti_return_status(
-        "normal_", std >= 0 ? fill_randomly(x, &op_random_normal, mean, std, generator)
-                            : cti_fail(CT_ERROR_VALUE, "std must be at least 0, not %g", std));
+    return cti_return_status("normal_", fill_normally(x, mean, std, generator));
 }
 
 static cti_op op_masked_scale;

@@ -136,21 +136,26 @@ static ct_status split_sizes(const cti_arg *args, cti_tensor_list *pieces) {
 }
 
 static cti_op op_split_sizes = {
-    .name = "split_sizes",
+    .name = "split_with_sizes",
+    .aliases = "split_sizes",
     .signature = "Tensor input, int[] sizes, int dim=0",
     .doc = "Cuts a dimension into views of the given sizes.",
     .decompose_list = split_sizes,
 };
 
 ct_status ct_split(ct_tensor *x, const int64_t *sizes, int count, int64_t dim, ct_tensor **pieces) {
+    if (!pieces)
+        return cti_fail(CT_ERROR_VALUE, "split: the array for the pieces is NULL");
     cti_tensor_list list;
     ct_status status = cti_apply_list(
         &op_split_sizes, CTI_ARGS(CTI_TENSOR(x), CTI_INTS(sizes, count), CTI_INT(dim)), &list);
     for (int i = 0; i < count; i++)
         pieces[i] = status == CT_OK ? cti_ref(list.items[i]) : NULL;
     cti_tensor_list_free(&list);
-    CTI_TRY(status);
-    return cti_scoped_all(pieces, count) == CT_OK ? CT_OK : cti_name_error("split");
+    if (!x)
+        return status; /* the message is that of an earlier failure */
+    return status == CT_OK && cti_scoped_all(pieces, count) == CT_OK ? CT_OK
+                                                                     : cti_name_error("split");
 }
 
 static ct_status cut(const cti_arg *args, int64_t size, int64_t count, cti_tensor_list *pieces) {
@@ -171,7 +176,8 @@ static ct_status split_even(const cti_arg *args, cti_tensor_list *pieces) {
 }
 
 static cti_op op_split_even = {
-    .name = "split_even",
+    .name = "split",
+    .aliases = "split_even",
     .signature = "Tensor input, int size, int dim=0",
     .doc = "Cuts a dimension into views of one size; the last may be smaller.",
     .decompose_list = split_even,

@@ -56,7 +56,8 @@ static ct_status extreme_along(const cti_arg *args, bool largest, ct_tensor **ou
         .decompose = arg##id,                                                                      \
     };                                                                                             \
     static cti_op op_##id##_along = {                                                              \
-        .name = #id "_along",                                                                      \
+        .name = #id,                                                                               \
+        .aliases = #id "_along",                                                                   \
         .signature = "Tensor input, int dim, bool keepdim=False -> values, indices",               \
         .doc = "The first " #id "imum along `dim`, and its position.",                             \
         .extra_outputs = 1,                                                                        \

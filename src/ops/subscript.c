@@ -6,8 +6,10 @@
 
 /* What is left once the subscripts that make views have been applied. */
 typedef struct selection {
+    const ct_tensor *source;
     ct_tensor *view;
     ct_tensor *by_axis[CT_MAX_RANK]; /* positions, or a mask at the first axis that it covers */
+    int source_axes[CT_MAX_RANK];    /* for each of those, the axis of the subscripted tensor */
     int tensor_count;
     bool reads_integers; /* every tensor holds one integer, and is replaced by it */
 } selection;
@@ -42,14 +44,44 @@ static ct_status count_axes(const ct_tensor *x, const ct_subscript *subscripts, 
     return ellipses <= 1 ? CT_OK : cti_fail(CT_ERROR_INDEX, "an index can have only one ellipsis");
 }
 
-static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis) {
+/* The ops below would count the axes of a view, which the user never sees. */
+static ct_status check_position(const ct_tensor *x, int axis, int64_t position) {
+    int64_t size = x->layout.shape[axis];
+    if (position >= -size && position < size)
+        return CT_OK;
+    return cti_fail(CT_ERROR_INDEX,
+                    "index %" PRId64 " is out of bounds for dimension %d with size %" PRId64,
+                    position, axis, size);
+}
+
+static int64_t integer_in(const ct_tensor *tensor) {
+    return cti_load_int(cti_data(tensor), tensor->layout.dtype);
+}
+
+/* After a failure, rewords it for the source's axes if a tensor of positions was the cause. */
+static ct_status blame_positions(const selection *selected) {
+    for (int axis = 0; axis < CT_MAX_RANK && cti_failed() == CT_ERROR_INDEX && !cti_tracing();
+         axis++) {
+        ct_tensor *positions = selected->by_axis[axis];
+        if (!positions || is_mask(positions) || positions->numel == 0)
+            continue;
+        ct_tensor *ends[] = {ct_amin(positions, NULL, 0, false),
+                             ct_amax(positions, NULL, 0, false)};
+        for (int i = 0; i < 2 && ends[i]; i++)
+            CTI_TRY(
+                check_position(selected->source, selected->source_axes[axis], integer_in(ends[i])));
+    }
+    return cti_failed();
+}
+
+static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis, int source_axis) {
     if (cti_is_float(tensor->layout.dtype))
         return cti_fail(CT_ERROR_INDEX,
                         "a tensor that is used as an index must hold integers or bools, not %s",
                         CTI_DTYPE(tensor));
     if (selected->reads_integers) {
-        selected->view =
-            ct_select(selected->view, *axis, cti_load_int(cti_data(tensor), tensor->layout.dtype));
+        CTI_TRY(check_position(selected->source, source_axis, integer_in(tensor)));
+        selected->view = ct_select(selected->view, *axis, integer_in(tensor));
         return CT_OK;
     }
     if (tensor->layout.rank == 0 && is_mask(tensor)) {
@@ -62,8 +94,9 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis)
         if (tensor->layout.shape[i] != selected->view->layout.shape[*axis + i])
             return cti_fail(CT_ERROR_INDEX,
                             "the mask is %s, which does not match %s from dimension %d",
-                            CTI_SHAPE(tensor), CTI_SHAPE(selected->view), *axis);
+                            CTI_SHAPE(tensor), CTI_SHAPE(selected->source), source_axis);
     selected->by_axis[*axis] = tensor;
+    selected->source_axes[*axis] = source_axis;
     selected->tensor_count++;
     *axis += is_mask(tensor) ? tensor->layout.rank : 1;
     return CT_OK;
@@ -71,19 +104,23 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis)
 
 /* `selected` starts with the whole tensor as its view. */
 static ct_status apply_views(selection *selected, const ct_subscript *subscripts, int count) {
-    int unused, axis = 0;
+    int unused, axis = 0, source_axis = 0;
     CTI_TRY(count_axes(selected->view, subscripts, count, &unused));
     for (const ct_subscript *at = subscripts; at < subscripts + count && selected->view; at++) {
         switch (at->kind) {
-        case CT_AT: selected->view = ct_select(selected->view, axis, at->start); break;
+        case CT_AT:
+            CTI_TRY(check_position(selected->source, source_axis, at->start));
+            selected->view = ct_select(selected->view, axis, at->start);
+            break;
         case CT_NEW_AXIS: selected->view = ct_unsqueeze(selected->view, axis++); break;
         case CT_ELLIPSIS: axis += unused; break;
-        case CT_TENSOR: CTI_TRY(apply_tensor(selected, at->tensor, &axis)); break;
+        case CT_TENSOR: CTI_TRY(apply_tensor(selected, at->tensor, &axis, source_axis)); break;
         case CT_RANGE:
             if (at->start != 0 || at->stop < selected->view->layout.shape[axis] || at->step != 1)
                 selected->view = ct_slice(selected->view, axis, at->start, at->stop, at->step);
             axis++;
         }
+        source_axis += at->kind == CT_ELLIPSIS ? unused : axes_used(at);
     }
     return selected->view ? CT_OK : cti_failed();
 }
@@ -135,7 +172,8 @@ static bool means_view(const ct_subscript *subscripts, int count, bool needs_val
 }
 
 static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count) {
-    selection selected = {.view = x, .reads_integers = means_view(subscripts, count, true)};
+    selection selected = {
+        .source = x, .view = x, .reads_integers = means_view(subscripts, count, true)};
     if (apply_views(&selected, subscripts, count) != CT_OK)
         return NULL;
     if (selected.tensor_count == 0)
@@ -146,7 +184,11 @@ static ct_tensor *read_subscripts(ct_tensor *x, const ct_subscript *subscripts, 
     if (gather_indices(&selected, positions, &indices, &first) != CT_OK)
         return NULL;
     ct_tensor *taken = cti_take_indexed(selected.view, indices, first);
-    bool is_false_view = taken && cti_tracing() && means_view(subscripts, count, false);
+    if (!taken) {
+        blame_positions(&selected);
+        return NULL;
+    }
+    bool is_false_view = cti_tracing() && means_view(subscripts, count, false);
     return !is_false_view || cti_trace_false_view(taken, x) == CT_OK ? taken : NULL;
 }
 
@@ -160,7 +202,7 @@ static ct_status fill_masked(const selection *selected, int axis, ct_tensor *val
 
 static ct_status write_subscripts(ct_tensor *x, const ct_subscript *subscripts, int count,
                                   ct_tensor *values, bool accumulate) {
-    selection selected = {.view = x};
+    selection selected = {.source = x, .view = x};
     CTI_TRY(apply_views(&selected, subscripts, count));
     CTI_TRY(cti_check_scalar_fits(values, x->layout.dtype));
     /* Leading axes of size 1 need no place in the target. */
@@ -178,8 +220,10 @@ static ct_status write_subscripts(ct_tensor *x, const ct_subscript *subscripts, 
     cti_arg indices;
     int first;
     CTI_TRY(gather_indices(&selected, positions, &indices, &first));
-    return cti_put_indexed_(selected.view, indices, first, ct_to(values, x->layout.dtype),
-                            accumulate);
+    values = ct_to(values, x->layout.dtype);
+    return cti_put_indexed_(selected.view, indices, first, values, accumulate) == CT_OK
+               ? CT_OK
+               : blame_positions(&selected);
 }
 
 static ct_status check_tensors(const char *name, const ct_tensor *x, const ct_subscript *subscripts,

@@ -209,12 +209,23 @@ static ct_status expand_layout(const cti_arg *args, cti_layout *layout) {
 
 static cti_op op_expand = {
     .name = "expand",
-    .aliases = "broadcast_to",
     .signature = "Tensor input, int... size",
     .doc = "A view that repeats dimensions of size 1. A size of -1 keeps that dimension.",
-    .flags = CTI_FUNCTION | CTI_METHOD,
+    .flags = CTI_METHOD,
     .view = expand_layout,
     .grad = cti_same_grad,
+};
+
+static ct_tensor *broadcast_to(const cti_arg *args) {
+    return CTI_CALL(op_expand, args[0], args[1]);
+}
+
+static cti_op op_broadcast_to = {
+    .name = "broadcast_to",
+    .signature = "Tensor input, int... size",
+    .doc = "The view that `expand` gives.",
+    .flags = CTI_FUNCTION | CTI_METHOD,
+    .decompose = broadcast_to,
 };
 
 ct_tensor *ct_expand(ct_tensor *x, int rank, const int64_t *shape) {
@@ -514,7 +525,8 @@ ct_tensor *ct_diagonal(ct_tensor *x, int64_t offset, int64_t dim1, int64_t dim2)
 }
 
 cti_op *const cti_view_ops[] = {
-    &op_view,      &op_reshape, &op_flatten,  &op_unflatten, &op_expand,    &op_permute,
-    &op_transpose, &op_t,       &op_movedim,  &op_squeeze,   &op_unsqueeze, &op_select,
-    &op_slice,     &op_narrow,  &op_diagonal, NULL,
+    &op_view,     &op_reshape,   &op_flatten,   &op_unflatten, &op_broadcast_to,
+    &op_expand,   &op_permute,   &op_transpose, &op_t,         &op_movedim,
+    &op_squeeze,  &op_unsqueeze, &op_select,    &op_slice,     &op_narrow,
+    &op_diagonal, NULL,
 };

@@ -129,7 +129,7 @@ bool cti_same_elements(const ct_tensor *a, const ct_tensor *b) {
 
 ct_status cti_check_tensor(const char *function, const ct_tensor *tensor) {
     if (!tensor && ct_error_status() == CT_OK) {
-        cti_report(CT_ERROR_VALUE, "a tensor is NULL");
+        cti_report(CT_ERROR_VALUE, "a tensor is NULL; for an absent operand, pass ct_none()");
         cti_name_error(function);
     }
     if (!tensor)

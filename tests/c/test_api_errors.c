@@ -5,6 +5,7 @@
 #include "dispatch/dispatch.h"
 #include "ir/signature.h"
 #include "ops/registry.h"
+#include <pthread.h>
 
 #define assert_bad_shape(call, name) assert_no_result(call, CT_ERROR_SHAPE, name ": ")
 #define assert_bad_dtype(call, name) assert_no_result(call, CT_ERROR_DTYPE, name ": ")
@@ -15,6 +16,31 @@
 TEST(test_null_with_no_earlier_failure) {
     assert_string_equal(ct_error(), "");
     assert_bad_value(ct_relu(NULL), "relu");
+}
+
+/* An earlier failure would keep its message, so each call runs on a new thread. */
+static void *pass_null(void *which) {
+    ct_scope_begin();
+    ct_tensor *x = ct_ones(CT_FLOAT32, SHAPE(1, 1, 1, 1));
+    switch (*(int *)which) {
+    case 0: ct_conv2d(x, x, NULL, NULL); break;
+    case 1: ct_layer_norm(x, 1, NULL, NULL, 0); break;
+    case 2: ct_max_pool2d(NULL, 1, 1, NULL); break;
+    case 3: ct_mse_loss(x, NULL, NULL); break;
+    default: ct_linear(x, x, NULL);
+    }
+    ct_scope_end();
+    return strstr(ct_error(), "pass ct_none()") ? which : NULL;
+}
+
+TEST(test_null_for_an_absent_operand_is_explained) {
+    for (int which = 0; which < 5; which++) {
+        pthread_t thread;
+        void *explained = NULL;
+        assert_int_equal(pthread_create(&thread, NULL, pass_null, &which), 0);
+        assert_int_equal(pthread_join(thread, &explained), 0);
+        assert_non_null(explained);
+    }
 }
 
 TEST(test_one_check_covers_an_expression) {
@@ -42,10 +68,11 @@ TEST(test_shapes) {
     assert_bad_shape(ct_as_strided(x, SHAPE(7), INT_ARRAY(1), 0), "as_strided");
     assert_bad_shape(ct_layer_norm(x, 1, pair, ct_none(), 1e-5), "layer_norm");
     assert_bad_shape(ct_conv2d(image, ct_transpose(image, 0, 1), ct_none(), NULL), "conv2d");
-    assert_no_result(ct_max_pool2d(image, 4, 4, NULL), CT_ERROR_SHAPE, "max_pool2d");
+    assert_bad_shape(ct_max_pool2d(image, 4, 4, NULL), "max_pool2d");
     assert_bad_shape(ct_mse_loss(x, pair, NULL), "mse_loss");
     assert_bad_shape(ct_cross_entropy(x, INTEGERS(0), NULL), "cross_entropy");
-    assert_fails(ct_split(x, DIMS(1, 1), 1, pieces), CT_ERROR_SHAPE, "split");
+    assert_fails(ct_split(x, DIMS(1, 1), 1, pieces), CT_ERROR_SHAPE, "split: ");
+    assert_fails(ct_split(x, DIMS(1, 2), 1, NULL), CT_ERROR_VALUE, "split: ");
     assert_fails(ct_copy_(pair, x), CT_ERROR_SHAPE, "copy_: ");
 }
 
@@ -244,6 +271,7 @@ TEST(test_kernels_and_ops_match) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_null_with_no_earlier_failure),
+        SCOPED(test_null_for_an_absent_operand_is_explained),
         SCOPED(test_one_check_covers_an_expression),
         SCOPED(test_shapes),
         SCOPED(test_dtypes),

@@ -203,3 +203,43 @@ def test_a_bad_setting_in_a_later_group_moves_no_parameter():
     with pytest.raises(ValueError, match="learning rate"):
         optimizer.step()
     assert (first.tolist(), second.tolist(), len(optimizer.state)) == ([1, 1], [1, 1], 0)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: ct.where(x > 0, x, 300),
+        lambda x: ct.where(x > 0, -300, x),
+        lambda x: ct.maximum(300, x),
+        lambda x: ct.minimum(x, -300),
+        lambda x: x.clamp(min=300),
+        lambda x: x.clamp_(max=-300),
+        lambda x: x.clamp(300, 400),
+        lambda x: x.clamp_min_(300),
+    ],
+)
+def test_a_number_that_would_wrap_is_not_picked(call):
+    x = ct.tensor([-1, 1], dtype=ct.int8)
+    with pytest.raises(ct.ArgumentError, match=r"^(where|m..imum|clamp\w*): .*300 .* int8"):
+        call(x)
+    assert x.tolist() == [-1, 1]
+
+
+def test_a_bound_beyond_the_dtype_limits_nothing():
+    x = ct.tensor([-1, 1], dtype=ct.int8)
+    for result in (x.clamp(-300, 300), x.clamp(max=300), ct.maximum(x, -300)):
+        assert result.tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("max", lambda x: x.max(5)),
+        ("min", lambda x: x.min(5)),
+        ("split", lambda x: x.split(0)),
+        ("max_pool2d", lambda x: ct.nn.functional.max_pool2d(x, 2)),
+    ],
+)
+def test_an_error_has_the_name_that_was_called(name, call):
+    with pytest.raises(RuntimeError, match=f"^{name}: "):
+        call(ct.ones(3))

@@ -162,3 +162,23 @@ def test_indices_out_of_range_in_ops():
     ):
         with pytest.raises(IndexError):
             call()
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        (0, 1, 5),
+        (..., 5),
+        (None, 0, slice(None), ct.tensor(5)),
+        (0, slice(None), [1, 5]),
+        ([0, 1], slice(None), [1, 5]),
+        (ct.ones(3, 4, dtype=ct.bool), [5]),
+    ],
+)
+def test_an_error_names_the_axis_of_the_subscripted_tensor(key):
+    x = ct.zeros(3, 4, 5)
+    message = "index 5 is out of bounds for dimension 2 with size 5"
+    with pytest.raises(IndexError, match=message):
+        x[key]
+    with pytest.raises(IndexError, match=message):
+        x[key] = 1

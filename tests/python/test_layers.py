@@ -247,3 +247,38 @@ def test_repr_shows_the_settings(text):
 def test_bad_settings_are_named(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(inplace=True).eval(), nn.Dropout(0, inplace=True)])
+def test_dropout_that_drops_nothing_writes_nothing(layer):
+    x = ct.tensor([-1.0, 2.0], requires_grad=True)
+    layer(layer(x).relu()).sum().backward()
+    assert x.grad.tolist() == [0, 1]
+
+
+def test_adaptive_pooling_keeps_a_size_of_none():
+    x = ct.arange(8.0).view(1, 2, 4)
+    assert functional.adaptive_avg_pool2d(x, (None, 2)).tolist() == [[[0.5, 2.5], [4.5, 6.5]]]
+
+
+def test_in_place_activations():
+    x = ct.tensor([-2.0, 3.0])
+    assert functional.leaky_relu_(x, 0.5) is x
+    assert functional.elu_(x).tolist() == pytest.approx([math.expm1(-1), 3])
+    assert functional.relu_(x).tolist() == x.tolist() == [0, 3]
+
+
+def test_layers_take_x_for_input():
+    x = ct.tensor([-1.0, 2.0])
+    assert nn.Sequential(nn.ReLU())(x=x).tolist() == [0, 2]
+    assert nn.L1Loss()(x=x, target=-x).item() == 3
+    with pytest.raises(TypeError, match="both"):
+        nn.ReLU()(x=x, input=x)
+    with pytest.raises(TypeError, match="input"):
+        nn.ReLU()(x, x=x)
+
+
+@pytest.mark.parametrize("target", [ct.ones(2, 3, dtype=ct.int64), ct.ones(2, 2)])
+def test_cross_entropy_explains_a_target_of_neither_kind(target):
+    with pytest.raises(ct.ShapeError, match="probabilities are floats in the input's shape"):
+        functional.cross_entropy(ct.ones(2, 3), target)

@@ -298,3 +298,29 @@ def test_loading_views_of_its_own_tensors():
     weight, bias = layer.weight.tolist(), layer.bias.tolist()
     layer.load_state_dict({"weight": layer.bias.expand(2, 2), "bias": layer.weight[1]})
     assert snapshot(layer) == {"weight": [bias, bias], "bias": weight[1]}
+
+
+class Counter(nn.Module):
+    def __init__(self, count):
+        super().__init__()
+        self.weight = nn.Parameter(ct.tensor(float(count)))
+        self.count = count
+
+    def get_extra_state(self):
+        return {"count": self.count}
+
+    def set_extra_state(self, state):
+        self.count = state["count"]
+
+
+def test_extra_state_is_saved_and_loaded():
+    state = nn.Sequential(Counter(1), Counter(2)).state_dict()
+    assert list(state) == ["0.weight", "0._extra_state", "1.weight", "1._extra_state"]
+    model = nn.Sequential(Counter(0), Counter(0))
+    with pytest.raises(KeyError, match="count"):
+        model.load_state_dict(state | {"1._extra_state": {}})
+    assert [(part.count, part.weight.item()) for part in model] == [(0, 0), (0, 0)]
+    model.load_state_dict(state)
+    assert [(part.count, part.weight.item()) for part in model] == [(1, 1), (2, 2)]
+    del state["0._extra_state"]
+    assert model.load_state_dict(state, strict=False).missing_keys == ["0._extra_state"]

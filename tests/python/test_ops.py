@@ -250,7 +250,16 @@ def test_out(row):
 
 
 # These return their argument, or views of it, where they can.
-MAY_SHARE = {"reshape", "flatten", "unflatten", "movedim", "contiguous", "to_dtype", "dropout"}
+MAY_SHARE = {
+    "broadcast_to",
+    "reshape",
+    "flatten",
+    "unflatten",
+    "movedim",
+    "contiguous",
+    "to_dtype",
+    "dropout",
+}
 
 
 @rows_where(lambda name: name not in MAY_SHARE and OPS[name]["outputs"] > 0)

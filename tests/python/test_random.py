@@ -54,3 +54,27 @@ def test_in_place_draws_have_their_moments():
     normal, uniform = ct.empty(40_000).normal_(3, std=2), ct.empty(40_000).uniform_(-1, to=5)
     assert (normal.mean().item(), normal.std().item()) == pytest.approx((3, 2), abs=0.05)
     assert (uniform.min().item(), uniform.max().item()) == pytest.approx((-1, 5), abs=0.01)
+
+
+@pytest.mark.parametrize("dtype", [ct.float16, ct.bfloat16, ct.float32])
+def test_uniform_stays_below_its_upper_end(dtype):
+    ct.manual_seed(0)
+    step = ct.finfo(dtype).eps
+    draws = ct.empty(8000, dtype=dtype).uniform_(1, 1 + 4 * step).tolist()
+    counts = [draws.count(1 + place * step) for place in range(5)]
+    assert counts[:4] == pytest.approx([2000] * 4, abs=160)
+    assert counts[4] == 0
+
+
+def test_uniform_rounds_a_half_type_once():
+    ct.manual_seed(0)
+    draws = ct.empty(20_000, dtype=ct.bfloat16).uniform_(-1, 1)
+    ct.manual_seed(0)
+    rounded = ct.empty(20_000).uniform_(-1, 1).bfloat16()
+    assert ct.equal(draws[rounded < 1], rounded[rounded < 1])
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [(ct.float16, 7e4), (ct.float32, 3e38)])
+def test_uniform_refuses_a_range_that_overflows(dtype, bound):
+    with pytest.raises(ValueError, match="not a finite range"):
+        ct.empty(2, dtype=dtype).uniform_(-bound, bound)

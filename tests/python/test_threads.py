@@ -161,3 +161,18 @@ def test_the_interpreter_may_end_while_tensors_hold_python_objects():
         print(ct.kept.sum().item())
     """
     assert run_python(source) == "90000.0"
+
+
+@pytest.mark.parametrize("count", ["0", "-2", "many", "2x", "1025"])
+def test_a_bad_thread_count_in_the_environment_is_an_error(count):
+    source = """
+        try:
+            ct.ones(2).exp()
+        except ValueError as error:
+            print(error)
+        ct.set_num_threads(1)
+        print(ct.ones(2).sum().item())
+    """
+    message, total = run_python(source, COTAN_NUM_THREADS=count).splitlines()
+    assert f"COTAN_NUM_THREADS is '{count}'" in message
+    assert total == "2.0"

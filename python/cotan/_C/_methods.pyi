@@ -26,7 +26,7 @@ class TensorMethods:
     def contiguous(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor itself if it is row-major, and else a row-major copy."""
     def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
-        """1 with the probability that each element gives, and else 0."""
+        """1 where a uniform number in [0, 1) is below the element, and else 0."""
     def dropout_(
         self, p: Real = 0.5, train: builtins.bool = True, *, generator: Generator | None = None,
     ) -> Self: ...
@@ -280,9 +280,10 @@ class TensorMethods:
         """Merges the dimensions from `start_dim` to `end_dim` into one."""
     def unflatten(self, dim: SupportsIndex, sizes: Ints) -> Tensor:
         """A view in which one dimension is split into several."""
+    def broadcast_to(self, *_size: Ints, size: Ints = ...) -> Tensor:
+        """The view that `expand` gives."""
     def expand(self, *_size: Ints, size: Ints = ...) -> Tensor:
         """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
-    broadcast_to = expand
     def permute(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
         """A view with the dimensions in the given order."""
     def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:

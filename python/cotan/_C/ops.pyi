@@ -183,7 +183,7 @@ def randperm(
 def bernoulli(
     input: Tensor, *, generator: Generator | None = None, out: Tensor | None = None,
 ) -> Tensor:
-    """1 with the probability that each element gives, and else 0."""
+    """1 where a uniform number in [0, 1) is below the element, and else 0."""
 def masked_scale(
     input: Tensor, mask: Tensor, scale: Real, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -521,11 +521,14 @@ def unflatten(
     input: Tensor, dim: SupportsIndex, sizes: Ints, *, out: Tensor | None = None,
 ) -> Tensor:
     """A view in which one dimension is split into several."""
+def broadcast_to(
+    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """The view that `expand` gives."""
 def expand(
     input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
 ) -> Tensor:
     """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
-broadcast_to = expand
 def permute(
     input: Tensor, *_dims: Ints, dims: Ints = ..., out: Tensor | None = None,
 ) -> Tensor:
@@ -594,14 +597,16 @@ def stack(
     out: Tensor | None = None,
 ) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
-def split_sizes(
+def split_with_sizes(
     input: Tensor, sizes: Ints, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
 ) -> tuple[Tensor, ...]:
     """Cuts a dimension into views of the given sizes."""
-def split_even(
+split_sizes = split_with_sizes
+def split(
     input: Tensor, size: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
 ) -> tuple[Tensor, ...]:
     """Cuts a dimension into views of one size; the last may be smaller."""
+split_even = split
 def chunk(
     input: Tensor, chunks: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
 ) -> tuple[Tensor, ...]:
@@ -770,16 +775,18 @@ def argmin(
     axis: SupportsIndex | None = None, keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
     """The position of the first minimum along `dim`, or in the flattened tensor."""
-def max_along(
+def max(
     input: Tensor, dim: SupportsIndex, keepdim: bool = False, *, keepdims: bool = False,
     out: Tensors | None = None,
 ) -> ValuesIndices:
     """The first maximum along `dim`, and its position."""
-def min_along(
+max_along = max
+def min(
     input: Tensor, dim: SupportsIndex, keepdim: bool = False, *, keepdims: bool = False,
     out: Tensors | None = None,
 ) -> ValuesIndices:
     """The first minimum along `dim`, and its position."""
+min_along = min
 def sort_order(
     input: Tensor, dim: SupportsIndex, descending: bool, count: SupportsIndex | None = None, *,
     out: Tensor | None = None,
@@ -917,7 +924,7 @@ def max_pool_backward(
     grad: Tensor, indices: Tensor, input_shape: Ints, *, out: Tensor | None = None,
 ) -> Tensor:
     """The gradient of max_pool's input."""
-def max_pool2d_with_indices(
+def max_pool2d(
     input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
     dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,
 ) -> ValuesIndices:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cotan as ct
 from cotan import Tensor
@@ -11,6 +12,8 @@ from cotan.nn.parameter import Parameter
 
 if TYPE_CHECKING:
     from cotan.nn.modules.module import Module
+
+EXTRA_STATE = "_extra_state"
 
 
 class IncompatibleKeys(NamedTuple):
@@ -38,6 +41,25 @@ def _places(root: Module) -> Iterator[tuple[str, _Place]]:
     for path, module in root.named_modules(remove_duplicate=False):
         for name, tensor in module._saved_tensors():
             yield f"{path}.{name}" if path else name, _Place(module, name, tensor)
+
+
+def _extra_owners(root: Module) -> Iterator[tuple[str, Module]]:
+    for path, module in root.named_modules(remove_duplicate=False):
+        if hasattr(module, "set_extra_state"):
+            yield f"{path}.{EXTRA_STATE}" if path else EXTRA_STATE, module
+
+
+def _set_extra_states(loads: list[tuple[Module, Any]]) -> None:
+    """If a module refuses its state, all get back the ones that they had."""
+    readable = [owner for owner, _ in loads if hasattr(owner, "get_extra_state")]
+    before = [(owner, copy.deepcopy(owner.get_extra_state())) for owner in readable]
+    try:
+        for owner, state in loads:
+            owner.set_extra_state(state)
+    except Exception:
+        for owner, state in before:
+            owner.set_extra_state(state)
+        raise
 
 
 def _objection(key: str, target: Tensor, value: object, assign: bool) -> str | None:
@@ -88,9 +110,10 @@ def load_state(
     """The work of `Module.load_state_dict`."""
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a mapping, not {type(state).__name__}")
-    places = dict(_places(module))
+    places, extras = dict(_places(module)), dict(_extra_owners(module))
+    known = {**places, **extras}
     keys = IncompatibleKeys(
-        [key for key in places if key not in state], [key for key in state if key not in places]
+        [key for key in known if key not in state], [key for key in state if key not in known]
     )
     problems = [
         f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in names)
@@ -104,5 +127,6 @@ def load_state(
     if problems:
         heading = f"Error(s) in loading state_dict for {type(module).__name__}, which is unchanged:"
         raise RuntimeError("\n  ".join([heading, *problems]))
+    _set_extra_states([(owner, state[key]) for key, owner in extras.items() if key in state])
     (_assign_all if assign else _copy_all)(list(loads.values()))
     return keys

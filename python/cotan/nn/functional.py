@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from cotan import Tensor
@@ -23,11 +24,13 @@ __all__ = [
     "cross_entropy",
     "dropout",
     "elu",
+    "elu_",
     "embedding",
     "gelu",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
+    "leaky_relu_",
     "linear",
     "log_softmax",
     "max_pool2d",
@@ -36,6 +39,7 @@ __all__ = [
     "normalize",
     "one_hot",
     "relu",
+    "relu_",
     "sigmoid",
     "silu",
     "softmax",
@@ -43,14 +47,16 @@ __all__ = [
     "tanh",
 ]
 
-adaptive_avg_pool2d = ops.adaptive_avg_pool2d
 avg_pool2d = ops.avg_pool2d
+elu_ = ops.elu_
 gelu = ops.gelu
 layer_norm = ops.layer_norm
+leaky_relu_ = ops.leaky_relu_
 linear = ops.linear
 log_softmax = ops.log_softmax
 normalize = ops.normalize
 one_hot = ops.one_hot
+relu_ = ops.relu_
 sigmoid = ops.sigmoid
 softmax = ops.softmax
 softplus = ops.softplus
@@ -84,7 +90,9 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 @accepts_spellings
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""
-    return (ops.dropout_ if inplace else ops.dropout)(input, p, training)
+    # A write that changes nothing would still spoil what the tape saved.
+    writes = inplace and training and p != 0
+    return (ops.dropout_ if writes else ops.dropout)(input, p, training)
 
 
 @accepts_spellings
@@ -128,10 +136,17 @@ def max_pool2d(
 
     With `return_indices` it also returns each maximum's position in its flattened image.
     """
-    values, indices = ops.max_pool2d_with_indices(
-        input, kernel_size, stride, padding, dilation, ceil_mode
-    )
+    values, indices = ops.max_pool2d(input, kernel_size, stride, padding, dilation, ceil_mode)
     return (values, indices) if return_indices else values
+
+
+@accepts_spellings
+def adaptive_avg_pool2d(input: Tensor, output_size: int | Sequence[int | None]) -> Tensor:
+    """Averages images down to `output_size`, whatever their size. A size of None is kept."""
+    size: Any = output_size
+    if isinstance(size, Sequence) and None in size and len(size) == 2:
+        size = [old if new is None else new for new, old in zip(size, input.shape[-2:])]
+    return ops.adaptive_avg_pool2d(input, size)
 
 
 @accepts_spellings

@@ -54,14 +54,14 @@ row(
     Case([T(0), T(0)], 2).raises(ct.OutOfRangeError),
 )
 row(
-    "split_sizes",
+    "split_with_sizes",
     lambda x, sizes, dim=0: np.split(x, np.cumsum(sizes)[:-1], dim),
     Case(T(2, 4), (1, 0, 3), -1),
     Case(T(0, 2), (0, 0)),
     Case(T(4), (1, 2)).raises(ct.ShapeError),
 )
 row(
-    "split_even",
+    "split",
     split_even,
     Case(T(2, 5), 2, 1),
     Case(T(0, 2), 3),

@@ -164,3 +164,9 @@ row(
     Case(T(3), (2, 2), (2, 1)).raises(ct.ShapeError),
     around=lambda op: lambda x, *args: op(x.contiguous(), *args),  # it looks past its input
 )
+row(
+    "broadcast_to",
+    np.broadcast_to,
+    Case(T(2, 1), (3, 2, 2)),
+    Case(T(2), (3,)).raises(ct.ShapeError),
+)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Self
 import cotan as ct
 from cotan import Tensor
 from cotan._gradients import clear_gradients
+from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
-from cotan.nn._loading import IncompatibleKeys, load_state
+from cotan.nn._loading import EXTRA_STATE, IncompatibleKeys, load_state
 from cotan.nn.parameter import Buffer, Parameter
 
 # The attributes that list a module's members of each kind, in order.
@@ -21,6 +22,10 @@ _KINDS = {_PARAMETERS: "parameter", _BUFFERS: "buffer", _MODULES: "submodule"}
 
 def _join(prefix: str, name: str) -> str:
     return f"{prefix}.{name}" if prefix else name
+
+
+def _has_builtin_forward(module: Module) -> bool:
+    return str(getattr(module.forward, "__module__", None)).startswith("cotan.nn.modules.")
 
 
 class _Members(MutableMapping[str, Any]):
@@ -68,7 +73,11 @@ class Module:
     A method `bprop(self, x1, ..., xn, out, dout)` replaces the derivative of `forward`. It returns
     one gradient per input, and then one per trainable parameter in the order of `parameters()`.
     `None` stands for no gradient. `out` and `dout` are tuples when the output is. Higher
-    derivatives differentiate `bprop` itself.
+    derivatives differentiate `bprop` itself. Its inputs and `out` have their values from the call,
+    but a parameter that it reads has its value at the time of the backward pass.
+
+    A subclass that defines `get_extra_state()` and `set_extra_state(state)` has that object saved
+    by `state_dict` and restored by `load_state_dict`.
     """
 
     # Each member is both in the list of its kind and an ordinary attribute. So the class needs no
@@ -100,6 +109,9 @@ class Module:
         if self.bprop is not None:
             return call_with_bprop(self, self.bprop, args, kwargs)
         if kwargs:
+            # Respelling here spares the layers a wrapper on every call.
+            if "x" in kwargs and _has_builtin_forward(self):
+                return accepts_spellings(self.forward)(*args, **kwargs)
             return self.forward(*args, **kwargs)
         # The interpreter makes a call without a star in place, which is much quicker.
         return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
@@ -402,6 +414,8 @@ class Module:
         state = OrderedDict() if destination is None else destination
         for name, tensor in self._saved_tensors():
             state[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            state[prefix + EXTRA_STATE] = self.get_extra_state()
         for name, child in self._own_modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)

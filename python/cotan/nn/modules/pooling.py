@@ -84,10 +84,7 @@ class AdaptiveAvgPool2d(Module):
         self.output_size = output_size
 
     def forward(self, input: Tensor) -> Tensor:
-        size: Any = self.output_size
-        if isinstance(size, Sequence) and None in size:
-            size = [old if new is None else new for new, old in zip(size, input.shape[-2:])]
-        return ops.adaptive_avg_pool2d(input, size)
+        return functional.adaptive_avg_pool2d(input, self.output_size)
 
     def extra_repr(self) -> str:
         return self._settings("output_size")
