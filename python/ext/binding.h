@@ -9,6 +9,7 @@
 
 #include "base/numbers.h"
 #include "dispatch/dispatch.h"
+#include "tensor/tracing.h"
 #include <cotan/cotan.h>
 
 /* For PyMethodDef, whose field has one type for every calling convention. */
@@ -92,7 +93,10 @@ static inline ct_tensor *ctp_unwrap(PyObject *tensor) {
 /* The tensor's one Python object. It takes over the reference, and raises for NULL. */
 PyObject *ctp_wrap(ct_tensor *tensor);
 
-/* The same for a borrowed tensor. NULL and ct_none() give None. */
+/* As ctp_wrap, but a new object has the class and the attributes of `model`. */
+PyObject *ctp_wrap_as(PyObject *model, ct_tensor *tensor);
+
+/* As ctp_wrap, for a borrowed tensor. NULL and ct_none() give None. */
 PyObject *ctp_wrap_borrowed(ct_tensor *tensor);
 
 /* A tuple of those. */
@@ -184,11 +188,27 @@ bool ctp_init_autograd(PyObject *module);
 /* For the garbage collector: visits the Python rules in the history that only this tensor holds. */
 int ctp_visit_rules(const ct_tensor *tensor, visitproc visit, void *arg);
 
+/* ---- tracing.c ---- */
+
+bool ctp_init_tracing(PyObject *module);
+
+/* The tensor behind a traced number, borrowed, or NULL for any other object. */
+ct_tensor *ctp_traced_number(PyObject *object);
+
+/* Whether only the graph that is being traced will know the elements. */
+static inline bool ctp_is_symbolic(const ct_tensor *tensor) {
+    return cti_tracing() && !cti_has_values(tensor);
+}
+
 /* ---- The other files add only functions. ---- */
 
 bool ctp_init_ops(PyObject *module);
 bool ctp_init_writes(PyObject *module);
 bool ctp_init_optim(PyObject *module);
 bool ctp_init_settings(PyObject *module);
+bool ctp_init_guards(PyObject *module);
+bool ctp_init_entry(PyObject *module);
+bool ctp_init_compiled(PyObject *module);
+bool ctp_init_regions(PyObject *module);
 
 #endif

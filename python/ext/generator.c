@@ -43,7 +43,15 @@ static PyObject *default_generator(PyObject *type, PyObject *Py_UNUSED(unused)) 
     return PyType_GenericAlloc((PyTypeObject *)type, 0);
 }
 
+static bool check_not_tracing(void) {
+    return !cti_tracing() ||
+           ctp_fail(CT_ERROR_COMPILE, "a graph cannot seed a generator or read its state; do that "
+                                      "outside the compiled function");
+}
+
 static PyObject *get_counter(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    if (!check_not_tracing())
+        return NULL;
     uint64_t seed = 0, draws = 0;
     ct_generator_get_state(generator_of(self), &seed, &draws);
     return Py_BuildValue("KK", (unsigned long long)seed, (unsigned long long)draws);
@@ -51,7 +59,7 @@ static PyObject *get_counter(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *set_counter(PyObject *self, PyObject *args) {
     unsigned long long seed = 0, draws = 0;
-    if (!PyArg_ParseTuple(args, "KK:_set_counter", &seed, &draws))
+    if (!PyArg_ParseTuple(args, "KK:_set_counter", &seed, &draws) || !check_not_tracing())
         return NULL;
     ct_generator_set_state(generator_of(self), seed, draws);
     Py_RETURN_NONE;

@@ -31,6 +31,8 @@ static bool read_slice(PyObject *object, ct_subscript *subscript) {
 static ct_tensor *index_tensor(PyObject *object) {
     if (ctp_is_tensor(object))
         return cti_ref(ctp_unwrap(object));
+    if (ctp_traced_number(object))
+        return cti_ref(ctp_traced_number(object));
     if (PyUnicode_Check(object) ||
         !(PyBool_Check(object) || PySequence_Check(object) || PyObject_CheckBuffer(object))) {
         ctp_fail(CT_ERROR_INDEX,
@@ -59,7 +61,7 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
         return true;
     }
     if (PyIndex_Check(object) && !PyBool_Check(object) && !ctp_is_tensor(object) &&
-        !PyObject_CheckBuffer(object))
+        !PyObject_CheckBuffer(object) && !ctp_traced_number(object))
         return read_position(object, subscript);
     ct_tensor *tensor = index_tensor(object);
     if (!tensor)
@@ -67,7 +69,7 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
     *subscript = (ct_subscript){.kind = CT_TENSOR, .tensor = tensor};
     /* As in PyTorch, an integer of rank 0 is a plain position, and so gives a view. */
     ct_dtype dtype = tensor->layout.dtype;
-    if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8)
+    if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8 || ctp_is_symbolic(tensor))
         return true;
     const char *data = ctp_data(tensor);
     *subscript = (ct_subscript){.kind = CT_AT, .start = data ? cti_load_int(data, dtype) : 0};

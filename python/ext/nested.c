@@ -7,6 +7,7 @@ typedef struct walk {
     int known_axes;
     int64_t shape[CT_MAX_RANK];
     bool has_dtype;
+    bool is_symbolic; /* only a graph will know some of the elements */
     ct_dtype dtype;
     char *next; /* where the next element goes; NULL in the first pass */
 } walk;
@@ -84,6 +85,7 @@ static bool visit_block(walk *state, ct_tensor *block, int rank, int depth) {
             return false;
     if (!meet_elements(state, depth + rank, block->layout.dtype))
         return false;
+    state->is_symbolic |= ctp_is_symbolic(block);
     if (!state->next)
         return true;
     char *start = state->next;
@@ -128,6 +130,12 @@ static bool visit(walk *state, PyObject *data, int depth) {
                             CTI_SHAPE(tensor));
         return visit_block(state, tensor, depth ? 0 : tensor->layout.rank, depth);
     }
+    const ct_tensor *number = ctp_traced_number(data);
+    if (number) {
+        ct_dtype dtype = number->layout.dtype;
+        state->is_symbolic = true;
+        return meet_elements(state, depth, cti_is_float(dtype) ? ct_get_default_dtype() : dtype);
+    }
     if (PyObject_CheckBuffer(data))
         return visit_array(state, data, depth);
     if (PyFloat_Check(data))
@@ -160,6 +168,14 @@ static ct_tensor *copy_array(PyObject *array, const ct_dtype *dtype) {
     return copy;
 }
 
+static ct_tensor *trace_nested(PyObject *data, ct_dtype dtype) {
+    PyObject *made = ctp_call_python("cotan._compile.numbers", "tensor_from", "(ON)", data,
+                                     ctp_from_dtype(dtype));
+    ct_tensor *tensor = made ? cti_ref(ctp_unwrap(made)) : NULL;
+    Py_XDECREF(made);
+    return tensor;
+}
+
 ct_tensor *ctp_from_nested(PyObject *data, const ct_dtype *dtype) {
     if (PyObject_CheckBuffer(data))
         return copy_array(data, dtype);
@@ -168,6 +184,8 @@ ct_tensor *ctp_from_nested(PyObject *data, const ct_dtype *dtype) {
         return NULL;
     state.rank = state.known_axes;
     state.dtype = dtype ? *dtype : state.dtype;
+    if (state.is_symbolic)
+        return trace_nested(data, state.dtype);
     ct_tensor *tensor = ctp_checked(cti_tensor_empty(state.dtype, state.rank, state.shape));
     if (!tensor)
         return NULL;
@@ -192,6 +210,8 @@ static PyObject *list_axis(const cti_layout *layout, const char *data, int axis)
 }
 
 PyObject *ctp_tolist(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    if (ctp_is_symbolic(ctp_unwrap(self)))
+        return ctp_call_python("cotan._compile.numbers", "tolist", "(O)", self);
     const char *data = ctp_data(ctp_unwrap(self));
     return data ? list_axis(&ctp_unwrap(self)->layout, data, 0) : NULL;
 }

@@ -1,6 +1,8 @@
 /* Optimizer steps over PyTorch's groups and state dicts, and gradient norms. */
-#include "binding.h"
+#include "graphs.h"
 
+#include "dispatch/control.h"
+#include "ir/update.h"
 #include "optim/step.h"
 
 enum { KIND_COUNT = CT_ADAMAX + 1 };
@@ -96,12 +98,58 @@ static PyObject *check_optimizer_group(PyObject *Py_UNUSED(module), PyObject *ar
     return ctp_none_or_raise(cti_check_optimizer_options(kind, &options));
 }
 
+/* ---- Settings that a graph reads at each call ---- */
+
+/* What a graph depends on: which update op it calls, and with which state. */
+static long structure_of(ct_optimizer_kind kind, const ct_optimizer_options *options) {
+    long structure = kind;
+    for (int index = 0; index < CTI_MAX_STATE; index++)
+        structure = 2 * structure + cti_keeps_state(kind, options, index);
+    return structure;
+}
+
+static bool read_valid_group(PyObject *group, ct_optimizer_kind *kind,
+                             ct_optimizer_options *options) {
+    return read_group(group, kind, options) &&
+           ctp_check(cti_check_optimizer_options(*kind, options));
+}
+
+static PyObject *group_settings(PyObject *Py_UNUSED(module), PyObject *args) {
+    ct_optimizer_kind kind = CT_SGD;
+    ct_optimizer_options options;
+    PyObject *group = NULL;
+    if (!PyArg_ParseTuple(args, "O&O:group_settings", kind_converter, &kind, &group))
+        return NULL;
+    int given_kind = kind;
+    void *paused = cti_pause_tracing();
+    PyObject *tensor = NULL;
+    if (read_valid_group(group, &kind, &options))
+        tensor = ctp_wrap(cti_tensor_empty(CT_FLOAT64, 1, &(int64_t){CTI_SETTING_COUNT}));
+    cti_resume_tracing(paused);
+    if (!tensor)
+        return NULL;
+    cti_write_settings(kind, &options, cti_data(ctp_unwrap(tensor)));
+    return Py_BuildValue("Nil", tensor, given_kind, structure_of(kind, &options));
+}
+
+bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
+    ct_optimizer_kind kind = (ct_optimizer_kind)PyLong_AsLong(PyTuple_GetItem(settings, 1));
+    ct_optimizer_options options;
+    if (!read_valid_group(group, &kind, &options) ||
+        structure_of(kind, &options) != PyLong_AsLong(PyTuple_GetItem(settings, 2)))
+        return false;
+    cti_write_settings(kind, &options, cti_data(ctp_unwrap(PyTuple_GetItem(settings, 0))));
+    return true;
+}
+
 /* ---- A step ---- */
 
 typedef struct parameter_group {
     ct_optimizer_kind kind;
     ct_optimizer_options options;
     PyObject *params; /* a tuple */
+    ct_tensor *settings; /* these two are for tracing, as in cti_optimizer_slot */
+    uint32_t birth;
 } parameter_group;
 
 /* The parameters that one call of the library updates. The slots own their state. */
@@ -122,7 +170,7 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
         return true;
     cti_optimizer_slot *slot = &work->slots[work->count];
     struct owner *owner = &work->owners[work->count++];
-    *slot = (cti_optimizer_slot){.param = ctp_unwrap(param), .options = &group->options};
+    *slot = (cti_optimizer_slot){.param = ctp_unwrap(param), .options = &group->options, .settings = group->settings, .birth = group->birth};
     *owner = (struct owner){.param = param};
     PyObject *entries = PyDict_GetItemWithError(state, param);
     if (!entries)
@@ -198,8 +246,7 @@ static bool step_groups(const parameter_group *groups, Py_ssize_t count, PyObjec
 static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group *group) {
     group->kind = kind;
     /* Checked here, since groups of two kinds take two calls of the library. */
-    if (!given || !read_group(given, &group->kind, &group->options) ||
-        !ctp_check(cti_check_optimizer_options(group->kind, &group->options)))
+    if (!given || !read_valid_group(given, &group->kind, &group->options))
         return false;
     PyObject *params = PyObject_GetItem(given, keys[PARAMS]);
     group->params = params ? PySequence_Tuple(params) : NULL;
@@ -209,17 +256,23 @@ static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group 
 
 static PyObject *optimizer_step(PyObject *Py_UNUSED(module), PyObject *args) {
     ct_optimizer_kind kind = CT_SGD;
-    PyObject *given = NULL, *state = NULL;
-    if (!PyArg_ParseTuple(args, "O&O!O!:optimizer_step", kind_converter, &kind, &PyList_Type,
-                          &given, &PyDict_Type, &state))
+    PyObject *given = NULL, *state = NULL, *settings = NULL;
+    unsigned birth = 0;
+    if (!PyArg_ParseTuple(args, "O&O!O!|O!I:optimizer_step", kind_converter, &kind, &PyList_Type,
+                          &given, &PyDict_Type, &state, &PyList_Type, &settings, &birth))
         return NULL;
     Py_ssize_t count = PyList_Size(given);
     parameter_group *groups = PyMem_Calloc((size_t)count + 1, sizeof *groups);
     if (!groups)
         return PyErr_NoMemory();
     bool ok = true;
-    for (Py_ssize_t i = 0; ok && i < count; i++)
-        ok = open_group(PyList_GetItem(given, i), kind, &groups[i]);
+    for (Py_ssize_t i = 0; ok && i < count; i++) {
+        PyObject *tensor = settings ? PyList_GetItem(settings, i) : Py_None;
+        groups[i].birth = birth;
+        ok = tensor &&
+             (tensor == Py_None || ctp_tensor_converter(tensor, (void *)&groups[i].settings)) &&
+             open_group(PyList_GetItem(given, i), kind, &groups[i]);
+    }
     ok = ok && step_groups(groups, count, state);
     for (Py_ssize_t i = 0; i < count; i++)
         Py_XDECREF(groups[i].params);
@@ -293,8 +346,11 @@ static PyObject *clip_grad_norm(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"optimizer_step", optimizer_step, METH_VARARGS,
-     "optimizer_step($module, kind, param_groups, state, /)\n--\n\n"
+     "optimizer_step($module, kind, param_groups, state, settings=..., birth=0, /)\n--\n\n"
      "Updates every parameter that has a gradient, and adds new state to the dicts in `state`."},
+    {"group_settings", group_settings, METH_VARARGS,
+     "group_settings($module, kind, group, /)\n--\n\n"
+     "A tensor with the group's settings that outlasts the trace, and what its guard needs."},
     {"check_optimizer_group", check_optimizer_group, METH_VARARGS,
      "check_optimizer_group($module, kind, group, /)\n--\n\nRaises if a setting makes no sense."},
     {"copy_optimizer_state", copy_optimizer_state, METH_VARARGS,
@@ -336,5 +392,6 @@ bool ctp_init_optim(PyObject *module) {
             if (!state_names[kind][i])
                 return false;
         }
-    return PyModule_AddFunctions(module, functions) == 0;
+    return PyModule_AddFunctions(module, functions) == 0 &&
+ PyModule_AddIntConstant(module, "SETTING_LR", CTI_SETTING_LR) == 0;
 }

@@ -53,6 +53,19 @@ PyObject *ctp_wrap(ct_tensor *tensor) {
     return adopt(new_object(), tensor);
 }
 
+PyObject *ctp_wrap_as(PyObject *model, ct_tensor *tensor) {
+    if (!tensor || tensor->host)
+        return ctp_wrap(tensor);
+    PyObject *object = adopt(PyType_GenericAlloc(Py_TYPE(model), 0), tensor);
+    PyObject *attributes = ((ctp_tensor *)model)->attributes;
+    if (!object || !attributes)
+        return object;
+    ((ctp_tensor *)object)->attributes = PyDict_Copy(attributes);
+    if (!((ctp_tensor *)object)->attributes)
+        Py_CLEAR(object);
+    return object;
+}
+
 PyObject *ctp_wrap_borrowed(ct_tensor *tensor) {
     return !tensor || tensor == &cti_none ? Py_NewRef(Py_None) : ctp_wrap(cti_ref(tensor));
 }
@@ -224,6 +237,8 @@ static PyObject *only_element(PyObject *self, const char *name) {
 }
 
 static PyObject *item(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    if (ctp_is_symbolic(ctp_unwrap(self)) && ctp_unwrap(self)->numel == 1)
+        return ctp_call_python("cotan._compile.numbers", "item", "(O)", self);
     return only_element(self, "item");
 }
 
@@ -309,7 +324,10 @@ static PyObject *get_is_leaf(PyObject *self, void *Py_UNUSED(closure)) {
 }
 
 static PyObject *get_grad(PyObject *self, void *Py_UNUSED(closure)) {
-    return ctp_wrap_borrowed(cti_grad_of(ctp_unwrap(self)));
+    if (!cti_tracing())
+        return ctp_wrap_borrowed(cti_grad_of(ctp_unwrap(self)));
+    ct_tensor *grad = ct_tensor_grad(ctp_unwrap(self));
+    return grad == &cti_none ? Py_NewRef(Py_None) : ctp_wrap(ct_keep(grad));
 }
 
 static int set_grad(PyObject *self, PyObject *value, void *Py_UNUSED(closure)) {

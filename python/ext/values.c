@@ -1,6 +1,8 @@
 /* Numbers, dtypes, shapes and lists of tensors, to and from Python objects. */
 #include "binding.h"
 
+#include "dispatch/control.h"
+
 static PyObject *dtypes[CTI_DTYPE_COUNT];
 static PyTypeObject *size_type;
 
@@ -44,9 +46,18 @@ static bool holds_one_number(PyObject *object, ct_dtype *dtype) {
     return ctp_unwrap(object)->numel == 1;
 }
 
+/* Gives false, and raises for a traced number. */
+static bool refuse_traced(PyObject *object) {
+    return ctp_traced_number(object) &&
+           ctp_fail(CT_ERROR_COMPILE, "this argument is fixed in a graph, so it cannot be a number "
+                                      "that comes from a tensor; use tensor arithmetic instead");
+}
+
 bool ctp_to_int(PyObject *object, int64_t *value) {
     if (PyLong_CheckExact(object))
         return read_long(object, value);
+    if (ctp_traced_number(object))
+        return refuse_traced(object);
     if (PyBool_Check(object) || !PyIndex_Check(object))
         return false;
     ct_dtype dtype = CT_INT64;
@@ -60,7 +71,7 @@ bool ctp_to_float(PyObject *object, double *value) {
     ct_dtype dtype = CT_FLOAT64;
     if (!PyFloat_Check(object) && !PyLong_Check(object)) {
         if (!holds_one_number(object, &dtype))
-            return false;
+            return refuse_traced(object);
         if (ctp_is_tensor(object) && ct_is_grad_enabled() && ct_requires_grad(ctp_unwrap(object)))
             return ctp_fail(CT_ERROR_DTYPE, "a tensor that requires grad was given for a plain "
                                             "number, which gets no gradient; pass its .item()");
@@ -72,7 +83,7 @@ bool ctp_to_float(PyObject *object, double *value) {
 bool ctp_to_bool(PyObject *object, bool *value) {
     ct_dtype dtype = CT_BOOL;
     if (!PyBool_Check(object) && !(holds_one_number(object, &dtype) && dtype == CT_BOOL))
-        return false;
+        return refuse_traced(object);
     int truth = PyObject_IsTrue(object);
     *value = truth > 0;
     return truth >= 0;
@@ -119,6 +130,9 @@ ct_tensor *ctp_to_operand(PyObject *object) {
     ct_dtype dtype = PyBool_Check(object) ? CT_BOOL : PyLong_Check(object) ? CT_INT64 : CT_FLOAT64;
     if (PyLong_Check(object) || PyFloat_Check(object) || ctp_is_scalar_buffer(object, &dtype))
         return weak_number(object, dtype);
+    ct_tensor *number = ctp_traced_number(object);
+    if (number)
+        return ctp_checked(cti_as_weak(number));
     if (!PyObject_CheckBuffer(object) || !PyObject_HasAttrString(object, "__array__"))
         return NULL;
     /* A copy, since the tape may save it and would not notice NumPy's writes. */

@@ -1,0 +1,337 @@
+"""How each thing that traced code calls is run.
+
+The user's functions are rewritten. A library's run as they are, with guards on all that they are
+given, and a few have substitutes that understand traced values.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodDescriptorType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    WrapperDescriptorType,
+)
+from typing import Any
+
+from cotan import _C
+from cotan._C import Tensor
+from cotan._compile import operators, places, rewrite, runtime, substitutes
+from cotan._compile.origins import is_cotan_function, is_user_class, is_user_function
+from cotan._compile.trace import Trace, active, current
+from cotan._compile.values import MISSING, SCALARS, class_attribute, is_module, is_optimizer
+from cotan._errors import CompileError
+
+_UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
+_UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
+_MODULE_CHANGERS = frozenset(
+    "register_parameter register_buffer add_module set_submodule to cpu type float double half "
+    "bfloat16 append extend insert pop popitem clear update setdefault".split()
+)
+
+
+def callee(function: Any) -> Any:
+    """What to call in place of `function`."""
+    kind = type(function)
+    if kind is BuiltinFunctionType:
+        return _builtin(function)
+    if kind is FunctionType:
+        return _function(function)
+    reads = current().reads
+    if kind is MethodType:
+        check_repeatable(function)
+        return MethodType(callee(reads.part(function, "__func__")), reads.part(function, "__self__"))
+    if isinstance(function, type):
+        return _constructor(function)
+    if isinstance(function, _C.CompiledBase):
+        return callee(reads.part(function, "__wrapped__"))
+    if isinstance(function, functools.partial):
+        inner, args, kwargs = (reads.part(function, name) for name in ("func", "args", "keywords"))
+        return functools.partial(
+            callee(inner), *operators.iterate(args), **operators.iterate(kwargs)
+        )
+    if kind is MethodWrapperType:
+        return _builtin(function)
+    if kind in (MethodDescriptorType, WrapperDescriptorType):
+        return lambda owner, *args, **kwargs: callee(function.__get__(owner))(*args, **kwargs)
+    return _callable_object(operators.certain(function))
+
+
+def traced(function: Any, context: Any = None) -> Any:
+    """`callee`, for Cotan's own code. `context` is that of a custom gradient."""
+    trace = active()
+    if trace is None:
+        return function
+    if context is not None:
+        if id(context) not in trace.births:
+            for kept in vars(context).values():
+                if isinstance(kept, list | dict):
+                    trace.reads.constant(kept)
+        trace.note_birth(context)
+    return callee(function)
+
+
+def _callable_object(function: Any) -> Any:
+    method = class_attribute(type(function), "__call__")
+    if isinstance(method, _C.CompiledBase):
+        return callee(method.__get__(function))  # type: ignore[attr-defined]
+    if is_user_function(method):
+        return MethodType(callee(method), function)
+    if is_module(function):
+        return functools.partial(call_module, function)
+    check_repeatable(function)
+    operators.use(getattr(function, "__wrapped__", None))
+    return functools.partial(call_library, function)
+
+
+def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `Module.__call__` does."""
+    bprop = places.attribute(module, "bprop")
+    forward = places.attribute(module, "forward")
+    if bprop is None:
+        return traced(forward)(*args, **kwargs)
+    from cotan.nn._bprop import call_with_bprop
+
+    current().reads.members(module, recurse=True)
+    used, kwargs = _used(args, kwargs)
+    return call_with_bprop(module, bprop, tuple(used), kwargs)
+
+
+def check_repeatable(function: Any) -> None:
+    """Refuses what gives another result at each call, which a graph would give only once."""
+    owner = getattr(function, "__self__", None)
+    homes = [str(getattr(function, "__module__", ""))]
+    if owner is not None and not isinstance(owner, ModuleType):
+        homes += [str(cls.__module__) for cls in type(owner).__mro__ if not is_user_class(cls)]
+    name = getattr(function, "__qualname__", "")
+    if name in _UNREPEATABLE_NAMES or any(
+        home in _UNREPEATABLE_MODULES or home.startswith("numpy.random.") for home in homes
+    ):
+        raise CompileError(
+            f"{name or 'this'}() gives a new result at each call, but would run only while tracing; "
+            "use Cotan's random ops, or call it outside and pass the result in as a tensor"
+        )
+
+
+# ---- Functions ----
+
+
+def _function(function: FunctionType) -> Any:
+    if is_user_function(function):
+        return rewritten(function)
+    if function.__code__.co_qualname == "contextmanager.<locals>.helper":
+        return contextlib.contextmanager(callee(vars(function)["__wrapped__"]))
+    if (substitute := substitutes.find(function)) is not None:
+        return substitute
+    if is_cotan_function(function):
+        return functools.partial(_call_cotan, function)
+    check_repeatable(function)
+    operators.use(getattr(function, "__wrapped__", None))
+    return functools.partial(call_library, function)
+
+
+def guard_function(trace: Trace, function: FunctionType) -> None:
+    """Makes the code, the defaults and the cells of a function from outside known."""
+    reads = trace.reads
+    slot = reads.slot_of(function)
+    if slot is None or slot.has_contents:
+        return
+    slot.has_contents = True
+    code = reads.load(slot, _C.LOAD_ATTRIBUTE, "__code__", function.__code__)
+    code.name = f"the code of {function.__name__}"
+    for name in "__defaults__", "__kwdefaults__":
+        if (defaults := getattr(function, name)) is not None:
+            reads.load(slot, _C.LOAD_ATTRIBUTE, name, defaults)
+            operators.iterate(defaults)
+    if slot.is_pinned:
+        for cell in function.__closure__ or ():
+            if id(cell) not in trace.births:
+                reads.constant(cell)
+    else:
+        operators.iterate(reads.part(function, "__closure__") or ())
+        reads.constant(reads.part(function, "__globals__"))
+
+
+def rewritten(function: FunctionType) -> Any:
+    trace = current()
+    guard_function(trace, function)
+    code = rewrite.rewritten_code(function)
+    if code is None:
+        from cotan._compile import bytecode
+
+        return functools.partial(bytecode.call_without_source, function)
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
+    given = {rewrite.RUNTIME: runtime, rewrite.GLOBALS: function.__globals__, rewrite.CELLS: cells}
+    closure = tuple(cells[n] if n in cells else CellType(given[n]) for n in code.co_freevars)
+    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    twin.__qualname__ = function.__qualname__
+    return twin
+
+
+# ---- Libraries ----
+
+
+def _references_when_new() -> int:
+    result: list[None] = []
+    return sys.getrefcount(result)
+
+
+_NEW = _references_when_new()
+
+
+def noting_birth(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Calls a library, and notes a result that nothing else holds as made by the trace."""
+    result = function(*args, **kwargs)
+    is_object = type(result) not in SCALARS and not isinstance(result, Tensor)
+    if is_object and sys.getrefcount(result) == _NEW:
+        current().note_birth(result)
+    return result
+
+
+def _used(args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+    use = operators.use
+    return (
+        [arg if type(arg) is Tensor else use(arg) for arg in args],
+        {name: use(arg) for name, arg in kwargs.items()} if kwargs else kwargs,
+    )
+
+
+def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace = current()
+    for arg in args:
+        if hasattr(type(arg), "__next__"):
+            operators.iterate(arg)
+    result = noting_birth(function, *_used(args, kwargs))
+    if isinstance(result, Tensor) and not (trace.has_made(result) or id(result) in trace.reads.known):
+        raise CompileError(
+            "this gives a tensor from a place that the compiler cannot watch; get it outside the "
+            "compiled function, and pass it in"
+        )
+    return result
+
+
+def _call_op(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return noting_birth(op, *_used(args, kwargs))
+
+
+def module_change_refusal() -> CompileError:
+    return CompileError(
+        "a compiled function cannot convert a module, or add or remove its members; do that outside"
+    )
+
+
+def _call_cotan(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
+    trace, owner = current(), args[0] if args else None
+    name, home = function.__name__, function.__module__
+    if "." in function.__qualname__ and is_module(owner):
+        if name == "__call__":
+            return call_module(*args, **kwargs)
+        if name in _MODULE_CHANGERS and trace.reads.slot_of(owner) is not None:
+            raise module_change_refusal()
+        _guard_module_method(trace, function, owner)
+    elif is_optimizer(owner):
+        from cotan._compile import optimizers
+
+        optimizers.guard_method(trace, name, owner)
+    elif home == "cotan.autograd.function" and function.__qualname__.startswith("FunctionCtx"):
+        trace.check_may_change(owner)
+    elif not callable(owner):
+        args = (operators.use(owner), *args[1:]) if args else args
+    # Cotan passes the functions that it is given through `traced`.
+    rest = [arg if callable(arg) else operators.use(arg) for arg in args[1:]]
+    kwargs = {key: arg if callable(arg) else operators.use(arg) for key, arg in kwargs.items()}
+    for arg in (*args[:1], *rest, *kwargs.values()) if "." not in function.__qualname__ else ():
+        if is_module(arg):
+            operators.use(arg)
+    return noting_birth(function, (*args[:1], *rest), kwargs)
+
+
+def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> None:
+    slot = trace.reads.slot_of(module)
+    if slot is None or (function, slot) in trace.scanned:
+        return
+    trace.scanned.add((function, slot))
+    home = function.__module__.rpartition(".")[2]
+    if home in ("module", "container"):
+        trace.reads.members(module, recurse=home == "module")
+        return
+    for name in function.__code__.co_names:
+        defined = class_attribute(type(module), name)
+        method = defined.fget if isinstance(defined, property) else defined
+        if is_user_function(method):
+            from cotan._compile import bytecode
+
+            bytecode.guard_unseen_calls(trace, MethodType(method, module))
+        elif type(method) is FunctionType:
+            _guard_module_method(trace, method, module)
+        elif (value := vars(module).get(name, defined)) is not MISSING:
+            trace.reads.place(slot, _C.LOAD_ATTRIBUTE, name, value, settled=True)
+            trace.reads.use(value)
+
+
+def _builtin(function: Any) -> Any:
+    owner = function.__self__
+    if isinstance(owner, Tensor) or owner is _C.ops or owner is _C:
+        if isinstance(owner, Tensor):
+            current().reads.part(function, "__self__")
+        return functools.partial(_call_op, function)
+    if (substitute := substitutes.find(function)) is not None:
+        return substitute
+    check_repeatable(function)
+    if owner is None or isinstance(owner, ModuleType | type):
+        return functools.partial(call_library, function)
+    owner = current().reads.part(function, "__self__")
+    if (substitute := substitutes.find_method(owner, function.__name__)) is not None:
+        return substitute
+    operators.use(owner)
+    return functools.partial(call_library, function)
+
+
+# ---- Classes ----
+
+
+def _constructor(cls: type) -> Any:
+    if (substitute := substitutes.find(cls)) is not None:
+        return substitute
+    check_repeatable(cls)
+    if method := places.special(cls, "__call__"):
+        return method
+    if class_attribute(type(cls), "__call__") is not type.__dict__["__call__"]:
+        return functools.partial(call_library, cls)
+    return functools.partial(_construct, cls)
+
+
+def _construct(cls: Any, /, *args: Any, **kwargs: Any) -> Any:
+    trace, make = current(), cls.__new__
+    if not (is_user_function(make) or is_user_function(cls.__init__)):
+        is_cotans = str(cls.__module__).startswith("cotan")
+        made = (_call_op if is_cotans or issubclass(cls, BaseException) else call_library)(
+            cls, *args, **kwargs
+        )
+        if is_module(made) or is_optimizer(made):
+            _note_construction(trace, made)
+        return made
+    if make is object.__new__:
+        made = make(cls)
+    else:
+        made = (callee(make) if is_user_function(make) else make)(cls, *args, **kwargs)
+    if isinstance(made, cls):
+        if id(made) not in trace.reads.known:
+            _note_construction(trace, made)
+        if type(made).__init__ is not object.__init__:
+            callee(type(made).__init__)(made, *args, **kwargs)
+    return made
+
+
+def _note_construction(trace: Trace, made: Any) -> None:
+    trace.note_birth(made)
+    if is_optimizer(made):
+        trace.optimizer_births[id(made)] = _C.birth_now()

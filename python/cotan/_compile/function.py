@@ -1,0 +1,278 @@
+"""Compiled functions: tracing a call, and keeping what was traced."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable
+from types import FunctionType, MethodType
+from typing import Any, Literal, NamedTuple, overload
+
+from cotan import _C
+from cotan._C import Tensor
+from cotan._compile import calls, origins, recipes
+from cotan._compile.origins import Location
+from cotan._compile.trace import PathEnds, Trace, active
+from cotan._compile.values import is_module
+from cotan._errors import ArgumentError, CompileError
+
+_MOST_GRAPHS = 64
+_TRACES_BEFORE_WARNING = 8
+
+
+class Graph:
+    """An optimized graph. `str()` gives its text."""
+
+    __module__ = "cotan"
+
+    def __init__(self, entry: _C.Entry) -> None:
+        self._text, self._dot, self._names = map(entry.text, range(3))
+
+    @property
+    def ops(self) -> list[str]:
+        """The names of its ops, with those inside regions and fused groups."""
+        return self._names.splitlines()
+
+    def to_dot(self) -> str:
+        """The graph in the language of Graphviz."""
+        return self._dot
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class _Description(NamedTuple):
+    """What is kept of the latest trace, to say why a call needs another."""
+
+    entry: _C.Entry
+    guards: list[tuple[str, str]]  # a name, and the value if it is plain
+    tensor_names: list[str]
+
+
+class _Call:
+    """One call that is traced. The library may ask for several attempts."""
+
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function = function
+        self.given = (*args, *kwargs.values())
+        self.keywords = tuple(kwargs)
+        self.names = [*_parameter_names(function, len(args)), *kwargs]
+        self.trace = Trace()
+        self.new_state: list[Callable[[], None]] = []
+        self.recipe: tuple[int, Any] = (0, 0)
+
+    def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
+        remaining = iter(stand_ins)
+        seen = [next(remaining) if isinstance(arg, Tensor) else arg for arg in self.given]
+        self.trace = trace = Trace()
+        trace.new_state = self.new_state
+        try:
+            with trace:
+                for position, name in enumerate(self.names):
+                    trace.reads.add_argument(position, name, self.given[position], seen[position])
+                outputs, self.recipe = recipes.finish(trace, self._result(seen))
+        finally:
+            trace.writes.undo()
+        return outputs
+
+    def _result(self, seen: list[Any]) -> Any:
+        count = len(seen) - len(self.keywords)
+        if not isinstance(self.function, type):
+            self.trace.reads.constant(self.function)
+        try:
+            function = calls.callee(self.function)
+            return function(*seen[:count], **dict(zip(self.keywords, seen[count:])))
+        except PathEnds:
+            return None
+        except Exception as error:
+            from cotan._compile import effects
+
+            # Its message is only known when the graph runs.
+            if error is not self.trace.raised or not effects.holds_traced(error.args):
+                raise
+            effects.raise_when_run(error)
+            return None
+
+    def compile(self, decompose: bool, fuse: bool) -> _C.Entry:
+        tensors = tuple(arg for arg in self.given if isinstance(arg, Tensor))
+        try:
+            entry = _C.trace(self.attempt, tensors, decompose, fuse)
+        except BaseException as error:
+            self.remove_new_state()
+            failure = origins.for_user(error, _definition(self.function))
+        else:
+            entry.complete(self.trace.reads.guards(), len(self.given), self.keywords, self.recipe)
+            return entry
+        try:
+            raise failure
+        finally:
+            del failure
+
+    def remove_new_state(self) -> None:
+        while self.new_state:
+            self.new_state.pop()()
+
+    def describe(self, entry: _C.Entry) -> _Description:
+        guards = [
+            (slot.describe(), repr(slot.value)[:40] if slot.check == _C.CHECK_EQUAL else "")
+            for slot in self.trace.reads.slots
+        ]
+        names = [name for name, arg in zip(self.names, self.given) if isinstance(arg, Tensor)]
+        return _Description(entry, guards, names)
+
+
+def _python_function(function: Any) -> tuple[FunctionType | None, int]:
+    """The function that a call enters, and how many of its arguments are bound already."""
+    if is_module(function):
+        function = function.forward
+    if isinstance(function, MethodType):
+        return _python_function(function.__func__)[0], 1
+    return (function if isinstance(function, FunctionType) else None), 0
+
+
+def _parameter_names(function: Any, count: int) -> list[str]:
+    entered, bound = _python_function(function)
+    code = entered and entered.__code__
+    names = code.co_varnames[bound : code.co_argcount] if code else ()
+    return [names[place] if place < len(names) else f"args[{place}]" for place in range(count)]
+
+
+def _definition(function: Any) -> Location | None:
+    entered = _python_function(function)[0]
+    if not origins.is_user_function(entered):
+        return origins.running_location()
+    code = entered.__code__
+    return Location(code.co_filename, code.co_firstlineno, code.co_name)
+
+
+class CompiledFunction(_C.CompiledBase):
+    """What `compile` makes of a function. Call it as you would that function."""
+
+    __module__ = "cotan"
+
+    __wrapped__: Callable[..., Any]
+    trace_count: int
+
+    def __init__(self, function: Callable[..., Any], decompose: bool, fuse: bool) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.trace_count = 0
+        self._options = (decompose, fuse)
+        self._latest: _Description | None = None
+
+    def _call_in_place(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = calls.callee(self.__wrapped__) if active() else self.__wrapped__
+        return function(*args, **kwargs)
+
+    def _trace(self, call: _Call) -> _C.Entry:
+        if self._latest is not None:
+            latest, self._latest = self._latest, None
+            warnings.warn(self._why_again(latest, call), stacklevel=3)
+        entry = call.compile(*self._options)
+        self.trace_count += 1
+        if self.trace_count % _MOST_GRAPHS == _TRACES_BEFORE_WARNING:
+            self._latest = call.describe(entry)
+        return entry
+
+    def _keep(self, entry: _C.Entry) -> None:
+        self._entries.insert(0, entry)
+        del self._entries[_MOST_GRAPHS:]
+
+    def _trace_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = _Call(self.__wrapped__, args, kwargs)
+        entry = self._trace(call)
+        self._keep(entry)
+        return entry.run(call.given, [slot.value for slot in call.trace.reads.slots])
+
+    def _why_again(self, latest: _Description, call: _Call) -> str:
+        change, position = latest.entry.mismatch(call.given, call.keywords) or ("a tensor", -1)
+        if change is None:
+            name, value = latest.guards[position]
+            change = f"the value of {name}" + (f", which was {value}," if value else "")
+        elif position >= 0:
+            change += f" of {latest.tensor_names[position]}"
+        return (
+            f"{self!r} has been traced {self.trace_count} times, and now again because {change} "
+            "has changed. Pass numbers that change as tensors, and keep to a few shapes."
+        )
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The optimized graph for these arguments. Nothing runs, and nothing changes."""
+        if _C.is_tracing():
+            raise CompileError("graph() cannot be called from a function that is being traced")
+        call = _Call(self.__wrapped__, args, kwargs)
+        for entry in list(self._entries):
+            if entry.mismatch(call.given, call.keywords) is None:
+                return Graph(entry)
+        entry = self._trace(call)
+        if not call.new_state:
+            self._keep(entry)
+        call.remove_new_state()
+        return Graph(entry)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None or not isinstance(self.__wrapped__, FunctionType):
+            return self
+        return _BoundFunction(self, instance)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # A decorated function goes by its name, which now stands for this object.
+        name = getattr(self.__wrapped__, "__qualname__", "")
+        if getattr(self.__wrapped__, "__globals__", {}).get(name) is self:
+            return name
+        return CompiledFunction, (self.__wrapped__, *self._options)
+
+    def __repr__(self) -> str:
+        name = getattr(self.__wrapped__, "__qualname__", type(self.__wrapped__).__name__)
+        return f"<compiled {name}>"
+
+
+class _BoundFunction(functools.partial[Any]):
+    """A compiled method of one object. The objects of a class share its traces' count."""
+
+    func: CompiledFunction
+
+    @property
+    def trace_count(self) -> int:
+        return self.func.trace_count
+
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        return self.func.graph(*self.args, *args, **kwargs)
+
+
+@overload
+def compile(f: Callable[..., Any], *, decompose: bool = False, fuse: bool = True) -> Any: ...
+@overload
+def compile(*, decompose: bool = False, fuse: bool = True) -> Callable[[Any], Any]: ...
+def compile(
+    f: Callable[..., Any] | None = None, *, decompose: bool = False, fuse: bool = True
+) -> Any:
+    """Makes a function, a method or a module run as one graph. It also works as a decorator.
+
+    A call gives what the plain call gives: outputs, gradients, writes and prints, up to rounding.
+    Otherwise it raises `CompileError`. Python's control flow may depend on tensors, and a whole
+    training step compiles. The function is traced again when a shape or a Python value that it read
+    has changed. Other Python work, in which no tensor takes part, happens only then.
+
+    The result has `graph(*args)` and `trace_count`. That of a module is still a module.
+
+    Args:
+        f: what to compile.
+        decompose: lower every composite op to primitives.
+        fuse: join elementwise ops and reductions into one pass over memory.
+    """
+    if f is None:
+        return functools.partial(compile, decompose=decompose, fuse=fuse)
+    if not callable(f):
+        raise TypeError(f"compile: expected a function or a module, not {type(f).__name__}")
+    if not is_module(f):
+        return CompiledFunction(f, decompose, fuse)
+    from cotan._compile.module import compiled_module
+
+    return compiled_module(f, decompose, fuse)
+
+
+def set_mode(mode: Literal["graph", "eager"]) -> None:
+    """With "eager", compiled functions run op by op, for debugging. The default is "graph"."""
+    if mode not in ("graph", "eager"):
+        raise ArgumentError(f"set_mode: the mode must be 'graph' or 'eager', not {mode!r}")
+    _C.set_runs_eagerly(mode == "eager")

@@ -1,0 +1,81 @@
+"""Tracing the optimizers whose update runs in C, so that their settings are inputs of the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from cotan import _C
+from cotan._C import Tensor
+from cotan._compile import operators, places
+from cotan._compile.trace import Trace, current
+from cotan._compile.values import MISSING, is_traced_value
+from cotan._errors import CompileError
+
+
+def _groups(trace: Trace, optimizer: Any) -> list[dict[str, Any]]:
+    """The groups, with guards on their parameters but not on their settings."""
+    groups = list(operators.iterate(places.attribute(optimizer, "param_groups")))
+    for group in groups:
+        for param in operators.iterate(places.item(group, "params")):
+            trace.reads.pin(param)
+    return groups
+
+
+def guard_method(trace: Trace, name: str, optimizer: Any) -> None:
+    """Guards what one of the methods of Cotan's optimizers will read."""
+    if name in ("zero_grad", "step"):
+        _groups(trace, optimizer)
+    elif name in ("add_param_group", "load_state_dict") and trace.reads.slot_of(optimizer):
+        raise CompileError(f"a compiled function cannot call {name}; do that outside")
+    else:
+        trace.reads.use(optimizer)
+
+
+def _settings(trace: Trace, kind: str, group: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The group to give to the step, and its settings as a tensor, or None for constants."""
+    slot, rate = trace.reads.known.get(id(group)), group.get("lr")
+    is_dynamic = isinstance(rate, Tensor) or is_traced_value(rate)
+    if slot is not None and not is_dynamic and trace.writes.original(slot) is group:
+        settings = _C.group_settings(kind, group)
+        trace.reads.require(slot, _C.CHECK_SETTINGS, settings)
+        return group, settings[0]
+    for key in group:
+        operators.use(places.item(group, key))
+    if not is_dynamic:
+        return group, None
+    group = group | {"lr": 0.0}
+    tensor = _C.group_settings(kind, group)[0].clone()
+    tensor[_C.SETTING_LR] = rate.detach().reshape(()) if isinstance(rate, Tensor) else rate
+    return group, tensor
+
+
+def step(optimizer: Any) -> None:
+    trace, kind = current(), optimizer._kind
+    groups = _groups(trace, optimizer)
+    state = places.attribute(optimizer, "state")
+    params = [trace.reads.pin(param) for group in groups for param in group["params"]]
+    prepared = [_settings(trace, kind, group) for group in groups]
+    birth = trace.optimizer_births.get(id(optimizer), 0)
+    if not birth:
+        before = {param: dict(state[param]) for param in params if param in state}
+    _C.optimizer_step(kind, [p[0] for p in prepared], state, [p[1] for p in prepared], birth)
+    if birth:
+        return
+    for param in params:
+        if param in state and len(state[param]) > len(before.get(param, ())):
+            trace.new_state.append(_restoring(state, param, before.get(param)))
+        # The guards come after the step, so that they expect the state that it has made.
+        entries = places.find_item(trace, state, param) if param in state else MISSING
+        for name in () if entries is MISSING else list(entries):
+            places.find_item(trace, entries, name)
+
+
+def _restoring(state: dict[Any, Any], param: Tensor, entries: dict[str, Any] | None) -> Any:
+    def restore() -> None:
+        if entries is None:
+            state.pop(param, None)
+            return
+        for name in state[param].keys() - entries.keys():
+            del state[param][name]
+
+    return restore

@@ -1,0 +1,464 @@
+"""Reading and changing attributes, items, globals and closure cells from traced code."""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import functools
+import operator
+from collections.abc import Callable
+from types import BuiltinMethodType, CellType, MethodType, MethodWrapperType, ModuleType
+from typing import Any
+
+from cotan import _C
+from cotan._C import Tensor
+from cotan._compile import calls, operators, values
+from cotan._compile.origins import is_user_class, is_user_function
+from cotan._compile.reads import SEQUENCES, Slot
+from cotan._compile.trace import Trace, current
+from cotan._compile.values import MISSING, SCALARS, class_attribute, is_traced_value
+from cotan._compile.writes import Access
+
+
+def _own_attribute(owner: Any, name: str) -> Any:
+    if type(owner) is CellType:
+        return values.cell_value(owner)
+    if hasattr(class_attribute(type(owner), name), "__set__") or not hasattr(owner, "__dict__"):
+        return getattr(owner, name, MISSING)
+    return vars(owner).get(name, MISSING)
+
+
+def _past_users_code(name: str) -> Callable[..., None]:
+    """A special method as the nearest library class defines it, which is where a store ends up."""
+
+    def call(owner: Any, *args: Any) -> None:
+        methods = (vars(cls)[name] for cls in type(owner).__mro__ if name in vars(cls))
+        next(method for method in methods if not is_user_function(method))(owner, *args)
+
+    return call
+
+
+ATTRIBUTE = Access(
+    _C.LOAD_ATTRIBUTE, _own_attribute, _past_users_code("__setattr__"), _past_users_code("__delattr__")
+)
+_SET_ITEM, _DELETE_ITEM = _past_users_code("__setitem__"), _past_users_code("__delitem__")
+_ITEM = Access(_C.LOAD_ITEM, lambda d, key: dict.get(d, key, MISSING), _SET_ITEM, _DELETE_ITEM)
+_INDEX = Access(_C.LOAD_INDEX, list.__getitem__, _SET_ITEM, _DELETE_ITEM)
+
+
+def special(owner: Any, name: str) -> Any:
+    """The user's own special method of an object, ready to be traced, or None."""
+    if not is_user_class(type(owner)):
+        return None
+    method = class_attribute(type(owner), name)
+    return MethodType(calls.callee(method), owner) if is_user_function(method) else None
+
+
+# ---- Attributes ----
+
+
+def attribute(owner: Any, name: str) -> Any:
+    if type(owner) is Tensor and hasattr(Tensor, name):
+        return getattr(owner, name)
+    owner = operators.certain(owner)
+    if type(owner) in SCALARS or is_traced_value(owner):
+        return getattr(owner, name)
+    trace = current()
+    if isinstance(owner, ModuleType):
+        return _module_attribute(trace, owner, name)
+    if type(owner) is super:
+        return _inherited_attribute(owner, name)
+    defined = class_attribute(type(owner), name)
+    if isinstance(defined, property) and is_user_function(defined.fget):
+        return calls.callee(defined.fget)(owner)
+    if isinstance(defined, functools.cached_property) and name not in vars(owner):
+        set_attribute(owner, name, calls.callee(defined.func)(owner))
+    if getter := special(defined, "__get__"):
+        return getter(owner, type(owner))
+    if fallback := special(owner, "__getattr__"):
+        value = _guarded_attribute(trace, owner, name, defined, _C.LOAD_OWN_ATTRIBUTE)
+        return fallback(name) if value is MISSING else value
+    value = _guarded_attribute(trace, owner, name, defined, _C.LOAD_ATTRIBUTE)
+    return getattr(owner, name) if value is MISSING else value
+
+
+def _inherited_attribute(parent: Any, name: str) -> Any:
+    order = parent.__self_class__.__mro__
+    for cls in order[order.index(parent.__thisclass__) + 1 :]:
+        if name in vars(cls):
+            defined = vars(cls)[name]
+            if isinstance(defined, property) and is_user_function(defined.fget):
+                return calls.callee(defined.fget)(parent.__self__)
+            return getattr(parent, name) if hasattr(defined, "__get__") else attribute(cls, name)
+    return getattr(parent, name)
+
+
+def _guarded_attribute(trace: Trace, owner: Any, name: str, defined: Any, how: int) -> Any:
+    """The attribute or MISSING, for one that none of the user's code computes."""
+    if isinstance(owner, Tensor) and hasattr(Tensor, name) and not is_user_function(defined):
+        return getattr(owner, name)
+    try:
+        value = (getattr if how == _C.LOAD_ATTRIBUTE else object.__getattribute__)(owner, name)
+    except AttributeError:
+        value = MISSING
+    reads = trace.reads
+    slot = reads.slot_of(owner)
+    if slot is None:
+        is_inherited = defined is not MISSING and value is defined
+        if is_inherited and is_user_class(type(owner)):
+            reads.place(reads.constant(type(owner)), how, name, value)
+    elif type(value) is MethodType and value is not _own_attribute(owner, name):
+        if is_user_function(value.__func__) or values.is_module(owner):
+            is_layer = values.is_module(owner) and not is_user_class(type(owner))
+            reads.method(slot, name, value.__func__, is_layer)
+    elif values.is_plain(value) or value is MISSING or value is getattr(owner, name):
+        is_layer = values.is_module(owner) and not is_user_class(type(owner))
+        reads.place(slot, how, name, value, is_layer)
+    elif not isinstance(value, BuiltinMethodType | MethodWrapperType) and not callable(defined):
+        # A library makes this anew at each read, from the rest of the object.
+        reads.use(owner)
+    return value
+
+
+def _module_attribute(trace: Trace, module: ModuleType, name: str) -> Any:
+    trace.reads.constant(module)
+    value = getattr(module, name, MISSING)
+    guard_global(trace, vars(module), name)
+    return getattr(module, name) if value is MISSING else value
+
+
+def set_attribute(owner: Any, name: str, value: Any) -> None:
+    """With MISSING, it deletes the attribute."""
+    owner = operators.certain(owner)
+    given = () if value is MISSING else (value,)
+    if method := special(owner, "__setattr__" if given else "__delattr__"):
+        method(name, *given)
+    else:
+        store_attribute(owner, name, value)
+
+
+def store_attribute(owner: Any, name: str, value: Any) -> None:
+    """As `set_attribute`, past the user's `__setattr__`."""
+    given = () if value is MISSING else (value,)
+    defined = class_attribute(type(owner), name)
+    if isinstance(defined, property):
+        setter = defined.fset if given else defined.fdel
+        if is_user_function(setter):
+            calls.callee(setter)(owner, *given)
+            return
+    if method := special(defined, "__set__" if given else "__delete__"):
+        method(owner, *given)
+    elif isinstance(owner, Tensor) and hasattr(Tensor, name):
+        ATTRIBUTE.put(owner, name, operators.certain(value))
+    elif isinstance(owner, ModuleType):
+        Globals(vars(owner))[name] = value
+    else:
+        _store(current(), owner, ATTRIBUTE, name, value)
+
+
+def _store(trace: Trace, owner: Any, access: Access, key: Any, value: Any) -> None:
+    trace.check_may_change(owner)
+    slot = trace.reads.slot_of(owner)
+    if slot is None:
+        access.put(owner, key, value)
+    else:
+        trace.writes.store(slot, owner, access, key, value)
+
+
+# ---- Items ----
+
+
+def item(owner: Any, key: Any) -> Any:
+    owner, key = operators.certain(owner), operators.certain(key)
+    if method := special(owner, "__getitem__"):
+        return method(key)
+    return load_item(owner, key)
+
+
+def load_item(owner: Any, key: Any) -> Any:
+    """As `item`, past the user's `__getitem__`."""
+    trace = current()
+    if isinstance(owner, dict) and not is_traced_value(key):
+        return _dict_item(trace, owner, key)
+    if (is_traced_value(key) or isinstance(key, Tensor)) and not isinstance(owner, Tensor):
+        from cotan._compile import selection
+
+        return selection.item_at(owner, key)
+    slot = trace.reads.known.get(id(owner))
+    if not isinstance(owner, SEQUENCES):
+        if values.is_module(owner):
+            trace.reads.members(owner, recurse=False)
+        else:
+            trace.reads.use(owner)
+        trace.reads.use(key)
+        return calls.noting_birth(_library_item, (owner, key), {})
+    if slot is not None and (index := _stable_index(trace, slot, key)) is not None:
+        trace.reads.place(slot, _C.LOAD_INDEX, index, _library_item(owner, index))
+    elif slot is not None:
+        trace.reads.contents(slot)
+    return calls.noting_birth(_library_item, (owner, key), {})
+
+
+def _library_item(owner: Any, key: Any) -> Any:
+    if not is_user_class(type(owner)) or isinstance(owner, type):
+        return owner[key]
+    methods = (vars(cls).get("__getitem__") for cls in type(owner).__mro__)
+    method = next((m for m in methods if m is not None and not is_user_function(m)), None)
+    return owner[key] if method is None else method(owner, key)
+
+
+def _stable_index(trace: Trace, slot: Slot, key: Any) -> int | None:
+    """The position from the front, if the item there is a place of its own."""
+    count = len(slot.value)
+    if type(key) is not int or not -count <= key < count or slot.index in trace.writes.rearranged:
+        return None
+    if key < 0:
+        trace.reads.length(slot)
+    return key % count
+
+
+def find_item(trace: Trace, owner: dict[Any, Any], key: Any) -> Any:
+    """A dict's item, or MISSING."""
+    key = trace.reads.pin(key)
+    value = dict.get(owner, key, MISSING)
+    slot = trace.reads.slot_of(owner)
+    if slot is not None and slot.index in trace.writes.rearranged:
+        trace.reads.contents(slot)
+    elif slot is not None:
+        trace.reads.place(slot, _C.LOAD_ITEM, key, value)
+    return value
+
+
+def _dict_item(trace: Trace, owner: dict[Any, Any], key: Any) -> Any:
+    value = find_item(trace, owner, key)
+    if value is not MISSING:
+        return value
+    if method := special(owner, "__missing__"):
+        return method(key)
+    if not isinstance(owner, collections.defaultdict) or owner.default_factory is None:
+        return dict.__getitem__(owner, key)
+    value = calls.callee(owner.default_factory)()
+    store_item(owner, key, value)
+    return value
+
+
+def set_item(owner: Any, key: Any, value: Any) -> None:
+    """With MISSING, it deletes the item."""
+    owner, key = operators.certain(owner), operators.certain(key)
+    given = () if value is MISSING else (value,)
+    if method := special(owner, "__setitem__" if given else "__delitem__"):
+        method(key, *given)
+    else:
+        store_item(owner, key, value)
+
+
+def store_item(owner: Any, key: Any, value: Any) -> None:
+    """As `set_item`, past the user's `__setitem__`."""
+    trace = current()
+    if isinstance(owner, Tensor):
+        trace.reads.use((key, value))
+        _ITEM.put(owner, key, operators.certain(value))
+    elif value is MISSING:
+        change(owner, "__delitem__", (trace.reads.pin(key),), {})
+    elif (place := _item_place(trace, owner, key)) is not None:
+        _store(trace, owner, *place, value)
+    else:
+        if isinstance(key, slice) and isinstance(owner, list):
+            value = list(operators.iterate(value))
+        change(owner, "__setitem__", (key, value), {})
+
+
+def _item_place(trace: Trace, owner: Any, key: Any) -> tuple[Access, Any] | None:
+    if isinstance(owner, dict):
+        return _ITEM, trace.reads.pin(key)
+    slot = trace.reads.known.get(id(owner))
+    index = _stable_index(trace, slot, key) if slot and isinstance(owner, list) else None
+    if slot is None or index is None:
+        return None
+    trace.reads.length(slot)
+    return _INDEX, index
+
+
+# These add to a container, or empty it, without reading it.
+_BLIND = frozenset({"append", "appendleft", "extend", "extendleft", "add", "update", "clear"})
+
+
+def change(owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls a method of a library's container that changes it."""
+    trace = current()
+    slot = trace.reads.slot_of(owner)
+    if isinstance(owner, tuple | str) or not hasattr(owner, name):
+        raise TypeError(f"a {type(owner).__name__} object does not support this change")
+    trace.check_may_change(owner)
+    if slot is None:
+        return getattr(owner, name)(*args, **kwargs)
+    if values.is_module(owner):
+        raise calls.module_change_refusal()
+    if name not in _BLIND:
+        trace.reads.contents(slot)
+    return trace.writes.call(slot, name, args, kwargs)
+
+
+# ---- Variables ----
+
+
+def guard_global(trace: Trace, names: dict[str, Any], name: str) -> Any:
+    value = names.get(name, MISSING)
+    slot = trace.reads.place(trace.reads.constant(names), _C.LOAD_ITEM, name, value)
+    if slot is not None:
+        slot.name = name
+    return value
+
+
+def global_variable(names: dict[str, Any], name: str) -> Any:
+    value = guard_global(current(), names, name)
+    if value is MISSING:
+        value = getattr(builtins, name, MISSING)
+    if value is MISSING:
+        raise NameError(f"name {name!r} is not defined", name=name)
+    return value
+
+
+def free_variable(cells: dict[str, CellType], name: str) -> Any:
+    reads, value = current().reads, values.cell_value(cells[name])
+    source = reads.known.get(id(cells[name]))
+    if source and (slot := reads.place(source, _C.LOAD_ATTRIBUTE, "cell_contents", value)):
+        slot.name = name
+    if value is MISSING:
+        raise NameError(f"the free variable {name!r} has no value yet", name=name)
+    return operators.read(value)
+
+
+# ---- Targets. A rewritten statement assigns to, or deletes, an item of one of these. ----
+
+
+class _Target:
+    def __init__(self, owner: Any) -> None:
+        self.owner = operators.certain(owner)
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        raise NotImplementedError
+
+    def __delitem__(self, key: Any) -> None:
+        self[key] = MISSING
+
+    def _place(self, trace: Trace, key: Any) -> tuple[Any, Access, Any] | None:
+        """The object, the way and the key by which a store goes straight in."""
+        raise NotImplementedError
+
+    def assign(self, key: Any, value: Any) -> Any:
+        self[key] = value
+        return value
+
+    def update(self, key: Any, name: str, operand: Callable[[], Any]) -> None:
+        """`target += operand()`, with "add" for `name`, and the like."""
+        trace = current()
+        place = self._place(trace, key)
+        slot = place and trace.reads.slot_of(place[0])
+        old = place[1].get(place[0], place[2]) if place and slot else None
+        if not (place and slot and operators.is_number(old)):
+            old = self[key]
+            self._finish_update(key, old, operators.in_place(name, old, operand()))
+            return
+        (owner, access, key), step = place, operand()
+        if operators.is_number(step) and access.get(owner, key) is old:
+            trace.check_may_change(owner)
+            is_read = functools.partial(trace.reads.has_loaded, slot, access.load, key)
+            was_set = trace.writes.value_before(slot, access.load, key, old) is values.ANY
+            update = getattr(operator, name), step
+            trace.writes.count(slot, owner, access, key, update, lambda: was_set or is_read())
+        else:
+            trace.reads.place(slot, access.load, key, old)
+            _store(trace, *place, operators.in_place(name, old, step))
+
+    def _finish_update(self, key: Any, old: Any, new: Any) -> None:
+        if new is not old or values.is_plain(new) or self._stores_anyway(key):
+            self[key] = new
+
+    def _stores_anyway(self, key: Any) -> bool:
+        """Whether storing the object that was read may still do something."""
+        return False
+
+
+class Attributes(_Target):
+    def __getitem__(self, name: str) -> Any:
+        return attribute(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        set_attribute(self.owner, name, value)
+
+    def _stores_anyway(self, name: str) -> bool:
+        if isinstance(self.owner, Tensor) and hasattr(Tensor, name):
+            return False  # `.data` and `.grad` have been written through
+        defined = class_attribute(type(self.owner), name)
+        return isinstance(defined, property) or bool(special(self.owner, "__setattr__"))
+
+    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any] | None:
+        if isinstance(self.owner, ModuleType):
+            return Globals(vars(self.owner))._place(trace, name)
+        return None if self._stores_anyway(name) else (self.owner, ATTRIBUTE, name)
+
+
+class Items(_Target):
+    def __getitem__(self, key: Any) -> Any:
+        return item(self.owner, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        set_item(self.owner, key, value)
+
+    def _stores_anyway(self, key: Any) -> bool:
+        return not isinstance(self.owner, dict | list) or is_user_class(type(self.owner))
+
+    def _place(self, trace: Trace, key: Any) -> tuple[Any, Access, Any] | None:
+        slot = trace.reads.known.get(id(self.owner))
+        if slot is None or self._stores_anyway(key) or slot.index in trace.writes.rearranged:
+            return None
+        place = _item_place(trace, self.owner, key)
+        return place and (self.owner, *place)
+
+    def update(self, key: Any, name: str, operand: Callable[[], Any]) -> None:
+        parts = key if type(key) is tuple else (key,)
+        if isinstance(self.owner, Tensor) and any(map(_is_traced_position, parts)):
+            # What such a position gives is no view, so it cannot be changed in place.
+            self[key] = operators.binary(name, self[key], operand())
+        else:
+            super().update(key, name, operand)
+
+
+def _is_traced_position(part: Any) -> bool:
+    return is_traced_value(part) or (isinstance(part, Tensor) and part.ndim == 0)
+
+
+class Globals(_Target):
+    def __getitem__(self, name: str) -> Any:
+        return global_variable(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        trace = current()
+        _store(trace, *self._place(trace, name), value)
+
+    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any]:
+        trace.reads.constant(self.owner)
+        return self.owner, _ITEM, name
+
+
+class Cells(_Target):
+    """Its owner has the cells by name."""
+
+    def __getitem__(self, name: str) -> Any:
+        return free_variable(self.owner, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        trace = current()
+        if (place := self._place(trace, name)) is not None:
+            _store(trace, *place, value)
+        else:
+            trace.note_rebinding(name, self.owner[name])
+            values.set_cell(self.owner[name], value)
+
+    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any] | None:
+        cell = self.owner[name]
+        return (cell, ATTRIBUTE, "cell_contents") if id(cell) in trace.reads.known else None
