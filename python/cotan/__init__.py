@@ -57,16 +57,27 @@ pi = _math.pi
 newaxis = None
 
 if _typing.TYPE_CHECKING:
+    from cotan import compiler as compiler
     from cotan import linalg as linalg
     from cotan import nn as nn
     from cotan import optim as optim
     from cotan import special as special
     from cotan import testing as testing
+    from cotan._compile.explicit import cond as cond
+    from cotan._compile.explicit import while_loop as while_loop
+    from cotan._compile.function import compile as compile
+    from cotan._compile.function import set_mode as set_mode
     from cotan._grad_norm import grad_norm as grad_norm
 else:
     # What loads on first use, to keep the import quick: modules, and names with their modules.
-    _LAZY_MODULES = ("linalg", "nn", "optim", "special", "testing")
-    _LAZY_NAMES = {"grad_norm": "_grad_norm"}
+    _LAZY_MODULES = ("compiler", "linalg", "nn", "optim", "special", "testing")
+    _LAZY_NAMES = {
+        "compile": "_compile.function",
+        "cond": "_compile.explicit",
+        "set_mode": "_compile.function",
+        "while_loop": "_compile.explicit",
+        "grad_norm": "_grad_norm",
+    }
 
     __all__ = [name for name in (*dir(), *_LAZY_MODULES, *_LAZY_NAMES) if name[0] != "_"]
 

@@ -23,6 +23,11 @@ def print(*values: object) -> None:
 
     It goes to ``sys.stdout``, or is appended to the file that ``set_print_file`` named.
     """
+    if _C.is_tracing():
+        from cotan._compile import effects
+
+        effects.write(print, *values)
+        return
     line = " ".join(map(str, values))
     _C.print_format(line.replace("{", "{{").replace("}", "}}"))
 

@@ -2,6 +2,7 @@
 
 __all__ = [
     "ArgumentError",
+    "CompileError",
     "DTypeError",
     "DivisionError",
     "OutOfMemoryError",
@@ -12,6 +13,10 @@ __all__ = [
 
 class ArgumentError(ValueError, RuntimeError):
     """An argument has a value that makes no sense."""
+
+
+class CompileError(RuntimeError):
+    """A graph cannot hold what a compiled function does. The message says where, and what to do."""
 
 
 class DTypeError(TypeError, RuntimeError):

@@ -186,7 +186,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
         != checked_tensor("equal", "other", other).shape
     ):
         return False
-    return bool(ops.eq(input, other).all())
+    return ops.eq(input, other).all().item()  # type: ignore[return-value]
 
 
 @tensor_method
@@ -195,4 +195,4 @@ def allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether ``|input - other| <= atol + rtol * |other|`` holds everywhere."""
-    return bool(ops.isclose(input, other, rtol, atol, equal_nan).all())
+    return ops.isclose(input, other, rtol, atol, equal_nan).all().item()  # type: ignore[return-value]

@@ -16,7 +16,7 @@ __all__ = ["grad", "value_and_grad"]
 
 def _as_argument(value: Any, place: int) -> Tensor:
     if not isinstance(value, Tensor):
-        is_number = type(value) in (int, float)
+        is_number = value.__class__ in (int, float)
         if not (is_number or hasattr(value, "__array__")):
             raise TypeError(f"grad: argument {place} must be a Tensor, not {type(value).__name__}")
         value = _C.from_nested(value, _C.get_default_dtype() if is_number else None)
@@ -82,7 +82,8 @@ def value_and_grad(
 
         def run(*stand_ins: Tensor) -> tuple[Any, list[Tensor], list[Tensor | None]]:
             replaced = dict(zip(distinct, stand_ins))
-            value = f(*(replaced.get(place, arg) for place, arg in enumerate(args)), **kwargs)
+            given = (replaced.get(place, arg) for place, arg in enumerate(args))
+            value = _C.traced(f)(*given, **kwargs)
             if has_aux and not (isinstance(value, tuple | list) and len(value) == 2):
                 raise TypeError("grad: with has_aux=True, the function must return (out, aux)")
             outputs = _outputs(value[0] if has_aux else value)

@@ -159,6 +159,13 @@ ct_tensor *ctp_from_buffer(PyObject *object, bool widen) {
 }
 
 static PyObject *from_buffer(PyObject *Py_UNUSED(module), PyObject *object) {
+    if (cti_tracing()) {
+        /* A graph holds a copy, so a write could not reach the array. */
+        ct_tensor *copy = ctp_from_nested(object, NULL);
+        if (copy)
+            copy->storage->read_only = true;
+        return ctp_wrap(copy);
+    }
     return ctp_wrap(ctp_from_buffer(object, false));
 }
 

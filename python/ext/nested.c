@@ -1,6 +1,8 @@
 /* Tensors from and to nested Python sequences. The recursion here is bounded by the rank. */
 #include "binding.h"
 
+#include "dispatch/control.h"
+
 /* The data is walked twice: first for its shape and dtype, and then to copy it. */
 typedef struct walk {
     int rank; /* -1 until the first element is found */
@@ -93,10 +95,13 @@ static bool visit_block(walk *state, ct_tensor *block, int rank, int depth) {
     return ctp_check(ct_tensor_read(block, start, state->dtype, block->numel));
 }
 
+/* While tracing too, an array's elements are known: the guards on it see to that. */
 static bool visit_array(walk *state, PyObject *array, int depth) {
+    void *paused = cti_pause_tracing();
     ct_tensor *block = array ? ctp_from_buffer(array, true) : NULL;
     bool ok = block && visit_block(state, block, block->layout.rank, depth);
     cti_unref(block);
+    cti_resume_tracing(paused);
     return ok;
 }
 
@@ -177,7 +182,7 @@ static ct_tensor *trace_nested(PyObject *data, ct_dtype dtype) {
 }
 
 ct_tensor *ctp_from_nested(PyObject *data, const ct_dtype *dtype) {
-    if (PyObject_CheckBuffer(data))
+    if (PyObject_CheckBuffer(data) && !cti_tracing())
         return copy_array(data, dtype);
     walk state = {.rank = -1, .dtype = ct_get_default_dtype()};
     if (!visit(&state, data, 0))

@@ -50,6 +50,15 @@ static PyObject *capture(PyObject *Py_UNUSED(module), PyObject *given) {
                                                         : NULL;
 }
 
+static PyObject *traced(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count < 1 || count > 2)
+        return PyErr_Format(PyExc_TypeError, "traced() takes 1 or 2 arguments, not %zd", count);
+    if (!cti_tracing())
+        return Py_NewRef(args[0]);
+    return ctp_call_python("cotan._compile.calls", "traced", "(OO)", args[0],
+                           count > 1 ? args[1] : Py_None);
+}
+
 /* ---- Effects ---- */
 
 typedef struct python_effect {
@@ -84,7 +93,8 @@ static PyObject *trace_effect(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *held = PyTuple_GetSlice(args, 0, 2);
     python_effect *effect = held ? cti_alloc(sizeof *effect) : NULL;
     if (effect) {
-        *effect = (python_effect){{.name = name, .run = run_effect, .release = release_effect}, held};
+        *effect =
+            (python_effect){{.name = name, .run = run_effect, .release = release_effect}, held};
         result = ctp_none_or_raise(cti_trace_effect(&effect->effect, tensors.items, tensors.count));
     } else {
         Py_XDECREF(held);
@@ -136,6 +146,9 @@ static bool watch_still_holds(void *watch, cti_program *backward) {
 static PyMethodDef functions[] = {
     {"is_tracing", is_tracing, METH_NOARGS,
      "is_tracing($module, /)\n--\n\nWhether this thread's ops go into a graph."},
+    {"traced", CTP_FUNCTION(traced), METH_FASTCALL,
+     "traced($module, function, context=None, /)\n--\n\n"
+     "What to call for a function of the user's: that function, unless it is to be traced."},
     {"birth_now", birth_now, METH_NOARGS,
      "birth_now($module, /)\n--\n\nThe tracer's stamp for what is made now."},
     {"is_traced", is_traced, METH_O,

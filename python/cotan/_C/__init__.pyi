@@ -18,6 +18,7 @@ from cotan._types import Operand, Real
 
 _Tensor = TypeVar("_Tensor", bound=Tensor)
 _Value = TypeVar("_Value")
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _Optionals: TypeAlias = tuple[Tensor | None, ...]
 
 version: str
@@ -157,14 +158,101 @@ def differentiate(
 
 # Optimizers
 
+SETTING_LR: int
+
 def optimizer_step(
-    kind: str, param_groups: list[dict[str, Any]], state: defaultdict[Tensor, Any], /
+    kind: str,
+    param_groups: list[dict[str, Any]],
+    state: defaultdict[Tensor, Any],
+    settings: list[Tensor | None] = ...,
+    birth: int = 0,
+    /,
 ) -> None: ...
+def group_settings(kind: str, group: dict[str, Any], /) -> tuple[Tensor, int, int]: ...
 def check_optimizer_group(kind: str, group: dict[str, Any], /) -> None: ...
 def copy_optimizer_state(kind: str, param: Tensor, name: str, value: Operand, /) -> Tensor: ...
 def zero_grad(params: Iterable[Tensor], /) -> None: ...
 def grad_norm(params: Iterable[Tensor], p: float, /) -> tuple[Tensor, Tensor]: ...
 def clip_grad_norm_(params: Iterable[Tensor], max_norm: float, p: float, /) -> Tensor: ...
+
+# Graphs
+
+LOAD_ARGUMENT: int
+LOAD_CONSTANT: int
+LOAD_ATTRIBUTE: int
+LOAD_OWN_ATTRIBUTE: int
+LOAD_ITEM: int
+LOAD_INDEX: int
+LOAD_AGAIN: int
+CHECK_ANYTHING: int
+CHECK_MISSING: int
+CHECK_IS: int
+CHECK_TYPE: int
+CHECK_EQUAL: int
+CHECK_SAME_AS: int
+CHECK_OTHER_THAN: int
+CHECK_LENGTH: int
+CHECK_KEYS: int
+CHECK_METHOD: int
+CHECK_TENSOR: int
+CHECK_SETTINGS: int
+CHECK_PASSES: int
+
+class Guards:
+    def __new__(cls, steps: list[tuple[int, int, Any, int, Any, bool]], /) -> Self: ...
+
+class Entry:
+    def complete(
+        self, guards: Guards, count: int, keywords: tuple[str, ...], recipe: tuple[int, Any], /
+    ) -> None: ...
+    def run(self, given: tuple[Any, ...], values: list[Any], /) -> Any: ...
+    def mismatch(
+        self, given: tuple[Any, ...], keywords: tuple[str, ...], /
+    ) -> tuple[str | None, int] | None: ...
+    def text(self, form: int, /) -> str: ...
+
+class CompiledBase:
+    @property
+    def _entries(self) -> list[Entry]: ...
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+class Branch:
+    def __new__(cls, condition: Tensor, /) -> Self: ...
+    def otherwise(self) -> None: ...
+    def end(
+        self, if_true: Iterable[Tensor | None], if_false: Iterable[Tensor | None], /
+    ) -> tuple[Tensor, ...]: ...
+    def close(self) -> None: ...
+
+class Repeat:
+    def __new__(cls, condition: Tensor, /) -> Self: ...
+    def begin_pass(
+        self, initial: Iterable[Tensor | None], likes: Iterable[Tensor], /
+    ) -> tuple[Tensor, ...]: ...
+    def end_pass(
+        self, condition: Tensor, following: Iterable[Tensor], /
+    ) -> tuple[Tensor, ...] | None: ...
+    def close(self) -> None: ...
+
+def trace(
+    function: Callable[..., list[Tensor]],
+    tensors: tuple[Tensor, ...],
+    decompose: bool,
+    fuse: bool,
+    /,
+) -> Entry: ...
+def traced(function: _Function, context: object = None, /) -> _Function: ...
+def is_tracing() -> bool: ...
+def birth_now() -> int: ...
+def is_traced(tensor: Tensor, /) -> bool: ...
+def has_values(tensor: Tensor, /) -> bool: ...
+def capture(tensor: Tensor, /) -> None: ...
+def trace_effect(
+    name: str, function: Callable[[tuple[Tensor, ...]], None], tensors: Iterable[Tensor], /
+) -> None: ...
+def set_number_class(cls: type, /) -> None: ...
+def set_runs_eagerly(wanted: bool, /) -> None: ...
+def note_module_change() -> None: ...
 
 # Settings
 

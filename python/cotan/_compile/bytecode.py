@@ -7,6 +7,7 @@ each of those names is guarded on each object that the code can reach.
 from __future__ import annotations
 
 import builtins
+import contextlib
 import copy
 import dis
 import functools
@@ -77,7 +78,9 @@ class _Scan:
         if self._is_certain:
             code = function.__code__
             where = origins.Location(code.co_filename, code.co_firstlineno, code.co_name)
-            message = f"the compiler cannot follow {what} here, since {_NO_SOURCE}; put it in a file"
+            message = (
+                f"the compiler cannot follow {what} here, since {_NO_SOURCE}; put it in a file"
+            )
             raise CompileError(origins.located(message, where))
 
     def _function(self, function: FunctionType) -> None:
@@ -134,7 +137,9 @@ class _Scan:
     def _method(self, function: Any, owner: Any) -> None:
         self._reach(owner)
         if type(function) is FunctionType and not is_user_function(function):
-            calls.guard_method(self._trace, function, owner)
+            # Only the name may match, so a method that would be refused is left to fail by itself.
+            with contextlib.suppress(CompileError):
+                calls.guard_method(self._trace, function, owner)
         self._reach(function)
 
     def _attribute(self, owner: Any, name: str) -> None:
@@ -162,7 +167,9 @@ class _Scan:
                 continue
             if isinstance(value, list | dict | set | CellType):
                 holders.append(value)
-            elif hasattr(value, "__dict__") and (values.is_record(value) or values.is_module(value)):
+            elif hasattr(value, "__dict__") and (
+                values.is_record(value) or values.is_module(value)
+            ):
                 holders.append(vars(value))
         return [(holder, _state(holder)) for holder in holders]
 

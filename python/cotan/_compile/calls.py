@@ -47,7 +47,9 @@ def callee(function: Any) -> Any:
     reads = current().reads
     if kind is MethodType:
         check_repeatable(function)
-        return MethodType(callee(reads.part(function, "__func__")), reads.part(function, "__self__"))
+        return MethodType(
+            callee(reads.part(function, "__func__")), reads.part(function, "__self__")
+        )
     if isinstance(function, type):
         return _constructor(function)
     if isinstance(function, _C.CompiledBase):
@@ -170,7 +172,9 @@ def rewritten(function: FunctionType) -> Any:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or ()))
     given = {rewrite.RUNTIME: runtime, rewrite.GLOBALS: function.__globals__, rewrite.CELLS: cells}
     closure = tuple(cells[n] if n in cells else CellType(given[n]) for n in code.co_freevars)
-    twin = FunctionType(code, function.__globals__, function.__name__, function.__defaults__, closure)
+    twin = FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, closure
+    )
     twin.__kwdefaults__ = function.__kwdefaults__
     twin.__qualname__ = function.__qualname__
     return twin
@@ -210,7 +214,9 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if hasattr(type(arg), "__next__"):
             operators.iterate(arg)
     result = noting_birth(function, *_used(args, kwargs))
-    if isinstance(result, Tensor) and not (trace.has_made(result) or id(result) in trace.reads.known):
+    if isinstance(result, Tensor) and not (
+        trace.has_made(result) or id(result) in trace.reads.known
+    ):
         raise CompileError(
             "this gives a tensor from a place that the compiler cannot watch; get it outside the "
             "compiled function, and pass it in"
@@ -230,28 +236,32 @@ def module_change_refusal() -> CompileError:
 
 def _call_cotan(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     trace, owner = current(), args[0] if args else None
-    name, home = function.__name__, function.__module__
-    if "." in function.__qualname__ and is_module(owner):
-        if name == "__call__":
-            return call_module(*args, **kwargs)
-        if name in _MODULE_CHANGERS and trace.reads.slot_of(owner) is not None:
+    is_method = function.__code__.co_varnames[:1] == ("self",) and not isinstance(owner, Tensor)
+    if is_method and is_module(owner) and function.__name__ == "__call__":
+        return call_module(*args, **kwargs)
+    if is_method:
+        guard_method(trace, function, owner)
+    given = [*args[:is_method], *map(_used_by_cotan, args[is_method:])]
+    return noting_birth(function, given, {key: _used_by_cotan(v) for key, v in kwargs.items()})
+
+
+def _used_by_cotan(arg: Any) -> Any:
+    # Cotan passes the functions that it is given through `traced`.
+    return arg if callable(arg) and not is_module(arg) else operators.use(arg)
+
+
+def guard_method(trace: Trace, function: FunctionType, owner: Any) -> None:
+    """Guards what a method of Cotan's will read of its object."""
+    if is_module(owner):
+        if function.__name__ in _MODULE_CHANGERS and trace.reads.slot_of(owner) is not None:
             raise module_change_refusal()
         _guard_module_method(trace, function, owner)
     elif is_optimizer(owner):
         from cotan._compile import optimizers
 
-        optimizers.guard_method(trace, name, owner)
-    elif home == "cotan.autograd.function" and function.__qualname__.startswith("FunctionCtx"):
+        optimizers.guard_method(trace, function.__name__, owner)
+    elif function.__qualname__.startswith("FunctionCtx."):
         trace.check_may_change(owner)
-    elif not callable(owner):
-        args = (operators.use(owner), *args[1:]) if args else args
-    # Cotan passes the functions that it is given through `traced`.
-    rest = [arg if callable(arg) else operators.use(arg) for arg in args[1:]]
-    kwargs = {key: arg if callable(arg) else operators.use(arg) for key, arg in kwargs.items()}
-    for arg in (*args[:1], *rest, *kwargs.values()) if "." not in function.__qualname__ else ():
-        if is_module(arg):
-            operators.use(arg)
-    return noting_birth(function, (*args[:1], *rest), kwargs)
 
 
 def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> None:

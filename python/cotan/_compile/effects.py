@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import _thread
 import builtins
+import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 from cotan import _C
@@ -164,11 +166,16 @@ def joined(*parts: Any) -> Any:
 
 def write(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     """Has each run call `print` or the like."""
+    if kwargs.get("file") is not None:
+        function = functools.partial(function, file=current().reads.pin(kwargs.pop("file")))
     call_when_run("print", function, *[_own_text(arg, str) for arg in args], **kwargs)
 
 
 def write_if_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Has each run write a line to a file or a log, if a tensor takes part in it."""
+    if isinstance(function, FunctionType) and "." in function.__qualname__:
+        function, args = MethodType(function, args[0]), args[1:]
+    current().reads.pin(getattr(function, "__self__", None))
     operators.use((args, kwargs))
     if not holds_traced((args, kwargs)):
         return function(*args, **kwargs)
@@ -185,7 +192,9 @@ def _raise_at(where: origins.Location | None, error: BaseException) -> None:
     if where is None:
         raise error
     # A traceback then ends in the user's line.
-    code = _RAISING.replace(co_filename=where.file, co_name=where.function, co_firstlineno=where.line)
+    code = _RAISING.replace(
+        co_filename=where.file, co_name=where.function, co_firstlineno=where.line
+    )
     builtins.exec(code, {"error": error})
 
 

@@ -107,6 +107,8 @@ def for_user(error: BaseException, fallback: Location | None) -> BaseException:
             "this needs a plain Python value, but it depends on a tensor ({}); use tensor ops, or "
             "move it out of the compiled function",
         )
+    elif type(error) is RuntimeError and "memory is read-only" in str(error):
+        error = refusal_for(error, "a graph cannot write to NumPy's memory ({})")
     if isinstance(error, CompileError) and len(error.args) == 1:
         error.args = (located(error.args[0], raising_location(error) or fallback),)
     for link in error, error.__cause__:

@@ -6,7 +6,7 @@ import collections
 import copy
 import sys
 from collections.abc import Iterable
-from types import CellType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, SimpleNamespace
 from typing import Any
 
 from cotan._C import Tensor
@@ -26,6 +26,7 @@ MISSING: Any = _Marker("nothing")  # an unbound variable, or an absent attribute
 ANY: Any = _Marker("anything")  # a value on a path that will never read it
 
 SCALARS = frozenset({type(None), bool, int, float, complex, str, bytes, range, type(...), device})
+_BARE_CLASSES = (object, SimpleNamespace)
 NUMBER_KINDS: tuple[type, ...] = (bool, int, float)
 
 
@@ -187,6 +188,12 @@ class Outline:
         return made
 
 
+def _has_only_attributes(cls: type) -> bool:
+    """False if a base that is written in C keeps state of its own, as a file does."""
+    makers = (vars(base).get("__new__") for base in cls.__mro__ if base not in _BARE_CLASSES)
+    return not any(isinstance(maker, BuiltinFunctionType) for maker in makers)
+
+
 def take_apart(value: Any) -> tuple[Outline, list[Any]] | None:
     """The outline and the parts of a tuple, list, dict or record, or None for anything else."""
     if is_traced_value(value):
@@ -196,6 +203,6 @@ def take_apart(value: Any) -> tuple[Outline, list[Any]] | None:
         return Outline(value, value, attributes), [*value.values(), *attributes.values()]
     if isinstance(value, tuple | list | collections.deque):
         return Outline(value, range(len(value)), attributes), [*value, *attributes.values()]
-    if is_record(value) and not isinstance(value, int | float | str | set):
+    if is_record(value) and _has_only_attributes(type(value)):
         return Outline(value, (), attributes), list(attributes.values())
     return None

@@ -41,10 +41,10 @@ def _resume_in_mode(mode: bool, inner: Generator[Any, Any, Any]) -> Generator[An
 
 def _decorate(mode: bool, function: _Function) -> _Function:
     def plain(*args: Any, **kwargs: Any) -> Any:
-        return _call_in_mode(mode, function, *args, **kwargs)
+        return _call_in_mode(mode, _C.traced(function), *args, **kwargs)
 
     def generator(*args: Any, **kwargs: Any) -> Any:
-        return (yield from _resume_in_mode(mode, function(*args, **kwargs)))
+        return (yield from _resume_in_mode(mode, _C.traced(function)(*args, **kwargs)))
 
     flags = getattr(getattr(function, "__code__", None), "co_flags", 0)
     return cast(

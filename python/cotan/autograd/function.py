@@ -82,10 +82,10 @@ class Function:
                 [recording and isinstance(arg, Tensor) and arg.requires_grad for arg in args]
             )
             if separate_setup:
-                output = cls.forward(*args)
-                cls.setup_context(ctx, args, output)
+                output = _C.traced(cls.forward)(*args)
+                _C.traced(cls.setup_context, ctx)(ctx, args, output)
             else:
-                output = cls.forward(ctx, *args)
+                output = _C.traced(cls.forward, ctx)(ctx, *args)
         finally:
             _C.set_grad_enabled(recording)
         if not isinstance(output, tuple):
@@ -144,7 +144,11 @@ def _record(
             is_tensor.append(isinstance(arg, Tensor))
             inputs.append(arg if is_tensor[-1] else None)
         roles = _roles(tensors, dirty, constant) if dirty or constant else None
-        rule = _Rule(cls, ctx, is_tensor, places, len(outputs))
+        rule: Callable[..., Any] = _Rule(cls, ctx, is_tensor, places, len(outputs))
+        if _C.is_tracing():
+            from cotan._compile.contexts import saving_attributes
+
+            rule, saved = saving_attributes(rule, ctx, saved)
         made = _C.custom_gradient(
             cls.__name__, rule, inputs, tensors, saved, roles, not ctx._materialize
         )
@@ -186,7 +190,7 @@ class _Rule:
         ctx = self.ctx
         outer, ctx._saved = ctx._saved, saved
         try:
-            returned = self.function.backward(ctx, *output_grads)
+            returned = _C.traced(self.function.backward, ctx)(ctx, *output_grads)
         finally:
             ctx._saved = outer
         return self._checked(returned if isinstance(returned, tuple) else (returned,))
@@ -227,7 +231,7 @@ def once_differentiable(backward: _Function) -> _Function:
     def guarded(ctx: FunctionCtx, *grads: Any) -> Any:
         recording = _C.set_grad_enabled(False)
         try:
-            results = backward(ctx, *grads)
+            results = _C.traced(backward)(ctx, *grads)
         finally:
             _C.set_grad_enabled(recording)
         if not recording:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import cotan as ct
-from cotan import Tensor
+from cotan import _C, Tensor
 from cotan._nested import leaves, map_leaves, with_leaves
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class _Call:
     def pull_back(self, saved: tuple[Tensor, ...], douts: tuple[Tensor, ...]) -> list[Any]:
         """Runs `bprop`, and returns a gradient for each input tensor and each parameter."""
         inputs, out = with_leaves((self.inputs, self.output), _Saved, saved)
-        grads = self.bprop(*inputs, out, with_leaves(self.output, _Saved, douts))
+        grads = _C.traced(self.bprop)(*inputs, out, with_leaves(self.output, _Saved, douts))
         if not isinstance(grads, tuple | list):
             grads = (grads,)
         owners = {f"input {place}": value for place, value in enumerate(inputs)}
@@ -119,12 +119,12 @@ def call_with_bprop(
 ) -> Any:
     """Returns `module.forward(*args, **kwargs)`, with `bprop` as its derivative."""
     if not ct.is_grad_enabled():
-        return module.forward(*args, **kwargs)
+        return _C.traced(module.forward)(*args, **kwargs)
     inputs = _inputs(module, bprop, args, kwargs)
     call = _Call(module, bprop, inputs)
     outputs = Bprop.apply(
         call,
-        lambda: module.forward(*args, **kwargs),
+        lambda: _C.traced(module.forward)(*args, **kwargs),
         *leaves(inputs, Tensor),
         *call.params.values(),
     )

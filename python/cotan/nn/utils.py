@@ -16,6 +16,11 @@ def _distinct(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameters] if isinstance(parameters, Tensor) else list(dict.fromkeys(parameters))
 
 
+def _require_finite_norm(total: float) -> None:
+    if not math.isfinite(total):
+        raise RuntimeError(f"clip_grad_norm_: the gradients have a non-finite norm, {total}")
+
+
 def clip_grad_norm_(
     parameters: Tensor | Iterable[Tensor],
     max_norm: float,
@@ -29,8 +34,8 @@ def clip_grad_norm_(
     `error_if_nonfinite`, a norm that is infinite or NaN is an error, and changes nothing.
     """
     params, order = _distinct(parameters), norm_order(float(norm_type))
-    if error_if_nonfinite and not math.isfinite(total := _C.grad_norm(params, order)[0].item()):
-        raise RuntimeError(f"clip_grad_norm_: the gradients have a non-finite norm, {total}")
+    if error_if_nonfinite:
+        _C.traced(_require_finite_norm)(_C.grad_norm(params, order)[0].item())
     return _C.clip_grad_norm_(params, float(max_norm), order)
 
 

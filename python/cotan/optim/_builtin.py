@@ -48,8 +48,13 @@ class _Builtin(Optimizer):
         loss = None
         if closure is not None:
             with ct.enable_grad():
-                loss = closure()
-        _C.optimizer_step(self._kind, self.param_groups, self.state)
+                loss = _C.traced(closure)()
+        if _C.is_tracing():
+            from cotan._compile import optimizers
+
+            optimizers.step(self)
+        else:
+            _C.optimizer_step(self._kind, self.param_groups, self.state)
         return loss
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import cotan as ct
 from cotan import Tensor
+from cotan._C import is_tracing, note_module_change
 from cotan._gradients import clear_gradients
 from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
@@ -106,6 +107,10 @@ class Module:
             raise NotImplementedError(f"{type(self).__name__} does not define forward()")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_tracing():
+            from cotan._compile.calls import call_module
+
+            return call_module(self, *args, **kwargs)
         if self.bprop is not None:
             return call_with_bprop(self, self.bprop, args, kwargs)
         if kwargs:
@@ -119,6 +124,7 @@ class Module:
     # ---- Registering members ----
 
     def __setattr__(self, name: str, value: Any) -> None:
+        note_module_change()
         kind = self._kind_of(name)
         if isinstance(value, Parameter):
             self._register(_PARAMETERS, name, value, replace=True)
@@ -134,6 +140,7 @@ class Module:
             self._set_persistent(name, value.persistent)
 
     def __delattr__(self, name: str) -> None:
+        note_module_change()
         self._unlist(name)
         object.__delattr__(self, name)
 
@@ -181,6 +188,7 @@ class Module:
             raise KeyError(f"{label} has the name of an attribute that already exists")
 
     def _store(self, kind: str, name: str, value: object) -> None:
+        note_module_change()
         attributes = vars(self)
         if name not in attributes[kind]:
             self._unlist(name)
