@@ -23,6 +23,8 @@ static ct_status optimize(cti_routine *routine, const cti_routine *traced, bool 
     CTI_TRY(check(routine, "removing dead code"));
     if (!fuse)
         return CT_OK;
+    CTI_TRY(cti_pool_before_relu(routine));
+    CTI_TRY(check(routine, "pooling before relu"));
     CTI_TRY(cti_fuse(routine));
     return check(routine, "fusion");
 }

@@ -7,7 +7,6 @@
 #include "compiler/statements.h"
 
 typedef struct usage {
-    int uses;
     int made_at;
     int overwritten_at; /* of a value or, for an input, of any value that lies in it */
     bool read;          /* by a statement that the walk has passed */
@@ -16,6 +15,7 @@ typedef struct usage {
 typedef struct fuser {
     cti_graph *graph;
     usage *usages;
+    int *uses;
     bool hoists;
     int position;
     int barrier; /* the position of the latest statement that a write to an input must not pass */
@@ -37,30 +37,9 @@ static int *overwritten_at(const fuser *f, const cti_ssa *value) {
     return &usage_of(f, value->home ? value->home : value)->overwritten_at;
 }
 
-static void count_list(const fuser *f, const cti_ssa_list *list) {
-    for (int i = 0; i < list->count; i++)
-        if (list->items[i])
-            usage_of(f, list->items[i])->uses++;
-}
-
 static void count_operands(const fuser *f, const cti_statement *statement, int change) {
     for (int i = 0; i < statement->operands.count; i++)
-        if (statement->operands.items[i].value)
-            usage_of(f, statement->operands.items[i].value)->uses += change;
-}
-
-static void count_uses(const fuser *f, const cti_region *region) {
-    for (const cti_statement *each = region->first; each; each = each->next) {
-        count_operands(f, each, 1);
-        count_list(f, &each->collected);
-        for (int i = 0; i < each->results.count; i++)
-            if (each->results.items[i].old)
-                usage_of(f, each->results.items[i].old)->uses++;
-        for (int side = 0; side < 2 && each->regions[side]; side++) {
-            count_uses(f, each->regions[side]);
-            count_list(f, &each->regions[side]->yields);
-        }
-    }
+        f->uses[statement->operands.items[i].value->id] += change;
 }
 
 static bool is_fusable(const cti_statement *statement) {
@@ -179,7 +158,7 @@ static ct_status add_results(fuser *f, const part *own, const cti_statement *con
     const cti_statement *statement = own->statement;
     for (int i = 0; i < statement->results.count; i++) {
         cti_result result = statement->results.items[i];
-        if (consumer && usage_of(f, result.value)->uses == reads_of(consumer, result.value))
+        if (consumer && f->uses[result.value->id] == reads_of(consumer, result.value))
             continue;
         if (!(result.layout = layout_in(f, own, result.layout)))
             return CT_ERROR_MEMORY;
@@ -297,7 +276,7 @@ static bool can_hoist(const fuser *f, const cti_statement *statement) {
     }
     for (int i = 0; i < statement->operands.count; i++) {
         cti_operand operand = statement->operands.items[i];
-        more_live -= operand.value->maker && usage_of(f, operand.value)->uses == 1 &&
+        more_live -= operand.value->maker && f->uses[operand.value->id] == 1 &&
                      operand.layout->rank == statement->loop->rank;
     }
     return more_live <= 0;
@@ -369,9 +348,6 @@ static ct_status walk(fuser *f, cti_region *region) {
 }
 
 static ct_status fuse_both_ways(fuser *f, cti_routine *routine) {
-    count_uses(f, routine->top);
-    count_list(f, &routine->outputs);
-    count_list(f, &routine->finals);
     CTI_TRY(walk(f, routine->top));
     f->hoists = true;
     return walk(f, routine->top);
@@ -380,8 +356,9 @@ static ct_status fuse_both_ways(fuser *f, cti_routine *routine) {
 ct_status cti_fuse(cti_routine *routine) {
     cti_pool pool = {0};
     fuser f = {.graph = routine->graph,
-               .usages = cti_per_value(&pool, routine->graph, sizeof(usage))};
-    ct_status status = f.usages ? fuse_both_ways(&f, routine) : CT_ERROR_MEMORY;
+               .usages = cti_per_value(&pool, routine->graph, sizeof(usage)),
+               .uses = cti_count_uses(&pool, routine)};
+    ct_status status = f.usages && f.uses ? fuse_both_ways(&f, routine) : CT_ERROR_MEMORY;
     cti_pool_free(&pool);
     /* An identity that only the joined program shows may have left an operand unread. */
     return status == CT_OK ? cti_remove_dead_code(routine) : status;

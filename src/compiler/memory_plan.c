@@ -4,6 +4,8 @@
 #include "compiler/schedule.h"
 #include "compiler/statements.h"
 
+enum { CACHED_BYTES = 65536 };
+
 typedef struct cti_transfer {
     cti_place *to, *from; /* `from` is NULL if it is unspecified, or once it is done */
 } transfer;
@@ -181,22 +183,42 @@ static bool can_write(const planner *p, const cti_action *action, const cti_plac
     return true;
 }
 
+/* Does a loop program read the value after it has worked out this result? */
+static bool is_read_later(const cti_statement *statement, const cti_ssa *value, int result) {
+    const cti_loop *loop = statement->loop;
+    for (int i = loop->results[result].value + 1; i < loop->instruction_count; i++) {
+        for (int k = 0; k < cti_opcode_arity(loop->instructions[i].opcode); k++) {
+            const cti_instruction *source = &loop->instructions[loop->instructions[i].source[k]];
+            if (source->opcode == CTI_LOAD &&
+                statement->operands.items[source->source[0]].value == value)
+                return true;
+        }
+    }
+    return false;
+}
+
 /* For a result that starts from nothing. */
-static cti_place *choose_place(planner *p, const cti_action *action, const cti_result *result) {
+static cti_place *choose_place(planner *p, const cti_action *action, int number) {
     const cti_statement *statement = action->statement;
-    cti_place *wished = wish_of(p, result->value);
+    const cti_result *result = &statement->results.items[number];
+    cti_place *wished = wish_of(p, result->value), *buffered = NULL;
     if (result->value->home ? is_free(p, wished, result->value)
                             : can_write(p, action, wished, result))
         return wished;
     for (int i = 0; i < statement->operands.count; i++) {
+        cti_operand operand = statement->operands.items[i];
         cti_place *place = action->places[i];
         /* A loop's own places are kept for what it yields, unless that would cost a copy. */
-        if (statement->operands.items[i].layout == result->layout &&
-            !(place->carried && statement->kind == CTI_DO_LOOP) &&
-            can_write(p, action, place, result))
+        if (operand.layout != result->layout || (place->carried && statement->loop) ||
+            !can_write(p, action, place, result))
+            continue;
+        if (!statement->loop || !is_read_later(statement, operand.value, number))
             return place;
+        buffered = place;
     }
-    return new_place(p, CTI_IN_ARENA, result->value);
+    /* Such a result waits in a buffer, which pays only where new memory would miss the cache. */
+    return buffered && buffered->bytes > CACHED_BYTES ? buffered
+                                                      : new_place(p, CTI_IN_ARENA, result->value);
 }
 
 static bool is_operand(const cti_action *action, const cti_place *place) {
@@ -231,7 +253,7 @@ static ct_status place_results(planner *p, cti_action *action) {
             CTI_TRY(place_write(p, action, &results[i]));
     for (int i = 0; i < statement->results.count; i++) {
         if (!results[i].old) {
-            CTI_TRY(hold(p, choose_place(p, action, &results[i]), results[i].value));
+            CTI_TRY(hold(p, choose_place(p, action, i), results[i].value));
             p->places[results[i].value->id]->written = results[i].layout;
         }
         action->places[statement->operands.count + i] = p->places[results[i].value->id];

@@ -14,6 +14,8 @@ ct_status cti_simplify(cti_routine *to, const cti_routine *from);
 
 ct_status cti_remove_dead_code(cti_routine *routine);
 
+ct_status cti_pool_before_relu(cti_routine *routine);
+
 /* Joins loop programs that pass elements to one another. */
 ct_status cti_fuse(cti_routine *routine);
 

@@ -24,6 +24,40 @@ bool cti_may_fail(const cti_statement *statement) {
     return false;
 }
 
+static void count_use(int *uses, const cti_ssa *value) {
+    if (value)
+        uses[value->id]++;
+}
+
+static void count_list(int *uses, const cti_ssa_list *list) {
+    for (int i = 0; i < list->count; i++)
+        count_use(uses, list->items[i]);
+}
+
+static void count_region(int *uses, const cti_region *region) {
+    for (const cti_statement *each = region->first; each; each = each->next) {
+        for (int i = 0; i < each->operands.count; i++)
+            count_use(uses, each->operands.items[i].value);
+        for (int i = 0; i < each->results.count; i++)
+            count_use(uses, each->results.items[i].old);
+        count_list(uses, &each->collected);
+        for (int side = 0; side < 2 && each->regions[side]; side++) {
+            count_region(uses, each->regions[side]);
+            count_list(uses, &each->regions[side]->yields);
+        }
+    }
+}
+
+int *cti_count_uses(cti_pool *pool, const cti_routine *routine) {
+    int *uses = cti_per_value(pool, routine->graph, sizeof *uses);
+    if (uses) {
+        count_region(uses, routine->top);
+        count_list(uses, &routine->outputs);
+        count_list(uses, &routine->finals);
+    }
+    return uses;
+}
+
 /* Where the elements lie within a period, if they do not wrap around its end. */
 static bool find_phase(const cti_layout *layout, int64_t period, int64_t *first, int64_t *last) {
     *first = *last = layout->offset % period;

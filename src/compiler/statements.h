@@ -7,6 +7,9 @@
 /* For a loop program or a kernel: can some data make it fail? */
 bool cti_may_fail(const cti_statement *statement);
 
+/* By value: how often it is read, yielded, collected or given out. NULL on failure. */
+int *cti_count_uses(cti_pool *pool, const cti_routine *routine);
+
 /* For two layouts over one value. False only if they share no byte. */
 bool cti_layouts_may_overlap(const cti_layout *a, const cti_layout *b);
 

@@ -26,7 +26,8 @@ typedef struct lowering {
     double in_effects;
     int depth;
     opening openings[CTI_MAX_NESTING];
-    cti_address slots[CTI_LOOP_MAX_SLOTS];
+    cti_address slots[CTI_LOOP_MAX_SLOTS];  /* where each is read, at this point of a plan */
+    cti_address memory[CTI_LOOP_MAX_SLOTS]; /* where it is written */
     cti_loop_plan plan;
 } lowering;
 
@@ -94,20 +95,13 @@ static bool same_address(cti_address a, cti_address b) {
     return a.base == b.base && a.offset == b.offset;
 }
 
-static cti_address buffer_address(const cti_loop_plan *plan, int slot) {
-    return (cti_address){(slot - plan->tiling.operand_count) * plan->buffer_bytes,
-                         CTI_BASE_SCRATCH};
-}
-
 /* A slot that is given a constant points at it, until a call writes that slot again. */
 static ct_status add_primitive(lowering *l, const cti_primitive_call *call) {
     if (call->kind == CTI_CALL_CONSTANT)
         return find_number(l, call->constant, &l->slots[call->to]);
     cti_step step = {
         .from = {l->slots[call->from[0]], l->slots[call->from[1]], l->slots[call->from[2]]}};
-    if (call->to >= l->plan.tiling.operand_count)
-        l->slots[call->to] = buffer_address(&l->plan, call->to);
-    step.to = l->slots[call->to];
+    step.to = l->slots[call->to] = l->memory[call->to];
     if (call->kind == CTI_CALL_MAP) {
         step.work = CTI_WORK_MAP;
         step.map = call->map;
@@ -130,9 +124,14 @@ static ct_status add_one_tile(lowering *l) {
     const cti_loop_plan *plan = &l->plan;
     size_t bytes = (size_t)(plan->buffer_count * plan->buffer_bytes);
     l->made->scratch_bytes = bytes > l->made->scratch_bytes ? bytes : l->made->scratch_bytes;
-    for (int i = 0, first = plan->tiling.operand_count; i < plan->buffer_count; i++)
-        l->slots[first + i] = buffer_address(plan, first + i);
+    int first = plan->tiling.operand_count;
+    for (int i = 0; i < plan->buffer_count; i++)
+        l->slots[first + i] = (cti_address){i * plan->buffer_bytes, CTI_BASE_SCRATCH};
+    memcpy(l->memory, l->slots, (size_t)(first + plan->buffer_count) * sizeof *l->slots);
     for (int step = 0; step < plan->step_count; step++) {
+        int output = cti_output_of_totals(plan, step);
+        if (output >= 0)
+            l->memory[plan->steps[step].to] = l->memory[output];
         cti_primitive_call calls[CTI_MOST_CALLS_PER_STEP];
         for (int i = 0, count = cti_list_calls(plan, step, calls); i < count; i++)
             CTI_TRY(add_primitive(l, &calls[i]));
@@ -147,9 +146,13 @@ static ct_status add_loop(lowering *l, const cti_action *action) {
         layouts[i] = layout_of(statement, i);
         l->slots[i] = address_in(action->places[i], layouts[i]);
     }
+    uint32_t sharers[CTI_LOOP_MAX_OPERANDS] = {0};
+    for (int inputs = statement->operands.count, i = inputs; i < action->count; i++)
+        for (int input = 0; input < inputs; input++)
+            sharers[i - inputs] |= (uint32_t)same_address(l->slots[i], l->slots[input]) << input;
     const char *name = statement->names.count > 0 ? statement->names.items[0] : "loop";
     cti_loop_plan *plan = &l->plan;
-    if (cti_plan_loop(plan, statement->loop, layouts) != CT_OK)
+    if (cti_plan_placed_loop(plan, statement->loop, layouts, sharers) != CT_OK)
         return cti_name_error(name);
     if (plan->step_count == 0)
         return CT_OK;

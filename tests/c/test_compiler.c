@@ -1,4 +1,5 @@
 /* What the passes, the memory plan and the executor promise, on routines that are built by hand. */
+#include "backend/cpu/scalar_maps.h"
 #include "compiler/stack.h"
 #include "compiler/steps.h"
 #include "ir/verify.h"
@@ -343,6 +344,35 @@ TEST(an_effect_may_run_its_own_executable) {
     assert_true(y == 1);
 }
 
+TEST(scalar_maps_give_the_bits_of_vector_ones) {
+    const double numbers[] = {0, -0.0, 1, -3, 0.1, 1e-40, 3e38, 0x1p62, -0x1p63, INFINITY, NAN};
+    const ct_dtype dtypes[] = {CT_FLOAT32, CT_FLOAT64, CT_INT64, CT_BOOL};
+    int compared = 0;
+    assert_non_null(ct_get_isa());
+    for (int pair = 0; pair < CTI_COUNT(numbers) * CTI_COUNT(numbers) * CTI_COUNT(dtypes); pair++) {
+        ct_dtype dtype = dtypes[pair % CTI_COUNT(dtypes)];
+        int first = pair / CTI_COUNT(dtypes);
+        double a[1], b[1];
+        cti_store_float(a, dtype, numbers[first % CTI_COUNT(numbers)]);
+        cti_store_float(b, dtype, numbers[first / CTI_COUNT(numbers)]);
+        for (cti_opcode opcode = CTI_CAST; opcode < CTI_WHERE; opcode++) {
+            ct_dtype other = dtype == CT_FLOAT64 ? CT_FLOAT32 : CT_FLOAT64;
+            ct_dtype to = opcode == CTI_CAST ? other : cti_is_comparison(opcode) ? CT_BOOL : dtype;
+            cti_map_fn *map =
+                opcode == CTI_CAST ? cti_find_conversion(dtype, to) : cti_find_map(opcode, dtype);
+            if (!map || cti_map_for_one(map) == map)
+                continue;
+            double expected[1] = {0}, actual[1] = {0};
+            map(expected, a, b, a, 1, 0);
+            cti_map_for_one(map)(actual, a, b, a, 1, 0);
+            if (!isnan(cti_load_float(expected, to)) || !isnan(cti_load_float(actual, to)))
+                assert_memory_equal(actual, expected, sizeof actual);
+            compared++;
+        }
+    }
+    assert_true(compared > 4000);
+}
+
 /* ---- The verifier and the text ---- */
 
 static void assert_invalid(const char *reason) {
@@ -423,6 +453,7 @@ int main(void) {
         PLAIN(long_chains_compile_on_a_small_stack_and_write_in_place),
         PLAIN(an_endless_loop_can_be_interrupted),
         PLAIN(an_effect_may_run_its_own_executable),
+        PLAIN(scalar_maps_give_the_bits_of_vector_ones),
         PLAIN(the_verifier_finds_broken_rules),
         PLAIN(a_routine_reads_as_text_and_draws),
         HOSTED(a_warm_loop_without_stacks_allocates_nothing),

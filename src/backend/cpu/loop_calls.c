@@ -1,5 +1,7 @@
 #include "backend/cpu/loop_calls.h"
 
+#include "backend/cpu/scalar_maps.h"
+
 typedef struct tile {
     const cti_loop_tiling *tiling;
     int64_t rows, columns;
@@ -82,6 +84,8 @@ int cti_list_calls(const cti_loop_plan *plan, int number, cti_primitive_call *ca
         calls->kind = CTI_CALL_MAP;
         calls->map =
             (cti_map_call){step->map, step->single ? 1 : own.rows * own.columns, step->uniform};
+        if (calls->map.count == 1)
+            calls->map.run = cti_map_for_one(step->map);
         break;
     case CTI_STEP_CONSTANT:
         calls->kind = CTI_CALL_CONSTANT;
@@ -90,4 +94,15 @@ int cti_list_calls(const cti_loop_plan *plan, int number, cti_primitive_call *ca
     default: describe_move(calls, step, own);
     }
     return 1;
+}
+
+int cti_output_of_totals(const cti_loop_plan *plan, int number) {
+    const cti_loop_step *step = &plan->steps[number];
+    for (int i = plan->tile_steps; step->kind == CTI_STEP_REDUCE && i < plan->step_count; i++) {
+        cti_primitive_call calls[CTI_MOST_CALLS_PER_STEP];
+        cti_list_calls(plan, i, calls);
+        if (calls->kind == CTI_CALL_COPY && calls->from[0] == step->to)
+            return calls->to;
+    }
+    return -1;
 }

@@ -24,6 +24,7 @@ typedef struct builder {
     cti_loop_plan *plan;
     const cti_loop *loop;
     const cti_loop_axis *rows, *columns;
+    const uint32_t *sharers;
     int operand_count;
     int value_count;
     float nanoseconds; /* per element */
@@ -215,15 +216,17 @@ static int add_reduction(builder *b, int number, cti_reduction reduction) {
     return totals;
 }
 
-/* Can the step that makes a value write it straight to an output? The plan does not see which
- * inputs are that output's own elements, so no input of its dtype may be read later. */
+/* Can the step that makes a value write it straight to an output? No input that may be that
+ * output's own elements may be read later. */
 static bool can_write_through(const builder *b, const value *made, int output) {
     if (made->slot != NONE || made->uniform || b->values[output].packed == NONE ||
         made->step < b->plan->checking_steps)
         return false;
+    uint32_t sharers = b->sharers ? b->sharers[output - b->loop->input_count] : UINT32_MAX;
     for (int input = 0; input < b->loop->input_count; input++) {
         const value *read = &b->values[input];
-        if (read->dtype == made->dtype && !read->uniform && read->step > made->step)
+        if ((sharers >> input & 1) && read->dtype == made->dtype && !read->uniform &&
+            read->step > made->step)
             return false;
     }
     return true;
@@ -354,8 +357,8 @@ static uint32_t outputs_of_empty_loop(const cti_loop *loop, int64_t *shape) {
     return cti_product(shape, loop->rank) > 0 ? outputs : 0;
 }
 
-ct_status cti_plan_loop(cti_loop_plan *plan, const cti_loop *loop,
-                        const cti_layout *const *layouts) {
+ct_status cti_plan_placed_loop(cti_loop_plan *plan, const cti_loop *loop,
+                               const cti_layout *const *layouts, const uint32_t *sharers) {
     plan->checking_steps = plan->tile_steps = plan->step_count = plan->buffer_count = 0;
     int64_t reduced_shape[CT_MAX_RANK];
     bool empty = cti_product(loop->shape, loop->rank) == 0;
@@ -369,6 +372,7 @@ ct_status cti_plan_loop(cti_loop_plan *plan, const cti_loop *loop,
     builder b;
     b.plan = plan;
     b.loop = loop;
+    b.sharers = sharers;
     b.columns = &tiling->axes[0];
     b.rows = &tiling->axes[tiling->row_axis];
     b.operand_count = tiling->operand_count;

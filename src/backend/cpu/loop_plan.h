@@ -84,9 +84,15 @@ typedef struct cti_loop_plan {
     cti_loop_step steps[CTI_LOOP_MAX_STEPS];
 } cti_loop_plan;
 
-/* `layouts` has one entry per operand. Fails for an opcode or a reduction that its dtype lacks. */
-ct_status cti_plan_loop(cti_loop_plan *plan, const cti_loop *loop,
-                        const cti_layout *const *layouts);
+/* `layouts` has one entry per operand. `sharers` is NULL, or has for each output the bits of the
+ * only inputs that may be its elements. Fails for an opcode or a reduction that its dtype lacks. */
+ct_status cti_plan_placed_loop(cti_loop_plan *plan, const cti_loop *loop,
+                               const cti_layout *const *layouts, const uint32_t *sharers);
+
+static inline ct_status cti_plan_loop(cti_loop_plan *plan, const cti_loop *loop,
+                                      const cti_layout *const *layouts) {
+    return cti_plan_placed_loop(plan, loop, layouts, NULL);
+}
 
 /* `data` has each operand's first element. Any number of threads may run one plan at once. */
 ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data);
