@@ -7,6 +7,8 @@ from typing import Any, Self
 import cotan as ct
 from cotan import Tensor
 
+__all__ = ["Buffer", "Parameter"]
+
 
 class Parameter(Tensor):
     """A tensor that is trained. It shares the memory of `data`, and has none of its history."""

@@ -12,6 +12,8 @@ from cotan import Tensor
 from cotan._gradients import clear_gradients
 from cotan._nested import map_leaves
 
+__all__ = ["Optimizer", "required"]
+
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 
 
