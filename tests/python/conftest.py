@@ -3,12 +3,15 @@
 import pytest
 
 import cotan as ct
+from cotan.testing._check_op import MODES
+
+ct._C.set_verifying(True)
 
 
-@pytest.fixture
-def mode():
+@pytest.fixture(params=["eager", "compiled", "decomposed"])
+def mode(request):
     """Prepares a function or module to run in the execution mode under test."""
-    return lambda function: function
+    return MODES[request.param]
 
 
 @pytest.fixture(autouse=True)

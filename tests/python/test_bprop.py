@@ -92,7 +92,7 @@ def test_higher_derivatives_differentiate_bprop(mode, inside):
         function = ct.grad(function)
 
 
-def test_out_and_dout_carry_their_history(mode):
+def test_out_and_dout_carry_their_history():
     class Exp(nn.Module):
         def forward(self, x):
             return x.exp()
@@ -100,7 +100,7 @@ def test_out_and_dout_carry_their_history(mode):
         def bprop(self, x, out, dout):
             return out * dout
 
-    check_op(mode(Exp()), np.exp, [np.linspace(-1, 1, 5)])
+    check_op(Exp(), np.exp, [np.linspace(-1, 1, 5)])
 
 
 def test_trainable_parameters_follow_the_inputs(mode):

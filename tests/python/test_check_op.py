@@ -171,9 +171,27 @@ def test_inputs_keep_their_strides_and_are_not_changed():
         return t.mul_(2)
 
     before = x.copy()
-    check_op(fn, lambda a: 2 * a, [x], dtypes=FLOATS, order=0)
+    check_op(fn, lambda a: 2 * a, [x], dtypes=FLOATS, modes="eager", order=0)
     assert seen == [(2, 6)] * 4
     np.testing.assert_array_equal(x, before)
+
+
+@pytest.mark.parametrize("mode", ["compiled", "decomposed", "unfused"])
+def test_a_fault_that_only_a_graph_has_names_the_mode(mode):
+    def fn(x):
+        return x + 1 if ct.compiler.is_compiling() else x * 1
+
+    with pytest.raises(AssertionError, match=f"fn in float32, {mode}: output 0 has wrong"):
+        check_op(fn, lambda x: x, [sample(3)], dtypes="float32", modes=["eager", mode])
+
+
+def test_what_a_graph_cannot_hold_is_checked_only_on_request():
+    def large(x):
+        return x[x > 1]
+
+    check_op(large, large, [sample(6)], modes="eager")
+    with pytest.raises(ct.CompileError):
+        check_op(large, large, [sample(6)])
 
 
 def test_keywords_plain_arguments_and_several_outputs():
@@ -208,6 +226,8 @@ def test_result_dtype_and_tolerances():
         ({"order": 3}, ValueError, "order"),
         ({"dtypes": []}, ValueError, "empty"),
         ({"dtypes": ["float8"]}, TypeError, "float8"),
+        ({"modes": []}, ValueError, "modes"),
+        ({"modes": ["eager", "lazy"]}, ValueError, "lazy"),
         ({"wrt": [1]}, IndexError, "wrt"),
     ],
 )

@@ -63,10 +63,10 @@ def test_equality_chooses_among_expressions_and_lambdas(mode, a, b, c):
 
 @pytest.mark.parametrize("container", [list, tuple])
 @pytest.mark.parametrize("count", [1, 2, 3, 17])
-def test_add_n(mode, container, count):
+def test_add_n(container, count):
     terms = np.random.default_rng(0).uniform(0, 1, (count, 3))
     check_op(
-        mode(lambda terms: ct.add_n(container([*terms, terms[0]])).square()),
+        lambda terms: ct.add_n(container([*terms, terms[0]])).square(),
         lambda terms: (sum(terms) + terms[0]) ** 2,
         [list(terms)],
         dtypes=["float64", "float32"],

@@ -26,11 +26,11 @@ def holding(dtype=ct.float32, **gradients):
     ("norm_type", "label"),
     [(1, "1.0"), (2, "2.0"), (3.14, "3.14"), (0.5, "0.5"), ("inf", "inf"), (math.inf, "inf")],
 )
-def test_each_norm_and_the_total(norm_type, label):
+def test_each_norm_and_the_total(mode, norm_type, label):
     module = holding(vector=[2, -6, 1.5], unused=None)
     module.inner = holding(column=[[-7], [3]])
     parts = {"/vector": [2, 6, 1.5], "/inner.column": [7, 3], "_total": [2, 6, 1.5, 7, 3]}
-    norms = ct.grad_norm(module, norm_type)
+    norms = mode(ct.grad_norm)(module, norm_type)
     assert norms == {
         f"grad_{label}_norm{key}": round(float(np.linalg.norm(values, float(label))), 4)
         for key, values in parts.items()
@@ -68,10 +68,10 @@ def test_a_bad_order_is_refused_before_the_module_is_read(norm_type):
 
 @pytest.mark.parametrize("order", [1, 2, 3.5, "inf"])
 @pytest.mark.parametrize("limit", [0, 1.5, 100])
-def test_clipping_scales_all_gradients_alike(order, limit):
+def test_clipping_scales_all_gradients_alike(mode, order, limit):
     module = holding(a=[3, -4], unused=None, b=[[12]])
     norm = np.linalg.norm([3, 4, 12], float(order))
-    total = clip_grad_norm_(module.parameters(), limit, order)
+    total = mode(lambda: clip_grad_norm_(module.parameters(), limit, order))()
     assert_close(total, np.float32(norm))
     scale = min(1, limit / (norm + 1e-6))
     assert_close(module.a.grad, np.float32([3 * scale, -4 * scale]))
@@ -87,9 +87,9 @@ def test_clipping_scales_all_gradients_alike(order, limit):
         (ct.float64, 1e300, ct.float64),
     ],
 )
-def test_clipping_gradients_whose_squares_overflow(dtype, size, result):
+def test_clipping_gradients_whose_squares_overflow(mode, dtype, size, result):
     param = holding(dtype, a=[size, size]).a
-    assert_close(clip_grad_norm_(param, 1), ct.tensor(size * 2**0.5, dtype=result))
+    assert_close(mode(clip_grad_norm_)(param, 1), ct.tensor(size * 2**0.5, dtype=result))
     assert_close(param.grad, ct.full((2,), 0.5**0.5, dtype=dtype))
 
 

@@ -37,26 +37,26 @@ def sample(*shape):
         ((3, 2, 0), [1], False),
     ],
 )
-def test_values_and_derivatives(mode, shape, dim, keepdim):
+def test_values_and_derivatives(shape, dim, keepdim):
     check_op(
-        mode(lambda x: ct.logsumexp(x, dim, keepdim)),
+        lambda x: ct.logsumexp(x, dim, keepdim),
         lambda x: reference(x, dim, keepdim),
         [sample(*shape)],
         dtypes=["float64", "float32", "float16", "bfloat16"],
     )
 
 
-def test_an_axis_of_length_zero():
+def test_an_axis_of_length_zero(mode):
     x = ct.empty(3, 2, 0, dtype=ct.float64, requires_grad=True)
-    y = ct.logsumexp(x, [-1])
+    y = mode(ct.logsumexp)(x, [-1])
     assert y.tolist() == [[-math.inf] * 2] * 3
     assert ct.autograd.grad(y, x, ct.ones_like(y))[0].shape == (3, 2, 0)
 
 
-def test_the_float32_gradient_is_the_softmax_to_1e_8():
+def test_the_float32_gradient_is_the_softmax_to_1e_8(mode):
     x = sample(3, 2, 5, 4).astype(np.float32)
     weights = np.exp(x.astype(np.float64))
-    found = ct.grad(ct.logsumexp)(ct.tensor(x))
+    found = mode(ct.grad(ct.logsumexp))(ct.tensor(x))
     assert_close(found, weights / weights.sum(), rtol=1e-8, atol=1e-8, check_dtype=False)
 
 
@@ -80,7 +80,8 @@ def into_out(x):
         into_out,
     ],
 )
-def test_every_spelling_is_within_one_rounding(call):
+def test_every_spelling_is_within_one_rounding(mode, call):
+    call = mode(call)
     for seed in range(20):
         x = np.random.default_rng(seed).integers(0, 8, (5, 6)).astype(np.float32)
         found, exact = call(ct.tensor(x)), reference(x.astype(np.float64), None, True)
@@ -90,14 +91,14 @@ def test_every_spelling_is_within_one_rounding(call):
 
 @pytest.mark.parametrize("function", [ct.logsumexp, ct.special.logsumexp])
 @pytest.mark.parametrize("shape", [(3, 5), (3, 4), (0,)])
-def test_gradients_flow_through_out(function, shape):
+def test_gradients_flow_through_out(mode, function, shape):
     values = sample(3, 4, 5).astype(np.float32)
     x, plain = (ct.tensor(values, requires_grad=True) for _ in range(2))
     out = ct.empty(shape, requires_grad=True)
-    function(x, axis=1, out=out)
+    mode(function)(x, axis=1, out=out)
     assert not out.is_leaf
     out.mean().backward()
-    returned = function(plain, axis=1)
+    returned = mode(function)(plain, axis=1)
     returned.mean().backward()
     assert_close((out, x.grad), (returned, plain.grad), rtol=0, atol=0)
     assert_close(x.grad, np.exp(values - reference(values, 1, True)) / 15)
@@ -123,6 +124,6 @@ def test_a_view_as_out_is_written_but_never_resized():
         (lambda: ct.logsumexp(ct.ones(2, 2), [0, -2]), RuntimeError),
     ],
 )
-def test_mistakes_name_the_op(call, error):
+def test_mistakes_name_the_op(mode, call, error):
     with pytest.raises(error, match="logsumexp"):
-        call()
+        mode(call)()

@@ -22,8 +22,10 @@ def with_eps_inside(x, axis, epsilon):
 
 @pytest.mark.parametrize(("shape", "axis"), CASES)
 @pytest.mark.parametrize("epsilon", [1e-8, 0.5])
-def test_l2_normalize_and_its_norm(mode, shape, axis, epsilon):
-    fn = mode(lambda x, **options: ct.l2_normalize(x, return_norm=True, **options))
+def test_l2_normalize_and_its_norm(shape, axis, epsilon):
+    def fn(x, **options):
+        return ct.l2_normalize(x, return_norm=True, **options)
+
     options = {"axis": axis, "epsilon": epsilon}
     check_op(fn, with_eps_inside, [sample(shape)], kwargs=options, dtypes=FLOATS)
 
@@ -32,9 +34,9 @@ def test_l2_normalize_and_its_norm(mode, shape, axis, epsilon):
     ("shape", "axis", "p", "epsilon"),
     [(*case, 2, 1e-8) for case in CASES] + [((5, 3), 1, p, 0.9) for p in (1, 2, 3, np.inf)],
 )
-def test_normalize(mode, shape, axis, p, epsilon):
+def test_normalize(shape, axis, p, epsilon):
     check_op(
-        mode(lambda x: functional.normalize(x, p, axis=axis, epsilon=epsilon)),
+        lambda x: functional.normalize(x, p, axis=axis, epsilon=epsilon),
         lambda x: x / np.maximum(np.linalg.norm(x, p, axis, keepdims=True), epsilon),
         [sample(shape)],
         dtypes=FLOATS,
@@ -48,17 +50,17 @@ def test_the_two_place_eps_differently():
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((8, 1024, 14, 14), 2), ((2048, 2048), 1)])
-def test_large_inputs_without_gradients(shape, axis):
+def test_large_inputs_without_gradients(mode, shape, axis):
     x = sample(shape)
     expected = with_eps_inside(x, axis, 1e-8)
     with ct.no_grad():
-        found = ct.l2_normalize(ct.from_numpy(x), axis, 1e-8, return_norm=True)
+        found = mode(ct.l2_normalize)(ct.from_numpy(x), axis, 1e-8, return_norm=True)
         assert_close(found, expected, rtol=1e-13, atol=0)
-        assert_close(functional.normalize(ct.from_numpy(x), dim=axis), expected[0])
+        assert_close(mode(functional.normalize)(ct.from_numpy(x), dim=axis), expected[0])
 
 
 @pytest.mark.parametrize("function", [ct.l2_normalize, functional.normalize])
 @pytest.mark.parametrize("dtype", [ct.int64, ct.uint8, ct.bool])
-def test_integers_are_refused(function, dtype):
+def test_integers_are_refused(mode, function, dtype):
     with pytest.raises(TypeError, match="normalize"):
-        function(ct.ones(3, 3, dtype=dtype))
+        mode(function)(ct.ones(3, 3, dtype=dtype))

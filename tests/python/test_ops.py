@@ -1,11 +1,13 @@
 """Every op against its row of op_table/, by the machinery of `cotan.testing.check_op`.
 
 Each case runs in each dtype: dense, with gaps and reversed axes, and broadcast; in place and with
-`out=`; and on each instruction set. Small cases are differentiated twice.
+`out=`; and on each instruction set. Small cases are differentiated twice. In graphs, a few of those
+combinations run by default, and all of them under `make test-slow`.
 """
 
 import functools
 import inspect
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ import cotan as ct
 from cotan import _C
 from cotan._nested import leaves, map_leaves
 from cotan.testing._arrays import to_array
-from cotan.testing._check_op import Expectation, Trial
+from cotan.testing._check_op import MODES, Expectation, Trial
 
 OPS = {op["name"]: op for op in _C.op_table()}
 MOST_DIFFERENTIATED_ELEMENTS = 64
@@ -23,10 +25,10 @@ MOST_DIFFERENTIATED_ELEMENTS = 64
 each_row = pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 
 
-def function_of(row, form=None):
+def function_of(row, form=None, mode="eager"):
     """The one place where a row's op is called. `form` makes another function of the op."""
     op = getattr(_C.ops, row.name)
-    return row.around(op if form is None else form(op))
+    return row.around(MODES[mode](op if form is None else form(op)))
 
 
 def dense(x):
@@ -83,10 +85,10 @@ class Sample:
     def call(self, function, arguments):
         return function(*arguments, **self.case.kwargs)
 
-    def check(self, dtype, layout=dense, order=2, form=None):
+    def check(self, dtype, layout=dense, order=2, form=None, mode="eager"):
         title = f"{self.row.name}{self.case} in {dtype}, {layout.__name__}, on {ct.get_isa()}"
-        function = function_of(self.row, form)
-        self.trial(dtype, layout).check(function, min(order, self.order), title)
+        function = function_of(self.row, form, mode)
+        self.trial(dtype, layout).check(function, min(order, self.order), f"{title}, {mode}")
 
     def first_argument_and_results(self, dtype):
         """As the op itself sees and gives them, whatever the row does around it."""
@@ -247,6 +249,54 @@ def test_out(row):
         _, results = sample.first_argument_and_results(dtype)
         sample.check(dtype, order=1, form=into(with_gaps, results))
         sample.check(dtype, order=0, form=into(of_another_shape, results))
+
+
+GRAPH_MODES = [mode for mode in MODES if mode != "eager"]
+
+
+def check_in_graph(sample, dtype, layout, order, mode, form=None):
+    refused = pytest.raises(ct.CompileError) if has_dynamic_shape(sample) else nullcontext()
+    with refused:
+        sample.check(dtype, layout, order, form, mode)
+
+
+def has_dynamic_shape(sample):
+    """Whether the values in the case's tensors decide a shape."""
+    name, args = sample.row.name, sample.case.args
+    if name == "one_hot":
+        return len(args) + len(sample.case.kwargs) == 1
+    if name == "arange":
+        return bool(leaves(args, (T, np.ndarray)))
+    return name in {"nonzero", "masked_select"}
+
+
+@each_row
+def test_a_few_cases_in_graphs(row):
+    """Each case runs once, in a mode, a dtype and a layout that go round."""
+    for turn, sample in enumerate(samples(row.name), len(row.name)):
+        dtypes = few(sample.dtypes) or sample.dtypes
+        layout = strided if turn % 2 else dense
+        check_in_graph(sample, dtypes[turn // 3 % len(dtypes)], layout, 0, GRAPH_MODES[turn % 3])
+    first = max(samples(row.name), key=lambda sample: (sample.order, sample.size > 1))
+    for mode in GRAPH_MODES:
+        check_in_graph(first, first.dtypes[0], dense, 0 if mode == "unfused" else 2, mode)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", GRAPH_MODES)
+@each_row
+def test_every_case_in_graphs(row, mode):
+    for sample in samples(row.name):
+        for dtype in sample.dtypes:
+            check_in_graph(sample, dtype, dense, 2, mode)
+        for dtype in few(sample.dtypes):
+            check_in_graph(sample, dtype, strided, 2 if dtype == ct.float32 else 0, mode)
+            check_in_graph(sample, dtype, broadcast, 0, mode)
+            if "in_place" in OPS[row.name]["flags"]:
+                x, result = sample.first_argument_and_results(dtype)
+                if isinstance(x, ct.Tensor) and (x.shape, x.dtype) == (result.shape, result.dtype):
+                    order = 2 if dtype == ct.float32 else 0
+                    check_in_graph(sample, dtype, strided, order, mode, in_place(result))
 
 
 # These return their argument, or views of it, where they can.

@@ -26,6 +26,14 @@ _TOLERANCES = {
     ct.bfloat16: (8e-3, 6e-2),
 }
 
+# How each mode prepares a function.
+MODES: dict[str, Callable[[Callable[..., Any]], Callable[..., Any]]] = {
+    "eager": lambda fn: fn,
+    "compiled": lambda fn: ct.compile(fn),
+    "decomposed": lambda fn: ct.compile(fn, decompose=True),
+    "unfused": lambda fn: ct.compile(fn, fuse=False),
+}
+
 
 class _Operand(NamedTuple):
     label: str
@@ -267,6 +275,7 @@ def check_op(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dtypes: Iterable[ct.dtype | str] | None = None,
+    modes: Iterable[str] = ("eager", "compiled", "decomposed"),
     result_dtype: ct.dtype | str | None = None,
     order: int = 2,
     wrt: Iterable[int] | None = None,
@@ -292,6 +301,8 @@ def check_op(
         kwargs: keyword arguments for both.
         dtypes: the float inputs are converted to each of these in turn. By default they keep
             their own dtypes.
+        modes: how `fn` runs: "eager" as it is, "compiled" by `compile`, "decomposed" with
+            `decompose=True`, and "unfused" with `fuse=False`.
         result_dtype: the dtype expected of `fn` where the reference gives float64. By default it
             is that of the float inputs. Any other dtype of the reference is expected as it is.
         order: the highest derivative to check: 0, 1 or 2.
@@ -302,7 +313,9 @@ def check_op(
         seed: chooses the cotangent and the sample.
 
     Raises:
-        AssertionError: it names the dtype, the output or derivative, and the worst element.
+        AssertionError: it names the dtype, the mode, the output or derivative, and the worst
+            element.
+        CompileError: if a graph cannot hold `fn`. Check that with `modes=["eager"]`.
     """
     if order not in (0, 1, 2):
         raise ValueError(f"check_op: order must be 0, 1 or 2, not {order!r}")
@@ -311,9 +324,14 @@ def check_op(
     chosen: list[ct.dtype | None] = [None] if dtypes is None else list(map(dtype_from, dtypes))
     if not chosen:
         raise ValueError("check_op: `dtypes` is empty, so nothing would be checked")
+    modes = [modes] if isinstance(modes, str) else list(modes)
+    if not modes or not set(modes) <= set(MODES):
+        raise ValueError(f"check_op: `modes` must be some of {list(MODES)}, not {modes}")
     result = None if result_dtype is None else dtype_from(result_dtype)
     expectation = Expectation(reference, inputs, kwargs=kwargs, wrt=wrt, seed=seed)
     name = getattr(fn, "__name__", type(fn).__name__)
     for dtype in chosen:
         title = name if dtype is None else f"{name} in {dtype_name(dtype)}"
-        Trial(expectation, dtype, result, rtol, atol).check(fn, order, title)
+        trial = Trial(expectation, dtype, result, rtol, atol)
+        for mode in modes:
+            trial.check(MODES[mode](fn), order, title if mode == "eager" else f"{title}, {mode}")
