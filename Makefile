@@ -15,7 +15,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
-        test-packaging test-demo lint format bench clean help setup data \
+        test-packaging test-demo test-slow test-random lint format bench clean help setup data \
         python-module test-build bytecode
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -30,6 +30,8 @@ needs.test := $(needs.all) zlib python pkg-config cmocka
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
+needs.test-slow := $(needs.python-module)
+needs.test-random := $(needs.python-module)
 needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
@@ -125,6 +127,13 @@ test-sanitize: setup $(VENV)/requirements.txt ## the C tests under ASan and UBSa
 	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
 	$(call ctest,sanitize)
 	COTAN_BUILD=build/sanitize $(pytest) tests/examples -m sanitized
+
+test-slow: python-module ## the whole table of ops in each graph mode
+	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)
+
+test-random: python-module ## compare COUNT= random functions, from SEED=, compiled and eager
+	PYTHONPATH=python:tests/python/graph $(VENV)/bin/python -m fuzz \
+	    --count $(or $(COUNT),2000) --seed $(or $(SEED),0)
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)

@@ -210,5 +210,6 @@ bool ctp_init_guards(PyObject *module);
 bool ctp_init_entry(PyObject *module);
 bool ctp_init_compiled(PyObject *module);
 bool ctp_init_regions(PyObject *module);
+bool ctp_init_draft(PyObject *module);
 
 #endif

@@ -1,5 +1,7 @@
 /* Graphs that are built by hand. cotan.static has the rest. */
-#include "graphs.h"
+#include "binding.h"
+
+#include "compiler/program.h"
 
 typedef struct draft_object {
     PyObject_HEAD cti_draft *draft;
