@@ -42,9 +42,11 @@ def test_the_readme_has_an_example_in_each_language():
 
 
 @pytest.mark.parametrize("source", programs("python"))
-def test_python_program(source):
+def test_python_program(source, tmp_path):
+    script = tmp_path / "example.py"
+    script.write_text(source)
     environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
-    printed = output(sys.executable, "-W", "error", "-c", source, env=environment)
+    printed = output(sys.executable, "-W", "error", script, env=environment)
     assert printed == PRINTS.findall(source)
 
 
