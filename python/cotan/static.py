@@ -94,7 +94,8 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     """Adds this thread's ops to ``main_program``, instead of running them.
 
     Make modules before the guard: each run then reads the values that their parameters have.
-    So nothing needs starting up, and ``startup_program`` stays empty.
+    So nothing needs starting up, and ``startup_program`` stays empty. Python values, such as an
+    optimizer's learning rate, are fixed as they are now.
     """
     _check_program("program_guard", main_program)
     if startup_program is not None:
