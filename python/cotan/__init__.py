@@ -62,21 +62,24 @@ if _typing.TYPE_CHECKING:
     from cotan import nn as nn
     from cotan import optim as optim
     from cotan import special as special
+    from cotan import static as static
     from cotan import testing as testing
     from cotan._compile.explicit import cond as cond
     from cotan._compile.explicit import while_loop as while_loop
     from cotan._compile.function import compile as compile
     from cotan._compile.function import set_mode as set_mode
     from cotan._grad_norm import grad_norm as grad_norm
+    from cotan._model import Model as Model
 else:
     # What loads on first use, to keep the import quick: modules, and names with their modules.
-    _LAZY_MODULES = ("compiler", "linalg", "nn", "optim", "special", "testing")
+    _LAZY_MODULES = ("compiler", "linalg", "nn", "optim", "special", "static", "testing")
     _LAZY_NAMES = {
         "compile": "_compile.function",
         "cond": "_compile.explicit",
         "set_mode": "_compile.function",
         "while_loop": "_compile.explicit",
         "grad_norm": "_grad_norm",
+        "Model": "_model",
     }
 
     __all__ = [name for name in (*dir(), *_LAZY_MODULES, *_LAZY_NAMES) if name[0] != "_"]
