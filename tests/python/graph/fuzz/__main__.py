@@ -1,4 +1,4 @@
-"""Checks any number of random functions. Each runs in a child process, so a crash is reported."""
+"""Checks any number of random functions. They run in a child process, so a crash is reported."""
 
 import argparse
 import collections
@@ -16,23 +16,39 @@ MOST_SECONDS = 120
 FEATURES = Outcome._fields[2:]
 
 
-def check_in_child(tree, plan, folder):
-    receiver, sender = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: sender.send(check(tree, plan, folder))
-    )
-    child.start()
-    sender.close()
-    try:
-        if receiver.poll(MOST_SECONDS):
-            return receiver.recv()
+def serve(connection, folder):
+    _C.set_verifying(True)
+    while True:
+        connection.send(check(*connection.recv(), folder))
+
+
+class Worker:
+    """Runs `check` in a child process, which is replaced if it crashes or hangs."""
+
+    def __init__(self, folder):
+        self.folder, self.child = folder, None
+
+    def check(self, tree, plan):
+        if self.child is None:
+            self.connection, theirs = multiprocessing.Pipe()
+            context = multiprocessing.get_context("fork")
+            self.child = context.Process(target=serve, args=(theirs, self.folder), daemon=True)
+            self.child.start()
+            theirs.close()
+        self.connection.send((tree, plan))
+        if not self.connection.poll(MOST_SECONDS):
+            self.stop()
+            return Outcome("wrong", "it did not end")
+        try:
+            return self.connection.recv()
+        except EOFError:
+            return Outcome("wrong", f"it crashed with the status {self.stop()}")
+
+    def stop(self):
+        child, self.child = self.child, None
         child.kill()
-        return Outcome("wrong", "it did not end")
-    except EOFError:
         child.join()
-        return Outcome("wrong", f"it crashed with the status {child.exitcode}")
-    finally:
-        child.join()
+        return child.exitcode
 
 
 def main():
@@ -41,15 +57,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="that of the first function")
     parser.add_argument("--shrink", type=int, default=1, help="failures to shrink, per symptom")
     options = parser.parse_args()
-    _C.set_verifying(True)
     counts, symptoms = collections.Counter(), collections.Counter()
     with tempfile.TemporaryDirectory() as folder:
-        # What the first use imports and rewrites is then ready in every child.
-        for seed in range(6):
-            check(random_tree(seed, statements=0), plan_for(seed), Path(folder))
+        worker = Worker(Path(folder))
         for done, seed in enumerate(range(options.seed, options.seed + options.count), 1):
             tree, plan = random_tree(seed), plan_for(seed)
-            run = functools.partial(check_in_child, plan=plan, folder=Path(folder))
+            run = functools.partial(worker.check, plan=plan)
             outcome = run(tree)
             counts.update([outcome.verdict, *(name for name in FEATURES if getattr(outcome, name))])
             if outcome.verdict != "same":

@@ -82,12 +82,17 @@ def training(whole):
             optimizer.zero_grad()
             value, seen = loss(x, y, z)
             (value + net.k.square()).backward()
+            ct.nn.utils.clip_grad_norm_(net.parameters(), 1.5)
             optimizer.step()
             return seen
 
         return (compiler(step) if whole else step), optimizer
 
     return way
+
+
+def inference(f, net, compiler):
+    return ct.no_grad()(compiler(lambda *args: f(net, *args))), None
 
 
 WAYS = {
@@ -97,8 +102,9 @@ WAYS = {
     "two derivatives inside": derivatives(2),
     "a training step": training(True),
     "backward from outside": training(False),
+    "without gradients": inference,
 }
-WAY_WEIGHTS = [3, 3, 1, 1, 2, 1]
+WAY_WEIGHTS = [3, 3, 1, 1, 2, 1, 0.5]
 OPTIONS = [{}, {}, {}, {"fuse": False}, {"decompose": True}]
 FIRST_OF_THIRD_ORDER = 2 + 2 * 7
 
@@ -169,11 +175,13 @@ def observe(f, plan, compiler, watch=contextlib.nullcontext):
     ct.manual_seed(plan.seed)
     calls, watched = [], []
     for _ in range(CALLS):
-        args = [ct.tensor(values.uniform(-1.5, 1.5, 4)) for _ in "xyz"]
+        x, y, z = (ct.tensor(values.uniform(-1.5, 1.5, size)) for size in (4, 8, 6))
+        args = x.requires_grad_(optimizer is not None), y[::2], z[1:5]
         with contextlib.redirect_stdout(io.StringIO()) as printed, watch() as seen:
             results = function(*args)
         tensors = {f"result {place}": result for place, result in enumerate(results)}
-        tensors |= dict(zip("xyz", args)) | net.state_dict() | {"the next draw": ct.rand(1)}
+        tensors |= {"x": x, "x.grad": x.grad, "y": y, "z": z, "the next draw": ct.rand(1)}
+        tensors |= net.state_dict()
         for name, parameter in net.named_parameters():
             tensors[f"{name}.grad"] = parameter.grad
             state = optimizer.state.get(parameter, {}) if optimizer else {}
@@ -226,7 +234,8 @@ def check(tree, plan, folder):
             return Outcome("wrong", f"{type(error).__name__}: {error}")
     if difference := first_difference(found, expected):
         return Outcome("wrong", difference)
-    if compiled[0].trace_count != 1:
+    # Adding to a `.grad` that was None before the call, or was not, takes another graph.
+    if compiled[0].trace_count > 1 + ("backward" in source_of(tree)):
         return Outcome("wrong", f"{compiled[0].trace_count} traces")
     thirds = [call.get(f"result {FIRST_OF_THIRD_ORDER}", 0) for call in expected]
     absent = {tuple(name for name in call if call[name] is None) for call in expected}

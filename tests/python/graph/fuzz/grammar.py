@@ -7,6 +7,7 @@ A function is a tree of templates, in which `<kind>` is a hole for another. The 
     u               a vector that is both rebound and written in place
     w, row, column  a 2x4 matrix that is written in place, and two views of it
     z               an argument that is written in place
+    pair            a tuple of dicts of vectors
     n, h, i0..i2    Python numbers
     net             a module: see compare.State
 
@@ -67,6 +68,9 @@ FRESH = [
     "(<fresh> if <condition> else <plain>)",
     "Cube.apply(<vector>.tanh())",
     "net.bent(<vector>.sin())",
+    "ct.grad(lambda v: (v.sin() if <condition> else v * b.cos()).square())(<vector>)",
+    "<vector>[(<vector> + x * 0.013).argsort()]",
+    "(w[n % 2] + <vector>).sin()",
 ]
 
 RULES = {
@@ -105,6 +109,13 @@ SIMPLE = {
     "t = <scalar>": 1,
     "u = <vector> + 0.2": 1,
     "u += <vector>.sin()": 1,
+    "u = u * 0.5 + <vector>.sin()": 0.5,
+    "a = <vector> + 0.1\na[::2] *= y[<place>].cos()": 0.5,
+    "z += <vector>.sin() * 0.3": 0.5,
+    "pair = (pair[1], {'v': <fresh>})\nb = pair[0]['v']": 0.7,
+    "def shift(v):\n    nonlocal b\n    if <condition>:\n        b = v.sin()\nshift(<vector>)": 0.5,
+    "with ct.enable_grad():\n    (net.q * <vector>.detach().cos()).sum().backward()": 0.2,
+    "_, c = ct.while_loop(lambda k, v: k < 1.07, lambda k, v: (k + 1, (v * a).sin()), (y[2], c))": 0.3,
     "u[1:3].mul_(<number>)": 1,
     "u[<place>] = <scalar>": 1,
     "w[0] = <vector>": 1,
@@ -158,6 +169,7 @@ PROLOGUE = {
     "w": "ct.stack([x, y])",
     "row": "w[1]",
     "column": "w[:, 2]",
+    "pair": "({'v': x}, {'v': y})",
     "n": "0",
     "h": "0.9",
     "i0": "0",
@@ -244,10 +256,10 @@ class Writer:
         return Node("block", "", (*statements, Node("statement", RETURN, result)))
 
 
-def random_tree(seed, statements=None):
+def random_tree(seed):
     """The bodies of `helper` and of `f`, which may call it."""
     source = random.Random(seed)
-    length = source.randint(3, 6) if statements is None else statements
+    length = source.randint(3, 5)
     bodies = Writer(source, False).function(2), Writer(source, True).function(length)
     return Node("module", "", bodies)
 
