@@ -1,4 +1,4 @@
-/* Removes the statements, results and carried values that no output, final or effect needs. */
+/* Removes the statements, results and carried values that no output or effect needs. */
 #include "compiler/passes.h"
 #include "compiler/statements.h"
 
@@ -31,6 +31,18 @@ static void need_control(marker *m, const cti_statement *statement) {
         need(m, statement->regions[0]->yields.items[0]);
 }
 
+/* A write to an input counts as one, since a failure may come before it is overwritten. */
+static bool need_if_effect(marker *m, const cti_statement *statement) {
+    bool is_effect = statement->kind == CTI_DO_EFFECT;
+    for (int i = 0; !statement->regions[0] && i < statement->results.count; i++)
+        is_effect |= statement->results.items[i].value->home != NULL;
+    if (is_effect)
+        need_operands(m, statement);
+    if (is_effect && statement->results.count > 0)
+        need(m, statement->results.items[0].value);
+    return is_effect;
+}
+
 static void find_effects(marker *m, const cti_region *region) {
     for (int i = 0; i < region->params.count; i++)
         m->marks[region->params.items[i]->id].position = i;
@@ -41,9 +53,8 @@ static void find_effects(marker *m, const cti_region *region) {
             m->marks[each->stacks.items[i]->id].position = i;
         for (int side = 0; side < 2 && each->regions[side]; side++)
             find_effects(m, each->regions[side]);
-        if (each->kind != CTI_DO_EFFECT)
+        if (!need_if_effect(m, each))
             continue;
-        need_operands(m, each);
         for (const cti_region *around = region; around->owner; around = around->parent)
             need_control(m, around->owner);
     }

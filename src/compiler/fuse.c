@@ -158,7 +158,9 @@ static ct_status add_results(fuser *f, const part *own, const cti_statement *con
     const cti_statement *statement = own->statement;
     for (int i = 0; i < statement->results.count; i++) {
         cti_result result = statement->results.items[i];
-        if (consumer && f->uses[result.value->id] == reads_of(consumer, result.value))
+        /* Only sinking checks that nothing can fail between a write and the next. */
+        bool may_go = consumer && !(f->hoists && result.value->home);
+        if (may_go && f->uses[result.value->id] == reads_of(consumer, result.value))
             continue;
         if (!(result.layout = layout_in(f, own, result.layout)))
             return CT_ERROR_MEMORY;

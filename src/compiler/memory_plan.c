@@ -210,7 +210,7 @@ static cti_place *choose_place(planner *p, const cti_action *action, int number)
         cti_place *place = action->places[i];
         /* A loop's own places are kept for what it yields, unless that would cost a copy. */
         if (operand.layout != result->layout || (place->carried && statement->loop) ||
-            !can_write(p, action, place, result))
+            !may_share(statement, i, result->layout) || !can_write(p, action, place, result))
             continue;
         if (!statement->loop || !is_read_later(statement, operand.value, number))
             return place;

@@ -140,6 +140,15 @@ ct_status cti_emit(cti_simplifier *s, cti_statement *statement) {
     return CT_OK;
 }
 
+/* NULL on failure. */
+static cti_statement *statement_like(cti_simplifier *s, const cti_statement *old) {
+    cti_statement *statement = cti_new_statement(s->graph, old->kind);
+    for (int i = 0; statement && i < old->names.count; i++)
+        if (CTI_PUSH(&s->graph->pool, statement->names, old->names.items[i]) != CT_OK)
+            return NULL;
+    return statement;
+}
+
 /* ---- Loop programs ---- */
 
 /* The layout over the loop's axes that are not of size 1. Those in `reduced` get that size. */
@@ -257,11 +266,9 @@ static ct_status simplify_loop(cti_simplifier *s, const cti_statement *old) {
         if (b->operand_count == 0 && !only->value->home && cti_covers(only->layout, only->value))
             return rename_to_fill(s);
     }
-    cti_statement *statement = cti_new_statement(s->graph, CTI_DO_LOOP);
+    cti_statement *statement = statement_like(s, old);
     if (!statement)
         return CT_ERROR_MEMORY;
-    for (int i = 0; i < old->names.count; i++)
-        CTI_TRY(CTI_PUSH(&s->graph->pool, statement->names, old->names.items[i]));
     CTI_TRY(cti_store_loop(s->graph, statement, b));
     return cti_emit(s, statement);
 }
@@ -287,7 +294,7 @@ static bool follows_own_write(const cti_result *result) {
 
 static ct_status simplify_call(cti_simplifier *s, const cti_statement *old) {
     cti_graph *graph = s->graph;
-    cti_statement *statement = cti_new_statement(graph, old->kind);
+    cti_statement *statement = statement_like(s, old);
     if (!statement)
         return CT_ERROR_MEMORY;
     statement->op = old->op;

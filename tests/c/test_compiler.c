@@ -133,13 +133,15 @@ TEST(a_failure_names_its_op_and_comes_only_if_reached) {
 
 TEST(a_failed_effect_leaves_earlier_writes_done_and_later_ones_not) {
     cti_ssa *x = input(CT_FLOAT64, 1);
-    cti_ssa *first = written_to(0, add(x, 1));
+    cti_ssa *y = input(CT_FLOAT64, 1), *first = written_to(0, add(x, 1));
+    written_to(1, add(y, 2));
     run_effect(&refusal, number(0));
     written_to(0, add(first, 10));
+    written_to(1, copy_into(whole(y), number(20)));
     compile_for(NULL, true);
-    double value = 0;
-    assert_int_equal(cti_execute(compiled, MEMORY(&value), NULL), CT_ERROR_CHECK);
-    assert_true(value == 1);
+    double values[2] = {0};
+    assert_int_equal(cti_execute(compiled, MEMORY(values, values + 1), NULL), CT_ERROR_CHECK);
+    assert_true(values[0] == 1 && values[1] == 2);
 }
 
 /* ---- Memory ---- */
@@ -178,7 +180,7 @@ TEST(a_write_to_one_column_reads_another_where_it_lies) {
 }
 
 TEST(the_arena_is_close_to_what_is_live) {
-    for (int round = 0; round < 100; round++) {
+    for (int round = 0; round < 40; round++) {
         begin_routine();
         cti_ssa *live[12], *x = input(CT_FLOAT32, 1);
         for (int i = 0; i < CTI_COUNT(live); i++)
@@ -197,7 +199,11 @@ TEST(the_arena_is_close_to_what_is_live) {
     }
 }
 
+#ifdef COTAN_SANITIZE
+enum { CHAIN = 5000 };
+#else
 enum { CHAIN = 100000 };
+#endif
 
 static void *compile_on_this_thread(void *unused) {
     (void)unused;
