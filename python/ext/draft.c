@@ -127,7 +127,8 @@ static PyMethodDef draft_methods[] = {
     {"input", draft_input, METH_O,
      "input($self, like, /)\n--\n\nWhile entered: the next input, with that shape and dtype."},
     {"compile", draft_compile, METH_VARARGS,
-     "compile($self, input_count, outputs, /)\n--\n\nWhile not entered: a plan for the ops so far."},
+     "compile($self, input_count, outputs, /)\n--\n\nWhile not entered: a plan for the ops so "
+     "far."},
     {0},
 };
 
