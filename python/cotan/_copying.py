@@ -19,18 +19,23 @@ def __copy__(self: AnyTensor) -> AnyTensor:
     return twin
 
 
+def _copied_view(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
+    # Tensors that share memory still do so in the copy. The entry keeps the address in use.
+    storage = tensor._whole_storage()
+    key = (storage.data_ptr(), storage.numel(), storage.dtype)
+    if key not in memo:
+        memo[key] = (storage.clone(), storage)
+    copied: Tensor = memo[key][0]
+    return copied.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+
+
 @tensor_method
 def __deepcopy__(self: AnyTensor, memo: dict[Any, Any]) -> AnyTensor:
     import copy  # here, to keep `import cotan` quick
 
     if not self.is_leaf:
         raise RuntimeError("deepcopy: the tensor has history; only a leaf can be copied")
-    # Tensors that share memory still do so in the copy. The entry keeps the address in use.
-    storage = self._whole_storage()
-    key = (storage.data_ptr(), storage.numel(), storage.dtype)
-    if key not in memo:
-        memo[key] = (storage.clone(), storage)
-    data = memo[key][0].as_strided(self.shape, self.stride(), self.storage_offset())
+    data = self.detach().clone() if _C.is_tracing() else _copied_view(self, memo)
     twin = memo[id(self)] = Tensor._make_subclass(type(self), data, self.requires_grad)
     if self.grad is not None:
         twin.grad = copy.deepcopy(self.grad.detach(), memo)

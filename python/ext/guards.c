@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#define LOADS(M) M(ARGUMENT) M(CONSTANT) M(ATTRIBUTE) M(OWN_ATTRIBUTE) M(ITEM) M(INDEX) M(AGAIN)
+#define LOADS(M) M(ARGUMENT) M(CONSTANT) M(ATTRIBUTE) M(OWN_ATTRIBUTE) M(ITEM) M(INDEX) M(AGAIN) M(CELL)
 #define CHECKS(M)                                                                                  \
     M(ANYTHING)                                                                                    \
     M(MISSING)                                                                                     \
@@ -21,6 +21,7 @@ typedef struct step {
     enum check check;
     Py_ssize_t source; /* the step or argument that it loads from */
     Py_ssize_t number; /* `expected` as a position or a length */
+    Py_ssize_t hint;   /* where the key was last found in its dict, or the index */
     PyObject *key, *expected;
     /* Only for a value that cannot change without a change to some module: what it last was. */
     PyObject *settled;
@@ -35,7 +36,8 @@ struct ctp_guards {
 PyTypeObject *ctp_guards_type;
 
 static uint64_t module_changes = 1;
-static PyObject *function_name;
+static PyObject *function_name, *cell_contents;
+static descrgetfunc get_cell_contents;
 
 Py_ssize_t ctp_guard_count(const ctp_guards *guards) {
     return guards->count;
@@ -48,15 +50,44 @@ void ctp_release_values(PyObject **values, Py_ssize_t count) {
 
 /* ---- One step ---- */
 
+static PyObject *find_item(step *at, PyObject *dict) {
+    PyObject *value = PyDict_GetItemWithError(dict, at->key), *key = NULL;
+    /* It gives up for good if the dict has an equal key that is another object. */
+    for (Py_ssize_t next = 0; value && at->hint >= 0 && key != at->key;) {
+        at->hint = next;
+        if (!PyDict_Next(dict, &next, &key, NULL))
+            at->hint = -1;
+    }
+    return value;
+}
+
+/* Looking where the key was is several times quicker than hashing it. The result is borrowed. */
+static inline PyObject *load_item(step *at, PyObject *dict) {
+    PyObject *key = NULL, *value = NULL;
+    Py_ssize_t position = at->hint;
+    if (position >= 0 && PyDict_Next(dict, &position, &key, &value) && key == at->key)
+        return value;
+    return find_item(at, dict);
+}
+
+static inline PyObject *load_index(const step *at, PyObject *sequence) {
+    if (PyList_Check(sequence))
+        return Py_XNewRef(PyList_GetItem(sequence, at->hint));
+    if (PyTuple_Check(sequence))
+        return Py_XNewRef(PyTuple_GetItem(sequence, at->hint));
+    return PyObject_GetItem(sequence, at->key);
+}
+
 /* NULL, perhaps with an exception, if there is no such value. */
-static inline PyObject *load(const step *at, ctp_given given, PyObject *const *values) {
+static inline PyObject *load(step *at, ctp_given given, PyObject *const *values) {
     switch (at->load) {
     case ARGUMENT: return Py_NewRef(given.items[at->source]);
     case CONSTANT: return Py_NewRef(at->key);
     case ATTRIBUTE: return PyObject_GetAttr(values[at->source], at->key);
     case OWN_ATTRIBUTE: return PyObject_GenericGetAttr(values[at->source], at->key);
-    case ITEM: return Py_XNewRef(PyDict_GetItemWithError(values[at->source], at->key));
-    case INDEX: return PyObject_GetItem(values[at->source], at->key);
+    case ITEM: return Py_XNewRef(load_item(at, values[at->source]));
+    case INDEX: return load_index(at, values[at->source]);
+    case CELL: return get_cell_contents(cell_contents, values[at->source], NULL);
     case AGAIN: return Py_NewRef(values[at->source]);
     }
     return NULL;
@@ -218,7 +249,7 @@ Py_ssize_t ctp_check_guards(ctp_guards *guards, ctp_given given, cti_program *pr
     bool is_settled = guards->module_changes == changes;
     Py_ssize_t replaced = CTP_GUARDS_HOLD;
     for (Py_ssize_t i = 0; i < guards->count; i++) {
-        const step *at = &guards->steps[i];
+        step *at = &guards->steps[i];
         if (at->settled && is_settled) {
             values[i] = Py_NewRef(at->settled);
             continue;
@@ -256,6 +287,8 @@ static bool read_step(step *at, PyObject *given) {
     at->key = Py_NewRef(key);
     at->expected = Py_NewRef(expected);
     at->settled = is_settled ? Py_NewRef(Py_None) : NULL;
+    if (how == INDEX)
+        at->hint = PyLong_AsSsize_t(key);
     if (check == SAME_AS || check == OTHER_THAN || check == LENGTH)
         at->number = PyLong_AsSsize_t(expected);
     return !PyErr_Occurred();
@@ -329,6 +362,12 @@ bool ctp_init_guards(PyObject *module) {
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};
     ctp_guards_type = ctp_add_type(module, &spec);
     function_name = PyUnicode_InternFromString("__func__");
+    PyObject *cell = ctp_import("types", "CellType");
+    cell_contents = cell ? PyObject_GetAttrString(cell, "cell_contents") : NULL;
+    Py_XDECREF(cell);
+    if (!cell_contents)
+        return false;
+    get_cell_contents = (descrgetfunc)PyType_GetSlot(Py_TYPE(cell_contents), Py_tp_descr_get);
     return ctp_guards_type && function_name && LOADS(ADD_LOAD) CHECKS(ADD_CHECK)
                PyModule_AddFunctions(module, functions) == 0;
 }

@@ -129,17 +129,56 @@ static PyObject *group_settings(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!tensor)
         return NULL;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(tensor)));
-    return Py_BuildValue("Nil", tensor, given_kind, structure_of(kind, &options));
+    return Py_BuildValue("Nil[]", tensor, given_kind, structure_of(kind, &options));
+}
+
+/* `seen` has the keys and the values by turns. */
+static bool is_as_seen(PyObject *group, PyObject *seen) {
+    PyObject *key = NULL, *value = NULL;
+    Py_ssize_t count = PyList_Size(seen), next = 0;
+    for (Py_ssize_t position = 0; PyDict_Next(group, &position, &key, &value); next += 2)
+        if (next == count || key != PyList_GetItem(seen, next) ||
+            value != PyList_GetItem(seen, next + 1))
+            return false;
+    return next == count && count > 0;
+}
+
+static bool is_constant(PyObject *value) {
+    return PyFloat_Check(value) || PyLong_Check(value) || value == Py_None;
+}
+
+static bool is_constant_setting(PyObject *value) {
+    if (!PyTuple_Check(value))
+        return is_constant(value);
+    return PyTuple_Size(value) == 2 && is_constant(PyTuple_GetItem(value, 0)) &&
+           is_constant(PyTuple_GetItem(value, 1));
+}
+
+/* It leaves `seen` empty if a setting could change in place. */
+static bool note_group(PyObject *group, PyObject *seen) {
+    bool ok = PyList_SetSlice(seen, 0, PY_SSIZE_T_MAX, NULL) == 0;
+    for (int key = LR; key < KEY_COUNT; key++) {
+        PyObject *value = PyDict_GetItem(group, keys[key]);
+        if (value && !is_constant_setting(value))
+            return ok;
+    }
+    PyObject *key = NULL, *value = NULL;
+    for (Py_ssize_t position = 0; ok && PyDict_Next(group, &position, &key, &value);)
+        ok = PyList_Append(seen, key) == 0 && PyList_Append(seen, value) == 0;
+    return ok;
 }
 
 bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
+    PyObject *seen = PyTuple_GetItem(settings, 3);
+    if (is_as_seen(group, seen))
+        return true;
     ct_optimizer_kind kind = (ct_optimizer_kind)PyLong_AsLong(PyTuple_GetItem(settings, 1));
     ct_optimizer_options options;
     if (!read_valid_group(group, &kind, &options) ||
         structure_of(kind, &options) != PyLong_AsLong(PyTuple_GetItem(settings, 2)))
         return false;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(PyTuple_GetItem(settings, 0))));
-    return true;
+    return note_group(group, seen);
 }
 
 /* ---- A step ---- */

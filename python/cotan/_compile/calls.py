@@ -290,8 +290,8 @@ def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> N
 def _builtin(function: Any) -> Any:
     owner = function.__self__
     if isinstance(owner, Tensor) or owner is _C.ops or owner is _C:
-        if isinstance(owner, Tensor):
-            current().reads.part(function, "__self__")
+        if id(function) in (reads := current().reads).known:
+            reads.part(function, "__self__")
         return functools.partial(_call_op, function)
     if (substitute := substitutes.find(function)) is not None:
         return substitute

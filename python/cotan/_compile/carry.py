@@ -11,6 +11,7 @@ from typing import Any
 from cotan import _dtypes
 from cotan._C import Tensor
 from cotan._compile import merge, numbers, values
+from cotan._compile.effects import TracedWord, is_word, word_position
 from cotan._compile.merge import Jumps, Mismatch
 from cotan._compile.numbers import TracedNumber, kind_of
 from cotan._compile.trace import current
@@ -57,7 +58,7 @@ class Fixed(Form):
                 raise Mismatch(old, value)
             _, inner, old_problem = merge.split_optional(old, problem)
             return _Optional(Fixed(inner), old_problem).widened(value, problem)
-        if isinstance(old, Tensor) or kind_of(old):
+        if isinstance(old, Tensor) or kind_of(old) or is_word(old):
             return _carried(old).widened(value, problem)
         apart = merge.taken_apart(current(), old)
         if apart is None:
@@ -127,6 +128,17 @@ class _Number(Form):
         return TracedNumber(next(tensors))
 
 
+class _Word(_Number):
+    def _widened(self, value: Any, problem: str) -> Form:
+        return self if is_word(value) else _or_optional(self, "", value, problem)
+
+    def _tensors(self, value: Any) -> list[Tensor | None]:
+        return super()._tensors(word_position(value))
+
+    def build(self, tensors: Iterator[Tensor]) -> Any:
+        return TracedWord(super().build(tensors))
+
+
 class _Nest(Form):
     def __init__(self, sample: Any, outline: values.Outline, parts: list[Form]) -> None:
         self._sample, self._outline, self._parts = sample, outline, parts
@@ -183,12 +195,12 @@ def _or_optional(form: Form, sample: Any, value: Any, problem: str) -> Form:
 
 def _carried(value: Any) -> Form:
     kind = kind_of(value)
-    return _Number(kind) if kind else _Array(value)
+    return _Number(kind) if kind else _Word(int) if is_word(value) else _Array(value)
 
 
 def _form_of(value: Any) -> Form:
     """The form of a value that a pass has made, where the variable had none before."""
-    if isinstance(value, Tensor) or type(value) is TracedNumber:
+    if isinstance(value, Tensor) or type(value) in (TracedNumber, TracedWord):
         return _carried(value)
     if type(value) is TracedOptional:
         return _Optional(_form_of(value.value), value.problem)

@@ -43,7 +43,7 @@ def saving_attributes(
     count = len(saved)
 
     def restoring(saved: tuple[Any, ...], given: tuple[Tensor | None, ...]) -> Any:
-        run = Run(saved[count:], (), {})
+        run = Run(saved[count:])
         vars(context).update({name: recipe(run) for name, recipe in kept.items()})
         return rule(saved[:count], given)
 

@@ -59,7 +59,7 @@ def call_when_run(name: str, function: Callable[..., Any], /, *args: Any, **kwar
     named = {key: recipes.write(arg) for key, arg in kwargs.items()}
 
     def effect(tensors: Sequence[Tensor]) -> None:
-        run = Run(tensors, (), {})
+        run = Run(tensors)
         function(*[arg(run) for arg in positional], **{k: arg(run) for k, arg in named.items()})
 
     _C.trace_effect(name, effect, recipes.tensors)
@@ -117,6 +117,45 @@ class TracedText(Traced):
     __eq__ = __ne__ = __hash__ = __bool__ = __len__ = __str__ = __format__ = _refuse
 
 
+class TracedWord(TracedText):
+    """One of a few constant strings, by a traced position in the trace's list of them."""
+
+    __slots__ = ("position",)
+
+    def __init__(self, position: Any) -> None:
+        self.position = position
+
+    def leaves(self) -> tuple[Any, ...]:
+        return (self.position,)
+
+    def rebuilder(self) -> Any:
+        return current().words.__getitem__
+
+    def __eq__(self, other: object) -> Any:
+        return self.position == word_position(other) if is_word(other) else self._is_other(other)
+
+    def __ne__(self, other: object) -> Any:
+        return operators.not_(self == other)
+
+    def _is_other(self, other: object) -> bool:
+        return isinstance(other, str) and _refuse(self)
+
+    __hash__ = _refuse
+
+
+def is_word(value: Any) -> bool:
+    return type(value) in (str, TracedWord)
+
+
+def word_position(word: Any) -> Any:
+    if type(word) is TracedWord:
+        return word.position
+    words = current().words
+    if word not in words:
+        words.append(word)
+    return words.index(word)
+
+
 def _own_text(value: Any, function: Any) -> Any:
     """The text that the user's own `__str__` or `__repr__` gives, or else the value."""
     if isinstance(value, Tensor):
@@ -132,7 +171,7 @@ def text_of(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function in (str, repr) and len(args) == 1:
         if (text := _own_text(args[0], function)) is not args[0]:
             return text
-        if function is str and type(text) is TracedText:
+        if function is str and isinstance(text, TracedText):
             return text
     operators.use((args, kwargs))
     if holds_traced((args, kwargs)):

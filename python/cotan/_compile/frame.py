@@ -177,7 +177,7 @@ class Frame:
 
     def for_(self, items: Any, body: Callable[[Any], None], orelse: Block, live: Names) -> None:
         if type(items) is TracedRange:
-            self._count(items.start, items.stop, items.step, body, live)
+            self._count(items.start, items.stop, items.step, lambda at: body(items.item(at)), live)
         else:
             self._unroll(operators.iterate(items), body, live)
         self._end_loop(orelse, live)

@@ -6,7 +6,7 @@ import functools
 import warnings
 from collections.abc import Callable
 from types import FunctionType, MethodType
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
 from cotan import _C
 from cotan._C import Tensor
@@ -39,14 +39,6 @@ class Graph:
 
     def __repr__(self) -> str:
         return self._text
-
-
-class _Description(NamedTuple):
-    """What is kept of the latest trace, to say why a call needs another."""
-
-    entry: _C.Entry
-    guards: list[tuple[str, str]]  # a name, and the value if it is plain
-    tensor_names: list[str]
 
 
 class _Call:
@@ -112,13 +104,24 @@ class _Call:
         while self.new_state:
             self.new_state.pop()()
 
-    def describe(self, entry: _C.Entry) -> _Description:
-        guards = [
+
+class _Precedent:
+    """What is kept of one trace, to say why the next call needs another."""
+
+    def __init__(self, call: _Call, entry: _C.Entry) -> None:
+        self._entry = entry
+        self._guards = [
             (slot.describe(), repr(slot.value)[:40] if slot.check == _C.CHECK_EQUAL else "")
-            for slot in self.trace.reads.slots
+            for slot in call.trace.reads.slots
         ]
-        names = [name for name, arg in zip(self.names, self.given) if isinstance(arg, Tensor)]
-        return _Description(entry, guards, names)
+        self._names = [name for name, arg in zip(call.names, call.given) if isinstance(arg, Tensor)]
+
+    def change_in(self, call: _Call) -> str:
+        change, position = self._entry.mismatch(call.given, call.keywords) or ("a tensor", -1)
+        if change is not None:
+            return change + (f" of {self._names[position]}" if position >= 0 else "")
+        name, value = self._guards[position]
+        return f"the value of {name}" + (f", which was {value}," if value else "")
 
 
 def _python_function(function: Any) -> tuple[FunctionType | None, int]:
@@ -157,7 +160,7 @@ class CompiledFunction(_C.CompiledBase):
         functools.update_wrapper(self, function, updated=())
         self.trace_count = 0
         self._options = (decompose, fuse)
-        self._latest: _Description | None = None
+        self._latest: _Precedent | None = None
 
     def _call_in_place(self, /, *args: Any, **kwargs: Any) -> Any:
         function = calls.callee(self.__wrapped__) if active() else self.__wrapped__
@@ -166,11 +169,16 @@ class CompiledFunction(_C.CompiledBase):
     def _trace(self, call: _Call) -> _C.Entry:
         if self._latest is not None:
             latest, self._latest = self._latest, None
-            warnings.warn(self._why_again(latest, call), stacklevel=3)
+            warnings.warn(
+                f"{self!r} has been traced {self.trace_count} times, and now again because "
+                f"{latest.change_in(call)} has changed. Pass numbers that change as tensors, and "
+                "keep to a few shapes.",
+                stacklevel=3,
+            )
         entry = call.compile(*self._options)
         self.trace_count += 1
         if self.trace_count % _MOST_GRAPHS == _TRACES_BEFORE_WARNING:
-            self._latest = call.describe(entry)
+            self._latest = _Precedent(call, entry)
         return entry
 
     def _keep(self, entry: _C.Entry) -> None:
@@ -182,18 +190,6 @@ class CompiledFunction(_C.CompiledBase):
         entry = self._trace(call)
         self._keep(entry)
         return entry.run(call.given, [slot.value for slot in call.trace.reads.slots])
-
-    def _why_again(self, latest: _Description, call: _Call) -> str:
-        change, position = latest.entry.mismatch(call.given, call.keywords) or ("a tensor", -1)
-        if change is None:
-            name, value = latest.guards[position]
-            change = f"the value of {name}" + (f", which was {value}," if value else "")
-        elif position >= 0:
-            change += f" of {latest.tensor_names[position]}"
-        return (
-            f"{self!r} has been traced {self.trace_count} times, and now again because {change} "
-            "has changed. Pass numbers that change as tensors, and keep to a few shapes."
-        )
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""

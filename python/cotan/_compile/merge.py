@@ -7,6 +7,7 @@ from typing import Any
 
 from cotan._C import Tensor, ops
 from cotan._compile import numbers, values
+from cotan._compile.effects import TracedText, TracedWord, is_word, word_position
 from cotan._compile.numbers import TracedNumber, kind_of
 from cotan._compile.trace import Trace
 from cotan._compile.values import ANY, MISSING, TracedOptional, Unusable
@@ -124,9 +125,7 @@ class Merger:
         if can_hold(a, kind_of(b)) or can_hold(b, kind_of(a)):
             return self._plan_number_and_tensor(a, b)
         if isinstance(a, str) and isinstance(b, str):
-            from cotan._compile.effects import TracedText
-
-            return lambda merged: TracedText(_pick, self._condition, a, b)
+            return self._plan_text(a, b)
         return self._plan_parts(a, b)
 
     def _pair(self, a: Tensor | None, b: Tensor | None) -> Builder:
@@ -154,6 +153,9 @@ class Merger:
         if type(value) is TracedNumber:
             tensor = lift(value.tensor)
             return lambda merged: TracedNumber(tensor(merged))
+        if type(value) is TracedWord:
+            position = lift(value.position)
+            return lambda merged: TracedWord(position(merged))
         if type(value) is TracedOptional:
             return self._optional(lift(value.flag), lift(value.value), value.problem)
         is_new = isinstance(value, tuple) or self._trace.is_born_since(value, self._since)
@@ -200,6 +202,13 @@ class Merger:
             return ops.where(self._condition.tensor, *tensors)
 
         return build
+
+    def _plan_text(self, a: Any, b: Any) -> Builder:
+        if is_word(a) and is_word(b):
+            position = self.plan(word_position(a), word_position(b))
+            return lambda merged: TracedWord(position(merged))
+        first, second = self.plan(a, ANY), self.plan(ANY, b)
+        return lambda merged: TracedText(_pick, self._condition, first(merged), second(merged))
 
     def _plan_parts(self, a: Any, b: Any) -> Builder:
         first, second = taken_apart(self._trace, a), taken_apart(self._trace, b)

@@ -280,13 +280,14 @@ def select(condition: TracedNumber, if_true: Any, if_false: Any) -> TracedNumber
 class TracedRange(Traced):
     """A range with a bound that comes from a tensor. Only a `for` statement can follow it."""
 
-    __slots__ = ("start", "step", "stop")
+    __slots__ = ("first_count", "start", "step", "stop")
 
     def __init__(self, *bounds: Any) -> None:
         range(*(1 if type(bound) is TracedNumber else bound for bound in bounds))
         if float in map(kind_of, bounds):
             raise TypeError("'float' object cannot be interpreted as an integer")
         self.start, self.stop, self.step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+        self.first_count: Any = None  # where the items come in pairs, as from `enumerate`
         if type(self.step) is TracedNumber:
             check(self.step.tensor == 0, range, 0, 0, self.step)
 
@@ -295,6 +296,20 @@ class TracedRange(Traced):
 
     def rebuilder(self) -> Any:
         return range
+
+    def enumerated(self, start: Any = 0) -> TracedRange:
+        pairs = TracedRange(*self.leaves())
+        pairs.first_count = start
+        return pairs
+
+    def item(self, value: Any) -> Any:
+        if self.first_count is None:
+            return value
+        return self.first_count + (value - self.start) // self.step, value
+
+    def __reversed__(self) -> TracedRange:
+        last = self.start - self.step * ((self.start - self.stop) // self.step + 1)
+        return TracedRange(last, self.start - self.step, -self.step)
 
     def __iter__(self) -> NoReturn:
         raise CompileError(

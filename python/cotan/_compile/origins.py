@@ -7,7 +7,7 @@ import linecache
 import os
 import sys
 from types import FrameType, FunctionType, TracebackType
-from typing import NamedTuple, TypeGuard
+from typing import TypeGuard
 
 from cotan._errors import CompileError
 
@@ -19,10 +19,9 @@ _NUMPY = f"-packages{os.sep}numpy{os.sep}"
 _DRIVERS = (f"{_PACKAGE}testing{os.sep}", f"{_PACKAGE}_model.py")
 
 
-class Location(NamedTuple):
-    file: str
-    line: int
-    function: str
+class Location:
+    def __init__(self, file: str, line: int, function: str) -> None:
+        self.file, self.line, self.function = file, line, function
 
 
 @functools.cache

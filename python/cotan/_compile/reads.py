@@ -277,7 +277,8 @@ def _step(slot: Slot) -> tuple[int, int, Any, int, Any, bool]:
     elif check in (_C.CHECK_SAME_AS, _C.CHECK_OTHER_THAN):
         expected, settled = expected.index, settled and expected.is_settled
     source = slot.key if slot.load == _C.LOAD_ARGUMENT else slot.source.index if slot.source else 0
-    return slot.load, source, slot.key, check, expected, settled
+    is_cell = slot.load == _C.LOAD_ATTRIBUTE and slot.source and type(slot.source.value) is CellType
+    return _C.LOAD_CELL if is_cell else slot.load, source, slot.key, check, expected, settled
 
 
 def _may_be_another(value: Any, from_argument: bool) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from types import FunctionType, GeneratorType, MethodType
-from typing import Any, NamedTuple
+from typing import Any
 
 from cotan import _C
 from cotan._C import Tensor
@@ -18,10 +18,11 @@ from cotan._errors import CompileError
 _OUTPUT, _NUMBER, _CONSTANT, _TUPLE, _CALL = range(5)
 
 
-class Run(NamedTuple):
-    tensors: Sequence[Tensor]
-    guarded: Sequence[Any]  # the value of each slot
-    built: dict[int, Any]  # so that an object that is reached twice is made once
+class Run:
+    def __init__(self, tensors: Sequence[Tensor], guarded: Sequence[Any] = ()) -> None:
+        self.tensors = tensors
+        self.guarded = guarded  # the value of each slot
+        self.built: dict[int, Any] = {}  # so that an object that is reached twice is made once
 
 
 Recipe = Callable[[Run], Any]
@@ -168,7 +169,7 @@ class _Finish:
                 self._always.append(step)
 
     def __call__(self, tensors: Sequence[Tensor], guarded: Sequence[Any]) -> Any:
-        run = Run(tensors, guarded, {})
+        run = Run(tensors, guarded)
         steps, self._first = self._first or self._always, None
         for owner, function, args in steps:
             function(guarded[owner], *[recipe(run) for recipe in args])

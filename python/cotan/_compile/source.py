@@ -9,7 +9,7 @@ import copy
 import linecache
 import warnings
 from collections.abc import Iterator, Sequence
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -51,9 +51,12 @@ def _inner(code: CodeType) -> CodeType:
 
 
 def compile_like(
-    original: CodeType, node: Definition, body: list[ast.stmt] | None, extra: Sequence[str] = ()
+    original: CodeType, node: Definition, body: list[ast.stmt] | None, extra: Sequence[str] = (), imported: Sequence[str] = ()
 ) -> CodeType:
-    """The code of `node`, or of its parameters with `body`. `extra` are more free variables."""
+    """The code of `node`, or of its parameters with `body`. 
+
+    `extra` are more free variables, and `imported` are names that its module imports.
+    """
     at = position(node)
     args = copy.copy(node.args)  # the function object has the defaults
     args.defaults, args.kw_defaults = [], [None] * len(args.kwonlyargs)
@@ -68,7 +71,8 @@ def compile_like(
         outer = ast.ClassDef(name=owner, bases=[], keywords=[], body=[outer], decorator_list=[], **at)
         vars(outer).setdefault("type_params", [])
     flags = original.co_flags & _LATE_ANNOTATIONS
-    module = compile(ast.Module([outer], []), original.co_filename, "exec", flags, True)
+    imports = [ast.Import([ast.alias(name, **at)], **at) for name in imported]
+    module = compile(ast.Module([*imports, outer], []), original.co_filename, "exec", flags, True)
     surroundings = _inner(_inner(module)) if owner else _inner(module)
     return next(
         constant
@@ -114,6 +118,10 @@ def _operands(code: CodeType, skipped: set[int]) -> set[Any]:
     meaningful = {*dis.hasname, *dis.hasconst, *dis.haslocal, *dis.hasfree, *dis.hascompare}
     for instruction in dis.get_instructions(code):
         at, value, name = instruction.positions, instruction.argval, instruction.opname
+        if name == "KW_NAMES":
+            value = code.co_consts[instruction.arg or 0]
+        elif name.startswith("UNARY_"):
+            value, name = name, "BINARY_OP"
         if at is None or at.lineno is None or at.lineno in skipped or value is None:
             continue
         if isinstance(value, CodeType):
@@ -122,8 +130,9 @@ def _operands(code: CodeType, skipped: set[int]) -> set[Any]:
             continue
         elif instruction.opcode in meaningful or name in ("BINARY_OP", "IS_OP", "CONTAINS_OP"):
             shown = value if isinstance(value, frozenset) else repr(value)
-            # A nested function's name is qualified by its surroundings, which differ.
-            if not (isinstance(value, str) and "<locals>" in value):
+            if instruction.opcode in dis.hasconst and isinstance(value, tuple):
+                found.add(shown)  # perhaps keywords, which stand wherever the call does
+            elif not (isinstance(value, str) and "<locals>" in value):  # a nested class's name
                 found.add((at.end_lineno, at.end_col_offset, shown))
     return found
 
@@ -133,9 +142,9 @@ def _uses_pytest(code: CodeType) -> bool:
     return "@pytest_ar" in code.co_names or any(map(_uses_pytest, nested))
 
 
-def _matches(code: CodeType, node: Definition) -> bool:
+def _matches(code: CodeType, node: Definition, imported: list[str]) -> bool:
     try:
-        twin = compile_like(code, node, None)
+        twin = compile_like(code, node, None, (), imported)
     except SyntaxError:
         return False
     count = code.co_argcount + code.co_kwonlyargcount
@@ -153,6 +162,7 @@ def _matches(code: CodeType, node: Definition) -> bool:
 
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
     """A fresh tree for the code, or None if there is no source that still says the same."""
+    imported = [name for name in code.co_names if type(module_globals.get(name)) is ModuleType]
     for _ in range(2):
         lines = linecache.getlines(code.co_filename, module_globals)
         texts = (_excerpt(code, lines), "".join(lines)) if code.co_firstlineno <= len(lines) else ()
@@ -160,7 +170,7 @@ def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definitio
             warnings.simplefilter("ignore")  # Python gave them when it first read the source
             for text in texts:
                 for node in _candidates(code, text):
-                    if _matches(code, node):
+                    if _matches(code, node, imported):
                         return node
         linecache.checkcache(code.co_filename)  # the module may have been edited and reloaded
     return None

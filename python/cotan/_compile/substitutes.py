@@ -26,7 +26,12 @@ BaseException = builtins.BaseException
 
 def defined(value: Any) -> Any:
     """Notes a function or a class that traced code has just defined."""
-    return current().note_birth(value)
+    trace = current()
+    for member in vars(value).values() if isinstance(value, type) else ():
+        method = member.fget if type(member) is property else getattr(member, "__func__", member)
+        if type(method) is FunctionType and method.__qualname__.startswith(value.__qualname__):
+            trace.note_birth(method)
+    return trace.note_birth(value)
 
 
 def parent(cells: dict[str, CellType], instance: Any) -> Any:
@@ -130,6 +135,8 @@ def _collecting(cls: Any) -> Callable[..., Any]:
     """For a class that takes the items of its arguments, but does not look into those."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
+        if cls is enumerate and hasattr(type(args[0] if args else None), "enumerated"):
+            return args[0].enumerated(*args[1:], **kwargs)
         args = tuple(arg if type(arg) is int else operators.iterate(arg) for arg in args)
         return calls.noting_birth(cls, args, kwargs)
 

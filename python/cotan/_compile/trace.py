@@ -49,6 +49,7 @@ class Trace:
         self.raised: BaseException | None = None  # by the user's latest `raise`
         self.optimizer_births: dict[int, int] = {}
         self.new_state: list[Callable[[], None]] = []  # each takes some out of an optimizer again
+        self.words: list[str] = []  # those that a variable holds by the path taken
         self.scanned: set[Any] = set()
         self._outer: Trace | None = None
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from cotan import _C
 from cotan._compile.values import ANY, MISSING, is_array
@@ -19,13 +19,11 @@ if TYPE_CHECKING:
     from cotan._compile.reads import Slot
 
 
-class Access(NamedTuple):
+class Access:
     """How to reach one sort of place: an attribute, or an item of a dict or of a list."""
 
-    load: int
-    get: Callable[[Any, Any], Any]
-    set: Callable[[Any, Any, Any], None]
-    delete: Callable[[Any, Any], None]
+    def __init__(self, load: int, get: Callable[[Any, Any], Any], set: Callable[[Any, Any, Any], None], delete: Callable[[Any, Any], None]) -> None:
+        self.load, self.get, self.set, self.delete = load, get, set, delete
 
     def put(self, owner: Any, key: Any, value: Any) -> None:
         if value is MISSING:
@@ -34,13 +32,14 @@ class Access(NamedTuple):
             self.set(owner, key, value)
 
 
-class Change(NamedTuple):
-    """A call of `function(owner, *args)`."""
+class Change:
+    """A call of `function(owner, *args)`.
 
-    owner: Slot
-    function: Callable[..., Any]
-    args: tuple[Any, ...]
-    is_observed: Callable[[], bool]  # after the trace: whether it matters without a tensor in it
+    After the trace, `is_observed` says whether it matters even without a tensor in it.
+    """
+
+    def __init__(self, owner: Slot, function: Callable[..., Any], args: tuple[Any, ...], is_observed: Callable[[], bool]) -> None:
+        self.owner, self.function, self.args, self.is_observed = owner, function, args, is_observed
 
 
 class Writes:

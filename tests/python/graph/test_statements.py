@@ -152,6 +152,35 @@ def test_range_of_a_tensor(x, n):
     return y
 
 
+@agrees(*[(1.0, ct.tensor(n)) for n in (0, 2, 9, 10)])
+def test_enumerated_and_reversed_ranges(x, n):
+    for count, i in enumerate(reversed(range(2, n, 3)), 1):
+        x = x * count + i
+    return x
+
+
+@agrees(*SIZES)
+def test_strings_that_depend_on_the_path(x):
+    status = "slow"
+    while x < 9:
+        x = x * 2
+        if x > 11:
+            status = "overshot"
+    return x * 2 if status == "slow" else x, status + "!", status in ("other", "overshot")
+
+
+@agrees(*SIGNS)
+def test_classes_and_functions_that_are_defined_inside(x):
+    class Doubler:
+        def apply(self, value):
+            return value * 2 if value > 0 else x
+
+    def repeat(count, value):
+        return value if count == 0 else repeat(count - 1, Doubler().apply(value))
+
+    return repeat(3, x) + ct.ones(1, dtype=x.dtype)
+
+
 @agrees(*SIGNS)
 def test_boolean_operators(x):
     a = x if x > 0 and not x > 1 else -x
@@ -388,8 +417,8 @@ def test_two_shapes(x):
 
 @refused("before a trip of the loop")
 def test_growing_tensor(x):
-    while x.sum() < 10:  # here
-        x = ct.cat([x, x.abs()])
+    while x.sum() < 10:
+        x = ct.cat([x, x.abs()])  # here
     return x
 
 
