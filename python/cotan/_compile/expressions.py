@@ -232,7 +232,9 @@ class Expressions(ast.NodeTransformer):
 
     def visit_List(self, node: ast.List | ast.Set) -> ast.expr:
         self.generic_visit(node)
-        return hook("made", node, node) if isinstance(getattr(node, "ctx", _LOAD), ast.Load) else node
+        return (
+            hook("made", node, node) if isinstance(getattr(node, "ctx", _LOAD), ast.Load) else node
+        )
 
     visit_Set = visit_List
 

@@ -182,7 +182,9 @@ class Frame:
             self._unroll(operators.iterate(items), body, live)
         self._end_loop(orelse, live)
 
-    def _count(self, start: Any, stop: Any, step: Any, body: Callable[[Any], None], live: Names) -> None:
+    def _count(
+        self, start: Any, stop: Any, step: Any, body: Callable[[Any], None], live: Names
+    ) -> None:
         counter = CellType(start)
 
         def test() -> Any:

@@ -93,7 +93,9 @@ def _power(base: Any, exponent: Any, kind: type) -> TracedNumber:
         check(right < 0, _real_power, base, exponent)
         return TracedNumber(left**right)
     result = left**right
-    is_safe = kind_of(exponent) is not float and type(exponent) is not TracedNumber and exponent >= 0
+    is_safe = (
+        kind_of(exponent) is not float and type(exponent) is not TracedNumber and exponent >= 0
+    )
     if not is_safe:
         check(~result.isfinite(), _real_power, base * 1.0, exponent)
     return TracedNumber(result)

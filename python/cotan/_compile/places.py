@@ -39,7 +39,10 @@ def _past_users_code(name: str) -> Callable[..., None]:
 
 
 ATTRIBUTE = Access(
-    _C.LOAD_ATTRIBUTE, _own_attribute, _past_users_code("__setattr__"), _past_users_code("__delattr__")
+    _C.LOAD_ATTRIBUTE,
+    _own_attribute,
+    _past_users_code("__setattr__"),
+    _past_users_code("__delattr__"),
 )
 _SET_ITEM, _DELETE_ITEM = _past_users_code("__setitem__"), _past_users_code("__delitem__")
 _ITEM = Access(_C.LOAD_ITEM, lambda d, key: dict.get(d, key, MISSING), _SET_ITEM, _DELETE_ITEM)

@@ -141,7 +141,9 @@ class Reads:
     def has_loaded(self, source: Slot, how: int, key: Any) -> bool:
         return (source.index, (how == _C.LOAD_ATTRIBUTE, key)) in self._places
 
-    def place(self, source: Slot, how: int, key: Any, now: Any, settled: bool = False) -> Slot | None:
+    def place(
+        self, source: Slot, how: int, key: Any, now: Any, settled: bool = False
+    ) -> Slot | None:
         """As `load`, for a place that holds `now`, which the trace may have put there."""
         before = self._trace.writes.value_before(source, how, key, now)
         return None if before is values.ANY else self.load(source, how, key, before, settled)

@@ -93,7 +93,10 @@ def _simplified(block: list[ast.stmt], moves_rest: bool) -> list[ast.stmt]:
             continue
         result.append(statement)
         if moves_rest and isinstance(statement, ast.If):
-            for side, other in (statement.body, statement.orelse), (statement.orelse, statement.body):
+            for side, other in (
+                (statement.body, statement.orelse),
+                (statement.orelse, statement.body),
+            ):
                 if analysis.always_jumps(side):
                     other += block[place + 1 :]
                     return result
@@ -164,7 +167,9 @@ class _Statements(Expressions):
         into.append(source.function_def(name, source.parameters(parameters, at), body, at))
         return variable(name, node)
 
-    def _block(self, block: list[ast.stmt], live: set[str], node: ast.stmt | None) -> list[ast.stmt]:
+    def _block(
+        self, block: list[ast.stmt], live: set[str], node: ast.stmt | None
+    ) -> list[ast.stmt]:
         """`live` may be read after the block. With `node`, the result is never empty."""
         block = _simplified(block, self._tells_jumps)
         after, lives, jumps = live, [], []
@@ -202,7 +207,10 @@ class _Statements(Expressions):
             node.orelse = self._block(node.orelse, live, None)
             return [node]
         result: list[ast.stmt] = []
-        sides = [self._nested(self._block(b, live, None), start, result) for b in (node.body, node.orelse)]
+        sides = [
+            self._nested(self._block(b, live, None), start, result)
+            for b in (node.body, node.orelse)
+        ]
         test = self.condition(node.test)
         return [*result, _statement(self._frame("if_", start, test, *sides, self._names(live)))]
 
@@ -225,7 +233,10 @@ class _Statements(Expressions):
             binding = self._assignment([node.target], variable(_ITEM, node.target), node.target)
             trip = self._nested([binding, *body], start, result, _ITEM)
         ending = self._nested(orelse, start, result)
-        return [*result, _statement(self._frame(name, start, head, trip, ending, self._names(live)))]
+        return [
+            *result,
+            _statement(self._frame(name, start, head, trip, ending, self._names(live))),
+        ]
 
     visit_For = visit_While
 

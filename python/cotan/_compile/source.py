@@ -1,7 +1,6 @@
 """Finding the syntax tree of a function, and compiling one in the function's surroundings."""
 
 from __future__ import annotations
-
 import __future__
 
 import ast
@@ -51,9 +50,13 @@ def _inner(code: CodeType) -> CodeType:
 
 
 def compile_like(
-    original: CodeType, node: Definition, body: list[ast.stmt] | None, extra: Sequence[str] = (), imported: Sequence[str] = ()
+    original: CodeType,
+    node: Definition,
+    body: list[ast.stmt] | None,
+    extra: Sequence[str] = (),
+    imported: Sequence[str] = (),
 ) -> CodeType:
-    """The code of `node`, or of its parameters with `body`. 
+    """The code of `node`, or of its parameters with `body`.
 
     `extra` are more free variables, and `imported` are names that its module imports.
     """
@@ -68,7 +71,9 @@ def compile_like(
     free = parameters([*original.co_freevars, *extra], at)
     outer: ast.stmt = function_def("<outer>", free, [inner], at)
     if owner := enclosing_class(original):
-        outer = ast.ClassDef(name=owner, bases=[], keywords=[], body=[outer], decorator_list=[], **at)
+        outer = ast.ClassDef(
+            name=owner, bases=[], keywords=[], body=[outer], decorator_list=[], **at
+        )
         vars(outer).setdefault("type_params", [])
     flags = original.co_flags & _LATE_ANNOTATIONS
     imports = [ast.Import([ast.alias(name, **at)], **at) for name in imported]

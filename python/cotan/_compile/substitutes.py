@@ -121,7 +121,9 @@ def _calling_back(function: Any, position: int) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = [_callback(arg) if at == position else arg for at, arg in enumerate(args)]
-        named = {key: _callback(arg) if key in ("key", "func") else arg for key, arg in kwargs.items()}
+        named = {
+            key: _callback(arg) if key in ("key", "func") else arg for key, arg in kwargs.items()
+        }
         return calls.call_library(function, *given, **named)
 
     return call
@@ -240,7 +242,9 @@ def _register_buffer(
         original(module, name, tensor, persistent)
         return
     reads.members(module, recurse=False)
-    if name not in module._own_buffers or persistent == (name in module._non_persistent_buffers_set):
+    if name not in module._own_buffers or persistent == (
+        name in module._non_persistent_buffers_set
+    ):
         raise calls.module_change_refusal()
     places.store_attribute(module, name, tensor)
 
@@ -270,7 +274,9 @@ def find_method(owner: Any, name: str) -> Callable[..., Any] | None:
     if name == "write" and isinstance(owner, io.IOBase):
         return _late("effects", "write_if_traced", owner.write)  # type: ignore[attr-defined]
     if isinstance(owner, dict) and name in ("get", "setdefault", "update"):
-        return functools.partial({"get": _get, "setdefault": _set_default}.get(name, _update), owner)
+        return functools.partial(
+            {"get": _get, "setdefault": _set_default}.get(name, _update), owner
+        )
     if isinstance(owner, dict) and name in ("keys", "values", "items"):
         return lambda: getattr(operators.iterate(owner), name)()
     is_container = isinstance(owner, list | dict | set | collections.deque | bytearray)

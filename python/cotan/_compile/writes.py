@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 class Access:
     """How to reach one sort of place: an attribute, or an item of a dict or of a list."""
 
-    def __init__(self, load: int, get: Callable[[Any, Any], Any], set: Callable[[Any, Any, Any], None], delete: Callable[[Any, Any], None]) -> None:
+    def __init__(
+        self,
+        load: int,
+        get: Callable[[Any, Any], Any],
+        set: Callable[[Any, Any, Any], None],
+        delete: Callable[[Any, Any], None],
+    ) -> None:
         self.load, self.get, self.set, self.delete = load, get, set, delete
 
     def put(self, owner: Any, key: Any, value: Any) -> None:
@@ -38,7 +44,13 @@ class Change:
     After the trace, `is_observed` says whether it matters even without a tensor in it.
     """
 
-    def __init__(self, owner: Slot, function: Callable[..., Any], args: tuple[Any, ...], is_observed: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        owner: Slot,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        is_observed: Callable[[], bool],
+    ) -> None:
         self.owner, self.function, self.args, self.is_observed = owner, function, args, is_observed
 
 
