@@ -16,6 +16,8 @@ struct ctp_entry {
     PyObject *keywords; /* a tuple of names */
     PyObject *recipe;
     Py_ssize_t given_count;
+    Py_ssize_t *sources; /* per argument of the program: the guard that loads it */
+    Py_ssize_t source_count;
     int runs; /* that are going on */
 };
 
@@ -42,21 +44,22 @@ typedef struct run {
     void *few[FEW];
 } run;
 
-static bool run_begin(run *call, const ctp_entry *entry, ctp_given given) {
+static bool run_begin(run *call, const ctp_entry *entry) {
     call->value_count = ctp_guard_count(entry->guards);
     call->output_count = cti_program_output_count(entry->program);
-    Py_ssize_t total = call->value_count + given.count + call->output_count;
+    Py_ssize_t total = call->value_count + entry->source_count + call->output_count;
     void **room = total <= FEW ? call->few : PyMem_Malloc((size_t)total * sizeof(void *));
     if (!room)
         return PyErr_NoMemory();
     call->values = (PyObject **)room;
     call->args = (ct_tensor **)room + call->value_count;
-    call->outputs = call->args + given.count;
-    ct_tensor **next = call->args;
-    for (Py_ssize_t i = 0; i < given.count; i++)
-        if (ctp_is_tensor(given.items[i]))
-            *next++ = ctp_unwrap(given.items[i]);
+    call->outputs = call->args + entry->source_count;
     return true;
+}
+
+static void gather_args(run *call, const ctp_entry *entry) {
+    for (Py_ssize_t i = 0; i < entry->source_count; i++)
+        call->args[i] = ctp_unwrap(call->values[entry->sources[i]]);
 }
 
 static void run_end(run *call) {
@@ -69,7 +72,8 @@ static PyObject *call_builder(PyObject *builder, const run *call) {
     for (Py_ssize_t i = 0; values && i < call->value_count; i++)
         PyTuple_SetItem(values, i, Py_NewRef(call->values[i] ? call->values[i] : Py_None));
     PyObject *outputs = values ? ctp_wrap_all(call->outputs, call->output_count) : NULL;
-    PyObject *result = outputs ? PyObject_CallFunctionObjArgs(builder, outputs, values, NULL) : NULL;
+    PyObject *result =
+        outputs ? PyObject_CallFunctionObjArgs(builder, outputs, values, NULL) : NULL;
     Py_XDECREF(outputs);
     Py_XDECREF(values);
     return result;
@@ -118,7 +122,11 @@ static bool fits_signature(const ctp_entry *entry, ctp_given given, PyObject *ke
 }
 
 static Py_ssize_t check_guards(ctp_entry *entry, ctp_given given, run *call) {
-    return ctp_check_guards(entry->guards, given, entry->runs ? NULL : entry->program, call->values);
+    cti_program *idle = entry->runs ? NULL : entry->program;
+    Py_ssize_t failed = ctp_check_guards(entry->guards, given, idle, call->values);
+    if (failed == CTP_GUARDS_HOLD)
+        gather_args(call, entry);
+    return failed;
 }
 
 bool ctp_try_entry(ctp_entry *entry, ctp_given given, PyObject *keywords, PyObject **result) {
@@ -126,7 +134,7 @@ bool ctp_try_entry(ctp_entry *entry, ctp_given given, PyObject *keywords, PyObje
         return false;
     run call;
     *result = NULL;
-    if (!run_begin(&call, entry, given))
+    if (!run_begin(&call, entry))
         return true;
     Py_ssize_t failed = check_guards(entry, given, &call);
     bool is_done = failed == CTP_GUARDS_RAISED;
@@ -156,7 +164,7 @@ static PyObject **items_of(PyObject *tuple) {
 
 static PyObject *describe_mismatch(ctp_entry *entry, ctp_given given) {
     run call;
-    if (!run_begin(&call, entry, given))
+    if (!run_begin(&call, entry))
         return NULL;
     Py_ssize_t failed = check_guards(entry, given, &call);
     PyObject *result = failed >= 0 ? Py_BuildValue("On", Py_None, failed) : NULL;
@@ -185,28 +193,36 @@ static PyObject *entry_mismatch(PyObject *self, PyObject *args) {
     return result;
 }
 
-static PyObject *entry_run(PyObject *self, PyObject *args) {
-    PyObject *tuple = NULL, *values = NULL, *result = NULL;
-    if (!PyArg_ParseTuple(args, "O!O!:run", &PyTuple_Type, &tuple, &PyList_Type, &values))
-        return NULL;
-    PyObject **items = items_of(tuple);
+static PyObject *entry_run(PyObject *self, PyObject *values) {
+    ctp_entry *entry = (ctp_entry *)self;
     run call;
-    if (items && run_begin(&call, (ctp_entry *)self, (ctp_given){items, PyTuple_Size(tuple)})) {
-        for (Py_ssize_t i = 0; i < call.value_count; i++)
-            call.values[i] = PyList_GetItem(values, i);
-        result = PyErr_Occurred() ? NULL : run_program((ctp_entry *)self, &call);
-        run_end(&call);
+    if (!run_begin(&call, entry))
+        return NULL;
+    for (Py_ssize_t i = 0; i < call.value_count; i++)
+        call.values[i] = PyList_GetItem(values, i);
+    PyObject *result = NULL;
+    if (!PyErr_Occurred()) {
+        gather_args(&call, entry);
+        result = run_program(entry, &call);
     }
-    PyMem_Free((void *)items);
+    run_end(&call);
     return result;
 }
 
 static PyObject *entry_complete(PyObject *self, PyObject *args) {
     ctp_entry *entry = (ctp_entry *)self;
-    PyObject *guards = NULL, *keywords = NULL, *recipe = NULL;
-    if (!PyArg_ParseTuple(args, "O!nO!O!:complete", ctp_guards_type, &guards, &entry->given_count,
-                          &PyTuple_Type, &keywords, &PyTuple_Type, &recipe))
+    PyObject *guards = NULL, *keywords = NULL, *sources = NULL, *recipe = NULL;
+    Py_ssize_t count = 0;
+    if (!PyArg_ParseTuple(args, "O!nO!O!O!:complete", ctp_guards_type, &guards, &count,
+                          &PyTuple_Type, &keywords, &PyList_Type, &sources, &PyTuple_Type, &recipe))
         return NULL;
+    entry->sources = PyMem_Calloc((size_t)PyList_Size(sources) + 1, sizeof(Py_ssize_t));
+    if (!entry->sources)
+        return PyErr_NoMemory();
+    entry->source_count = PyList_Size(sources);
+    for (Py_ssize_t i = 0; i < entry->source_count; i++)
+        entry->sources[i] = PyLong_AsSsize_t(PyList_GetItem(sources, i));
+    entry->given_count = count;
     entry->guards = (ctp_guards *)Py_NewRef(guards);
     entry->keywords = Py_NewRef(keywords);
     entry->recipe = Py_NewRef(recipe);
@@ -300,6 +316,8 @@ static int entry_clear(PyObject *self) {
     cti_program *program = entry->program;
     entry->program = NULL;
     entry->given_count = -1; /* no call fits it now */
+    PyMem_Free(entry->sources);
+    entry->sources = NULL;
     Py_CLEAR(entry->guards);
     Py_CLEAR(entry->keywords);
     Py_CLEAR(entry->recipe);
@@ -309,10 +327,10 @@ static int entry_clear(PyObject *self) {
 
 static PyMethodDef methods[] = {
     {"complete", entry_complete, METH_VARARGS,
-     "complete($self, guards, count, keywords, recipe, /)\n--\n\n"
+     "complete($self, guards, count, keywords, sources, recipe, /)\n--\n\n"
      "Says which calls the program fits, and how to build their result. Call it once, first."},
-    {"run", entry_run, METH_VARARGS,
-     "run($self, given, values, /)\n--\n\nRuns the call that was traced, with its guards' values."},
+    {"run", entry_run, METH_O,
+     "run($self, values, /)\n--\n\nRuns the call that was traced, with its guards' values."},
     {"mismatch", entry_mismatch, METH_VARARGS,
      "mismatch($self, given, keywords, /)\n--\n\n"
      "None if the call fits. Else None and the guard that fails, or what has changed and the "

@@ -1,6 +1,8 @@
 /* The state of a random generator. cotan.Generator adds the rest in Python. */
 #include "binding.h"
 
+#include "ops/registry.h"
+
 typedef struct generator_object {
     PyObject_HEAD ct_generator *generator; /* NULL for the default one */
 } generator_object;
@@ -43,15 +45,13 @@ static PyObject *default_generator(PyObject *type, PyObject *Py_UNUSED(unused)) 
     return PyType_GenericAlloc((PyTypeObject *)type, 0);
 }
 
-static bool check_not_tracing(void) {
-    return !cti_tracing() ||
-           ctp_fail(CT_ERROR_COMPILE, "a graph cannot seed a generator or read its state; do that "
-                                      "outside the compiled function");
-}
-
 static PyObject *get_counter(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    if (!check_not_tracing())
+    if (cti_tracing()) {
+        ctp_fail(CT_ERROR_COMPILE,
+                 "a generator's state is not known while tracing; read it outside "
+                 "the compiled function");
         return NULL;
+    }
     uint64_t seed = 0, draws = 0;
     ct_generator_get_state(generator_of(self), &seed, &draws);
     return Py_BuildValue("KK", (unsigned long long)seed, (unsigned long long)draws);
@@ -59,8 +59,17 @@ static PyObject *get_counter(PyObject *self, PyObject *Py_UNUSED(unused)) {
 
 static PyObject *set_counter(PyObject *self, PyObject *args) {
     unsigned long long seed = 0, draws = 0;
-    if (!PyArg_ParseTuple(args, "KK:_set_counter", &seed, &draws) || !check_not_tracing())
+    if (!PyArg_ParseTuple(args, "KK:_set_counter", &seed, &draws))
         return NULL;
+    if (cti_tracing()) {
+        uint64_t words[] = {seed, draws};
+        ct_tensor *state = cti_generator_state(generator_of(self));
+        ct_tensor *given =
+            ct_keep(ct_tensor_from(words, CT_INT64, 1, &(int64_t){CTI_COUNT(words)}));
+        ct_status status = ct_copy_(state, given);
+        cti_unref(given);
+        return ctp_none_or_raise(status);
+    }
     ct_generator_set_state(generator_of(self), seed, draws);
     Py_RETURN_NONE;
 }

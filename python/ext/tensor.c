@@ -259,6 +259,12 @@ static PyObject *tensor_float(PyObject *self) {
 
 static PyObject *tensor_index(PyObject *self) {
     const ct_tensor *tensor = ctp_unwrap(self);
+    if (tensor->numel == 1 && ctp_is_symbolic(tensor) && !cti_is_float(tensor->layout.dtype)) {
+        ctp_fail(CT_ERROR_COMPILE,
+                 "sizes and the bounds of slices are fixed in a graph, so they "
+                 "cannot come from a tensor; index with arange(n) + start instead");
+        return NULL;
+    }
     if (tensor->numel == 1 && !cti_is_float(tensor->layout.dtype))
         return tensor_int(self);
     ctp_fail(CT_ERROR_DTYPE,
@@ -270,6 +276,12 @@ static PyObject *tensor_index(PyObject *self) {
 
 static int tensor_bool(PyObject *self) {
     const ct_tensor *tensor = ctp_unwrap(self);
+    if (tensor->numel == 1 && ctp_is_symbolic(tensor)) {
+        ctp_fail(CT_ERROR_COMPILE,
+                 "the truth of a tensor is not known while tracing, and this code "
+                 "is not rewritten; use ct.cond, ct.while_loop or ct.where");
+        return -1;
+    }
     if (tensor->numel == 1) {
         const char *data = ctp_data(tensor);
         return data ? cti_load_float(data, tensor->layout.dtype) != 0 : -1;

@@ -217,9 +217,15 @@ class Guards:
 
 class Entry:
     def complete(
-        self, guards: Guards, count: int, keywords: tuple[str, ...], recipe: tuple[int, Any], /
+        self,
+        guards: Guards,
+        count: int,
+        keywords: tuple[str, ...],
+        sources: list[int],
+        recipe: tuple[int, Any],
+        /,
     ) -> None: ...
-    def run(self, given: tuple[Any, ...], values: list[Any], /) -> Any: ...
+    def run(self, values: list[Any], /) -> Any: ...
     def mismatch(
         self, given: tuple[Any, ...], keywords: tuple[str, ...], /
     ) -> tuple[str | None, int] | None: ...

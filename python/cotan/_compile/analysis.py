@@ -12,7 +12,7 @@ TRIES = (ast.Try, ast.TryStar)
 
 
 def own_nodes(roots: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """All that is evaluated in the roots' own function. Nested scopes come, but not their bodies."""
+    """All that the roots' own function evaluates. Nested scopes come without their bodies."""
     pending = list(roots)
     while pending:
         node = pending.pop()

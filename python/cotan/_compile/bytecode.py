@@ -161,7 +161,8 @@ class _Scan:
 
     def states(self) -> list[tuple[Any, Any]]:
         """Each container from outside that the code can change, with a copy."""
-        reads, holders = self._trace.reads, [f.__globals__ for f in self.functions]
+        reads = self._trace.reads
+        holders: list[Any] = [function.__globals__ for function in self.functions]
         for value in self._objects.values():
             if id(value) not in reads.known or isinstance(value, ModuleType | type | FunctionType):
                 continue
@@ -185,7 +186,7 @@ def _identities(state: Any) -> list[int]:
 def guard_unseen_calls(trace: Trace, value: Any) -> None:
     """Guards what a function, or the special methods of an object, may read."""
     if id(value) not in trace.scanned:
-        trace.scanned.add(id(value))
+        trace.scanned[id(value)] = value
         _Scan(trace, is_certain=False).run(value)
 
 
@@ -226,11 +227,8 @@ def call_without_source(function: FunctionType, /, *args: Any, **kwargs: Any) ->
     try:
         result = _with_print(function, scan)(*args, **kwargs)
     except CompileError as error:
-        if "cond" not in str(error) and type(error.args[0]) is str:
-            error.args = (
-                f"{error}. This function is not rewritten, since {_NO_SOURCE}, so write a condition "
-                "on a tensor with ct.cond or ct.while_loop",
-            )
+        if "not rewritten" in str(error) and type(error.args[0]) is str:
+            error.args = (f"{error} ({function.__name__} is not rewritten since {_NO_SOURCE})",)
         raise
     finally:
         # What rewritten code has changed in the meantime is undone with the trace.

@@ -26,14 +26,41 @@ from cotan._C import Tensor
 from cotan._compile import operators, places, rewrite, runtime, substitutes
 from cotan._compile.origins import is_cotan_function, is_user_class, is_user_function
 from cotan._compile.trace import Trace, active, current
-from cotan._compile.values import MISSING, SCALARS, class_attribute, is_module, is_optimizer
+from cotan._compile.values import (
+    MISSING,
+    SCALARS,
+    class_attribute,
+    is_module,
+    is_optimizer,
+    is_traced_value,
+)
 from cotan._errors import CompileError
 
 _UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
 _UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
+_KEEPING_VALUES = ("detach_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_")
 _MODULE_CHANGERS = frozenset(
-    "register_parameter register_buffer add_module set_submodule to cpu type float double half "
-    "bfloat16 append extend insert pop popitem clear update setdefault".split()
+    [
+        "register_parameter",
+        "register_buffer",
+        "add_module",
+        "set_submodule",
+        "to",
+        "cpu",
+        "type",
+        "float",
+        "double",
+        "half",
+        "bfloat16",
+        "append",
+        "extend",
+        "insert",
+        "pop",
+        "popitem",
+        "clear",
+        "update",
+        "setdefault",
+    ]
 )
 
 
@@ -88,6 +115,8 @@ def _callable_object(function: Any) -> Any:
         return MethodType(callee(method), function)
     if is_module(function):
         return functools.partial(call_module, function)
+    if is_traced_value(function):
+        return function
     check_repeatable(function)
     operators.use(getattr(function, "__wrapped__", None))
     return functools.partial(call_library, function)
@@ -117,8 +146,8 @@ def check_repeatable(function: Any) -> None:
         home in _UNREPEATABLE_MODULES or home.startswith("numpy.random.") for home in homes
     ):
         raise CompileError(
-            f"{name or 'this'}() gives a new result at each call, but would run only while tracing; "
-            "use Cotan's random ops, or call it outside and pass the result in as a tensor"
+            f"{name or 'this'}() gives a new result at each call, but would run only while "
+            "tracing; use Cotan's random ops, or call it outside and pass the result in as a tensor"
         )
 
 
@@ -228,6 +257,10 @@ def _call_op(op: Any, /, *args: Any, **kwargs: Any) -> Any:
     return noting_birth(op, *_used(args, kwargs))
 
 
+def _write_to_picked(picked: Any, name: str, /, *args: Any, **kwargs: Any) -> Tensor:
+    return places.write_through(picked, lambda copy: _call_op(getattr(copy, name), *args, **kwargs))
+
+
 def module_change_refusal() -> CompileError:
     return CompileError(
         "a compiled function cannot convert a module, or add or remove its members; do that outside"
@@ -268,7 +301,7 @@ def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> N
     slot = trace.reads.slot_of(module)
     if slot is None or (function, slot) in trace.scanned:
         return
-    trace.scanned.add((function, slot))
+    trace.scanned[function, slot] = module
     home = function.__module__.rpartition(".")[2]
     if home in ("module", "container"):
         trace.reads.members(module, recurse=home == "module")
@@ -290,8 +323,16 @@ def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> N
 def _builtin(function: Any) -> Any:
     owner = function.__self__
     if isinstance(owner, Tensor) or owner is _C.ops or owner is _C:
-        if id(function) in (reads := current().reads).known:
-            reads.part(function, "__self__")
+        trace, name = current(), function.__name__
+        if id(function) in trace.reads.known:
+            trace.reads.part(function, "__self__")
+        if (
+            id(owner) in trace.picked
+            and name.endswith("_")
+            and name[0] != "_"
+            and name not in _KEEPING_VALUES
+        ):
+            return functools.partial(_write_to_picked, owner, name)
         return functools.partial(_call_op, function)
     if (substitute := substitutes.find(function)) is not None:
         return substitute

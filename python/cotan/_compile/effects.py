@@ -19,8 +19,26 @@ from cotan._errors import CompileError
 
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
 _TEXT_METHODS = frozenset(
-    "capitalize center expandtabs format join ljust lower lstrip removeprefix removesuffix replace "
-    "rjust rstrip strip swapcase title upper zfill".split()
+    [
+        "capitalize",
+        "center",
+        "expandtabs",
+        "format",
+        "join",
+        "ljust",
+        "lower",
+        "lstrip",
+        "removeprefix",
+        "removesuffix",
+        "replace",
+        "rjust",
+        "rstrip",
+        "strip",
+        "swapcase",
+        "title",
+        "upper",
+        "zfill",
+    ]
 )
 
 
@@ -156,12 +174,16 @@ def word_position(word: Any) -> Any:
     return words.index(word)
 
 
+def _inherits(value: Any, name: str) -> bool:
+    return values.class_attribute(type(value), name) is vars(object)[name]
+
+
 def _own_text(value: Any, function: Any) -> Any:
     """The text that the user's own `__str__` or `__repr__` gives, or else the value."""
     if isinstance(value, Tensor):
         return value
     method = places.special(value, "__str__") if function is not repr else None
-    if not method and (function is repr or type(value).__str__ is object.__str__):
+    if not method and (function is repr or _inherits(value, "__str__")):
         method = places.special(value, "__repr__")
     return method() if method else value
 
@@ -191,7 +213,7 @@ def formatted(value: Any, conversion: str, spec: Any) -> Any:
         value = text_of(_CONVERSIONS[conversion], value)
     if not isinstance(value, Tensor) and (method := places.special(value, "__format__")):
         return method(spec)
-    if type(spec) is str and not spec and type(value).__format__ is object.__format__:
+    if type(spec) is str and not spec and _inherits(value, "__format__"):
         return text_of(str, value)
     return text_of(format, value, spec)
 

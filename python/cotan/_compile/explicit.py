@@ -18,10 +18,10 @@ def cond(
     false_fn: Callable[..., Any],
     operands: Sequence[Any] | Tensor = (),
 ) -> Any:
-    """`true_fn(*operands)` if `pred`, a tensor of one element or a bool, else `false_fn(*operands)`.
+    """`true_fn(*operands)` if `pred` holds, and else `false_fn(*operands)`.
 
-    In a graph, both must give tensors of the same shapes and dtypes, nested alike. Only the chosen
-    one runs.
+    `pred` is a tensor of one element, or a bool. In a graph, both functions must give tensors of
+    the same shapes and dtypes, nested alike. Only the chosen one runs.
     """
     given = (operands,) if isinstance(operands, Tensor) else tuple(operands)
     if not _C.is_tracing():

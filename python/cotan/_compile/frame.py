@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
+from cotan import _dtypes
 from cotan._compile import numbers, operators, origins, places, regions
 from cotan._compile.merge import Jumps
 from cotan._compile.numbers import TracedNumber, TracedRange, Truth
@@ -24,6 +25,7 @@ _ONWARD, _CONTINUE, _BREAK, _RETURN, _PAST_ELSE = range(5)
 
 _MOST_UNROLLED = 32  # trips of a range that are left when a `break` first depends on a tensor
 _MOST_GUARDED_TRIPS = 20_000
+_MOST_ENDLESS_TRIPS = 500  # of a `while True` that no tensor has ended so far
 
 
 class Frame:
@@ -162,7 +164,17 @@ class Frame:
             return goes_on()
 
         condition = goes_on()
-        while condition is True:
+        is_endless = not test.__code__.co_names and not test.__code__.co_freevars
+        for trips in itertools.count():
+            if condition is not True:
+                break
+            if is_endless and trips == _MOST_ENDLESS_TRIPS:
+                # Perhaps only a run can end it, by raising.
+                with suppress(CompileError):
+                    regions.repeat(
+                        TracedNumber(numbers.as_tensor(True, _dtypes.bool)), trip, variables
+                    )
+                    return
             condition = trip()
         if condition is not False:
             regions.repeat(condition, trip, variables)
@@ -214,7 +226,7 @@ class Frame:
                 _check_can_run_ahead(iterator, guarded)
             if (item := next(iterator, MISSING)) is MISSING:
                 return
-            self.unless_jumped(lambda: body(item), live)  # noqa: B023  (it is called at once)
+            self.unless_jumped(lambda: body(item), live)
             self._rename(_CONTINUE, _ONWARD)
 
     def _finish_as_region(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any, Literal, overload
 
@@ -13,7 +13,7 @@ from cotan._C import Tensor
 from cotan._compile import calls, origins, recipes
 from cotan._compile.origins import Location
 from cotan._compile.trace import PathEnds, Trace, active
-from cotan._compile.values import is_module
+from cotan._compile.values import is_module, is_plain
 from cotan._errors import ArgumentError, CompileError
 
 _MOST_GRAPHS = 64
@@ -50,22 +50,45 @@ class _Call:
         self.keywords = tuple(kwargs)
         self.names = [*_parameter_names(function, len(args)), *kwargs]
         self.trace = Trace()
+        self._nests: dict[int, Any] = {}
         self.new_state: list[Callable[[], None]] = []
         self.recipe: tuple[int, Any] = (0, 0)
 
     def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
-        remaining = iter(stand_ins)
-        seen = [next(remaining) if isinstance(arg, Tensor) else arg for arg in self.given]
         self.trace = trace = Trace()
         trace.new_state = self.new_state
         try:
             with trace:
-                for position, name in enumerate(self.names):
-                    trace.reads.add_argument(position, name, self.given[position], seen[position])
+                remaining = iter(stand_ins)
+                seen = [self._enter(position, remaining) for position in range(len(self.given))]
                 outputs, self.recipe = recipes.finish(trace, self._result(seen))
         finally:
             trace.writes.undo()
         return outputs
+
+    def _enter(self, position: int, stand_ins: Iterator[Tensor]) -> Any:
+        """An argument as the function is to see it."""
+        seen = given = self.given[position]
+        if isinstance(given, Tensor):
+            seen = next(stand_ins)
+            slot = self.trace.reads.add_stand_in(None, _C.LOAD_ARGUMENT, position, given, seen)
+        else:
+            slot = self.trace.reads.add_argument(position, given)
+        slot.name = self.names[position]
+        if position in self._nests:
+            seen = self._nests[position].enter(self.trace, slot, stand_ins)
+        return seen
+
+    def _tensors(self) -> Iterator[Tensor]:
+        met: set[int] = set()
+        for position, given in enumerate(self.given):
+            if isinstance(given, Tensor):
+                yield given
+            elif not is_plain(given):
+                from cotan._compile.arguments import Nest
+
+                self._nests[position] = Nest(given, met)
+                yield from self._nests[position].tensors()
 
     def _result(self, seen: list[Any]) -> Any:
         count = len(seen) - len(self.keywords)
@@ -86,14 +109,15 @@ class _Call:
             return None
 
     def compile(self, decompose: bool, fuse: bool) -> _C.Entry:
-        tensors = tuple(arg for arg in self.given if isinstance(arg, Tensor))
         try:
-            entry = _C.trace(self.attempt, tensors, decompose, fuse)
+            entry = _C.trace(self.attempt, tuple(self._tensors()), decompose, fuse)
         except BaseException as error:
             self.remove_new_state()
             failure = origins.for_user(error, _definition(self.function))
         else:
-            entry.complete(self.trace.reads.guards(), len(self.given), self.keywords, self.recipe)
+            reads = self.trace.reads
+            sources = [slot.index for slot, _ in reads.stand_ins]
+            entry.complete(reads.guards(), len(self.given), self.keywords, sources, self.recipe)
             return entry
         try:
             raise failure
@@ -114,7 +138,7 @@ class _Precedent:
             (slot.describe(), repr(slot.value)[:40] if slot.check == _C.CHECK_EQUAL else "")
             for slot in call.trace.reads.slots
         ]
-        self._names = [name for name, arg in zip(call.names, call.given) if isinstance(arg, Tensor)]
+        self._names = [slot.describe() for slot, _ in call.trace.reads.stand_ins]
 
     def change_in(self, call: _Call) -> str:
         change, position = self._entry.mismatch(call.given, call.keywords) or ("a tensor", -1)
@@ -189,7 +213,7 @@ class CompiledFunction(_C.CompiledBase):
         call = _Call(self.__wrapped__, args, kwargs)
         entry = self._trace(call)
         self._keep(entry)
-        return entry.run(call.given, [slot.value for slot in call.trace.reads.slots])
+        return entry.run([slot.given for slot in call.trace.reads.slots])
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
@@ -225,14 +249,16 @@ class CompiledFunction(_C.CompiledBase):
 class _BoundFunction(functools.partial[Any]):
     """A compiled method of one object. The objects of a class share its traces' count."""
 
-    func: CompiledFunction
+    func: Any
 
     @property
     def trace_count(self) -> int:
-        return self.func.trace_count
+        count: int = self.func.trace_count
+        return count
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
-        return self.func.graph(*self.args, *args, **kwargs)
+        graph: Graph = self.func.graph(*self.args, *args, **kwargs)
+        return graph
 
 
 @overload

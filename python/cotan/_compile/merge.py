@@ -93,7 +93,8 @@ class Merger:
             return _fixed(a)
         key = id(a), id(b)
         if key not in self._planned:
-            build, built = self._plan(a, b, allows_unset), []
+            build = self._plan(a, b, allows_unset)
+            built: list[Any] = []
 
             def once(merged: Sequence[Tensor]) -> Any:
                 if not built:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import types
 from typing import Any
 
 from cotan._compile.function import CompiledFunction, Graph
@@ -13,16 +14,18 @@ class _Compiled:
 
     __slots__ = ()
 
-    _compiled: CompiledFunction
+    _compiled: Any  # a CompiledFunction
 
     @property
     def trace_count(self) -> int:
         """How often the module has been traced."""
-        return self._compiled.trace_count
+        count: int = self._compiled.trace_count
+        return count
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
-        return self._compiled.graph(*args, **kwargs)
+        graph: Graph = self._compiled.graph(*args, **kwargs)
+        return graph
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return compiled_module, (self._compiled.__wrapped__, *self._compiled._options)
@@ -36,8 +39,10 @@ def compiled_module(module: Any, decompose: bool, fuse: bool) -> Any:
     if isinstance(module, _Compiled):
         module = module._compiled.__wrapped__
     compiled, base = CompiledFunction(module, decompose, fuse), type(module)
-    members = dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
+    members: dict[str, Any] = dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
     members |= {"__module__": base.__module__, "__doc__": base.__doc__}
-    twin: Any = object.__new__(type(base)(base.__name__, (_Compiled, base), members))
+    twin: Any = object.__new__(
+        types.new_class(base.__name__, (_Compiled, base), None, lambda body: body.update(members))
+    )
     object.__setattr__(twin, "__dict__", vars(module))
     return twin

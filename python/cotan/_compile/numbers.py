@@ -264,7 +264,7 @@ def tensor_from(data: Any, dtype: _dtypes.dtype, nested: bool = False) -> Tensor
 
 
 def truth_of(value: Any) -> TracedNumber:
-    number = item(value) if isinstance(value, Tensor) else value
+    number: TracedNumber = item(value) if isinstance(value, Tensor) else value
     return number if number.__class__ is bool else TracedNumber(number.tensor != 0)
 
 
@@ -322,9 +322,25 @@ class TracedRange(Traced):
 
 # Those that never raise, and those that do where a result is not finite.
 _TOTAL = {"atan", "atan2", "erf", "erfc", "tanh", "isnan", "isinf", "isfinite"}
-_PARTIAL = set(
-    "acos asin cos cosh exp exp2 expm1 fmod log log10 log1p log2 pow sin sinh sqrt tan".split()
-)
+_PARTIAL = {
+    "acos",
+    "asin",
+    "cos",
+    "cosh",
+    "exp",
+    "exp2",
+    "expm1",
+    "fmod",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "pow",
+    "sin",
+    "sinh",
+    "sqrt",
+    "tan",
+}
 
 
 def _math(function: Any, *args: Any, **options: Any) -> Any:
@@ -370,5 +386,5 @@ def call_numeric(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if function is int:
         return math.trunc(*args)
     if function is float:
-        return TracedNumber(as_tensor(*args, _dtypes.float64))
+        return TracedNumber(as_tensor(args[0], _dtypes.float64))
     return _math(function, *args, **kwargs)

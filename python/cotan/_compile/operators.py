@@ -113,6 +113,8 @@ def in_place(name: str, target: Any, operand: Any) -> Any:
         result = method(operand)
         if result is not NotImplemented:
             return result
+    if id(target) in current().picked:
+        return places.write_through(target, lambda copy: in_place(name, copy, operand))
     if isinstance(target, Tensor):
         return getattr(operator, method_name)(target, use(operand))
     if method or is_traced_value(target) or not hasattr(target, method_name):

@@ -33,7 +33,8 @@ def guard_method(trace: Trace, name: str, optimizer: Any) -> None:
 
 def _settings(trace: Trace, kind: str, group: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """The group to give to the step, and its settings as a tensor, or None for constants."""
-    slot, rate = trace.reads.known.get(id(group)), group.get("lr")
+    slot = trace.reads.known.get(id(group))
+    rate: Any = group.get("lr")
     is_dynamic = isinstance(rate, Tensor) or is_traced_value(rate)
     if slot is not None and not is_dynamic and trace.writes.original(slot) is group:
         settings = _C.group_settings(kind, group)

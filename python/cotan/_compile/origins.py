@@ -6,6 +6,7 @@ import functools
 import linecache
 import os
 import sys
+from collections.abc import Callable
 from types import FrameType, FunctionType, TracebackType
 from typing import TypeGuard
 
@@ -43,13 +44,16 @@ def is_cotan_function(function: FunctionType) -> bool:
 
 
 @functools.lru_cache(4096)
-def is_user_class(cls: type) -> bool:
+def _is_user_class(cls: type) -> bool:
     module = str(cls.__module__)
     package = module.partition(".")[0]
     if package not in sys.stdlib_module_names and package not in ("numpy", "cotan"):
         return True
     file = getattr(sys.modules.get(module), "__file__", None)
     return file is not None and file.endswith(".py") and not is_library_file(file)
+
+
+is_user_class: Callable[[type], bool] = _is_user_class
 
 
 def _is_users(frame: FrameType) -> bool:
@@ -106,6 +110,8 @@ def for_user(error: BaseException, fallback: Location | None) -> BaseException:
             "this needs a plain Python value, but it depends on a tensor ({}); use tensor ops, or "
             "move it out of the compiled function",
         )
+    elif isinstance(error, RecursionError):
+        error = refusal_for(error, "tracing needs a few frames for each call ({}); write a loop")
     elif type(error) is RuntimeError and "memory is read-only" in str(error):
         error = refusal_for(error, "a graph cannot write to NumPy's memory ({})")
     if isinstance(error, CompileError) and len(error.args) == 1:

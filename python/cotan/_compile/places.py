@@ -187,6 +187,10 @@ def load_item(owner: Any, key: Any) -> Any:
         from cotan._compile import selection
 
         return selection.item_at(owner, key)
+    if isinstance(owner, Tensor) and _has_traced_position(key):
+        from cotan._compile import selection
+
+        return selection.pick(owner, key)
     slot = trace.reads.known.get(id(owner))
     if not isinstance(owner, SEQUENCES):
         if values.is_module(owner):
@@ -258,7 +262,9 @@ def set_item(owner: Any, key: Any, value: Any) -> None:
 def store_item(owner: Any, key: Any, value: Any) -> None:
     """As `set_item`, past the user's `__setitem__`."""
     trace = current()
-    if isinstance(owner, Tensor):
+    if id(owner) in trace.picked:
+        write_through(owner, lambda copy: store_item(copy, key, value))
+    elif isinstance(owner, Tensor):
         trace.reads.use((key, value))
         _ITEM.put(owner, key, operators.certain(value))
     elif value is MISSING:
@@ -269,6 +275,15 @@ def store_item(owner: Any, key: Any, value: Any) -> None:
         if isinstance(key, slice) and isinstance(owner, list):
             value = list(operators.iterate(value))
         change(owner, "__setitem__", (key, value), {})
+
+
+def write_through(picked: Tensor, write: Callable[[Tensor], Any]) -> Tensor:
+    """Writes to what a traced position gave as if it were a view, and gives that part anew."""
+    _, source, key = current().picked[id(picked)]
+    copy = picked.clone()
+    write(copy)
+    store_item(source, key, copy)
+    return picked if id(source) in current().picked else load_item(source, key)
 
 
 def _item_place(trace: Trace, owner: Any, key: Any) -> tuple[Access, Any] | None:
@@ -402,6 +417,8 @@ class Attributes(_Target):
     def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any] | None:
         if isinstance(self.owner, ModuleType):
             return Globals(vars(self.owner))._place(trace, name)
+        if isinstance(self.owner, type):
+            return None  # its objects read the attribute by another way
         return None if self._stores_anyway(name) else (self.owner, ATTRIBUTE, name)
 
 
@@ -423,16 +440,21 @@ class Items(_Target):
         return place and (self.owner, *place)
 
     def update(self, key: Any, name: str, operand: Callable[[], Any]) -> None:
-        parts = key if type(key) is tuple else (key,)
-        if isinstance(self.owner, Tensor) and any(map(_is_traced_position, parts)):
-            # What such a position gives is no view, so it cannot be changed in place.
-            self[key] = operators.binary(name, self[key], operand())
+        owner = self.owner
+        if isinstance(owner, Tensor) and (
+            _has_traced_position(key) or id(owner) in current().picked
+        ):
+            # A view of such a part cannot be changed in place.
+            self[key] = operators.in_place(name, self[key].clone(), operand())
         else:
             super().update(key, name, operand)
 
 
-def _is_traced_position(part: Any) -> bool:
-    return is_traced_value(part) or (isinstance(part, Tensor) and part.ndim == 0)
+def _has_traced_position(key: Any) -> bool:
+    return any(
+        is_traced_value(part) or (isinstance(part, Tensor) and part.ndim == 0)
+        for part in (key if type(key) is tuple else (key,))
+    )
 
 
 class Globals(_Target):

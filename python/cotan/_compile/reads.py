@@ -33,6 +33,7 @@ class Slot:
 
     def __init__(self, index: int, load: int, source: Slot | None, key: Any, value: Any) -> None:
         self.index, self.load, self.source, self.key, self.value = index, load, source, key, value
+        self.given = value  # stays, where `value` becomes a tuple of stand-ins
         self.check = _C.CHECK_ANYTHING
         self.expected: Any = None
         self.name = ""  # for messages, where the key does not say enough
@@ -59,7 +60,7 @@ class Reads:
         self.slots: list[Slot] = []
         self.known: dict[int, Slot] = {}  # by the id of a value that is not plain
         self._places: dict[tuple[int, Any], Slot] = {}
-        self._kept: list[Any] = []
+        self.stand_ins: list[tuple[Slot, Tensor]] = []
 
     # ---- Making slots ----
 
@@ -87,16 +88,18 @@ class Reads:
                 slot.check, slot.expected = _C.CHECK_IS, value
         return slot
 
-    def add_argument(self, position: int, name: str, given: Any, seen: Any) -> None:
-        """`seen` is what the function gets: a stand-in, if `given` is a tensor."""
-        slot = self._new(_C.LOAD_ARGUMENT, None, position, given)
-        slot.name = name
-        if isinstance(given, Tensor):
-            slot.check, slot.expected = _C.CHECK_TYPE, type(given)
-            self.known.setdefault(id(seen), slot)
-            self._kept.append(seen)
-        else:
-            self._expect(slot)
+    def add_argument(self, position: int, given: Any) -> Slot:
+        return self._expect(self._new(_C.LOAD_ARGUMENT, None, position, given))
+
+    def add_stand_in(self, source: Slot | None, how: int, key: Any, given: Any, seen: Any) -> Slot:
+        """For a tensor that is an argument of the graph, which has guards of its own for it."""
+        slot = self._new(how, source, key, given)
+        slot.check, slot.expected = _C.CHECK_TYPE, type(given)
+        if source is not None:
+            self._places[source.index, (how == _C.LOAD_ATTRIBUTE, key)] = slot
+        self.known.setdefault(id(seen), slot)
+        self.stand_ins.append((slot, seen))
+        return slot
 
     def constant(self, value: Any) -> Slot:
         """The slot of an object that is always this very one."""
@@ -105,7 +108,7 @@ class Reads:
             slot = self.known[id(value)] = self._new(_C.LOAD_CONSTANT, None, value, value)
         if isinstance(value, Tensor):
             _C.capture(slot.value)
-        slot.check, slot.expected = _C.CHECK_IS, slot.value
+        slot.check, slot.expected = _C.CHECK_IS, slot.given
         return slot
 
     def pin(self, value: Any) -> Any:
@@ -275,7 +278,7 @@ class Reads:
 def _step(slot: Slot) -> tuple[int, int, Any, int, Any, bool]:
     check, expected, settled = slot.check, slot.expected, slot.is_settled
     if check == _C.CHECK_SAME_AS and expected.is_pinned:
-        check, expected = _C.CHECK_IS, expected.value
+        check, expected = _C.CHECK_IS, expected.given
     elif check in (_C.CHECK_SAME_AS, _C.CHECK_OTHER_THAN):
         expected, settled = expected.index, settled and expected.is_settled
     source = slot.key if slot.load == _C.LOAD_ARGUMENT else slot.source.index if slot.source else 0

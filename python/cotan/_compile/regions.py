@@ -76,8 +76,8 @@ def _run(trace: Trace, body: Callable[[], Any]) -> Any:
             message = "recursion cannot end on a condition on a tensor ({}); write it as a loop"
         elif isinstance(error, Exception):
             message = (
-                "both sides of a condition on a tensor are traced, and this one fails with {}; make "
-                "it valid for any values, or decide by a plain Python value"
+                "both sides of a condition on a tensor are traced, and this one fails with {}; "
+                "make it valid for any values, or decide by a plain Python value"
             )
         else:
             raise
@@ -107,7 +107,8 @@ def branch(
 
     A variable that does not merge is kept as it is on the `preferred` side, if there is one.
     """
-    trace, results, states = current(), [], []
+    trace, states = current(), []
+    results: list[Any] = []
     since = trace.clock + 1
     with _opened(trace, variables) as region, closing(_C.Branch(condition.tensor)) as traced:
         for body in if_true, if_false:
@@ -155,8 +156,8 @@ def _dropped(variable: Variable) -> Unusable:
 
 def _plan_live(merger: Merger, name: str, a: Any, b: Any, preferred: int | None) -> Builder:
     merger.problem = (
-        f"{_subject(name)} has no value that can be used on the path that was taken; give it one of "
-        "the same kind on every path"
+        f"{_subject(name)} has no value that can be used on the path that was taken; give it one "
+        "of the same kind on every path"
     )
     try:
         return merger.plan(a, b, allows_unset=preferred is not None)
@@ -300,8 +301,8 @@ class _Loop:
         try:
             return form.widened(
                 value,
-                f"{subject} is set in the loop {_place()}, but was not on this run; give it a value "
-                "of the same kind before the loop",
+                f"{subject} is set in the loop {_place()}, but was not on this run; give it a "
+                "value of the same kind before the loop",
             )
         except Mismatch as mismatch:
             if mismatch.is_numeric and not self._after_first_trip:

@@ -46,7 +46,7 @@ def rewritten_code(function: FunctionType) -> CodeType | None:
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
         node = source.find_definition(code, function.__globals__)
-        _cache[key] = node and _rewrite(code, node)
+        _cache[key] = None if node is None else _rewrite(code, node)
     return _cache[key]
 
 
@@ -300,7 +300,7 @@ class _Statements(Expressions):
         body = self._block(node.body, live | analysis.flow(node.orelse)[0], node)
         for handler in node.handlers:
             handler.type = handler.type and self.visit(handler.type)
-            opening = [hook("handling", start)]
+            opening: list[ast.expr] = [hook("handling", start)]
             opening += [self._frame("resume", start)] if self._tells_jumps else []
             handler.body = [*map(_statement, opening), *self._block(handler.body, live, None)]
         # A run that fails skips a `finally` block as it does a handler.

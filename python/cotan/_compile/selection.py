@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import GeneratorType
 from typing import Any
 
+from cotan import _dtypes
 from cotan._C import Tensor
 from cotan._compile import calls, numbers, operators, places, values
 from cotan._compile.numbers import TracedNumber, Truth
+from cotan._compile.trace import current
 from cotan._compile.values import MISSING
 from cotan._errors import CompileError
 
@@ -59,13 +61,35 @@ def _either_value(condition: Any, if_true: Any, if_false: Any) -> Any:
     return operators.choose(condition, lambda: if_true, lambda: if_false)
 
 
+def pick(source: Tensor, key: Any) -> Tensor:
+    """`source[key]`, with a position that may be traced. Eager mode would give a view."""
+    parts = tuple(
+        part.item() if _is_position(part) else operators.use(part)
+        for part in (key if type(key) is tuple else (key,))
+    )
+    picked = source[parts]
+    is_basic = all(p is None or p is ... or p.__class__ in (int, slice) for p in parts)
+    if is_basic and TracedNumber in map(type, parts):
+        current().picked[id(picked)] = picked, source, parts
+    return picked
+
+
+def _is_position(part: Any) -> bool:
+    if not isinstance(part, Tensor) or part.ndim > 0:
+        return False
+    return numbers.kind_for(part.dtype) is int and part.dtype is not _dtypes.uint8
+
+
 def item_at(owner: Any, key: Any) -> Any:
     """An item of a list or a tuple, at a position that may come from a tensor."""
     if isinstance(key, Tensor) and key.numel() == 1 and not key.is_floating_point():
         key = key.item()
         if type(key) is not TracedNumber:
             return places.load_item(owner, key)
-    if not isinstance(owner, list | tuple) or numbers.kind_of(key) not in (bool, int):
+    is_list = isinstance(owner, list | tuple) or (
+        values.is_module(owner) and hasattr(owner, "extend")
+    )
+    if not is_list or numbers.kind_of(key) not in (bool, int):
         if isinstance(key, Tensor):
             return operators.use(owner)[key]
         raise CompileError(
@@ -73,21 +97,38 @@ def item_at(owner: Any, key: Any) -> Any:
             "a tensor; use `if`, or index a tensor"
         )
     items, count = list(operators.iterate(owner)), len(owner)
-    if any(values.is_module(item) or callable(item) for item in items):
-        raise CompileError(
-            "a function or a module cannot be chosen by a number that comes from a tensor; call "
-            "each under its own `if`"
-        )
     numbers.check((key < -count).tensor | (key >= count).tensor, range(count).__getitem__, key)
-    return _among(items, 0, count, key % max(count, 1))
+    position = key % max(count, 1)
+    if not all(map(callable, items)):
+        return _among(items.__getitem__, 0, count, position)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return _among(lambda at: calls.callee(items[at])(*args, **kwargs), 0, count, position)
+
+    return _TracedChoice(call)
 
 
-def _among(items: list[Any], start: int, stop: int, position: Any) -> Any:
+class _TracedChoice(values.Traced):
+    """One of several functions or modules, which can only be called."""
+
+    __slots__ = ("call",)
+
+    def __init__(self, call: Callable[..., Any]) -> None:
+        self.call = call
+
+    def rebuilder(self) -> Any:
+        raise CompileError("a function that a tensor has chosen can only be called")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(*args, **kwargs)
+
+
+def _among(item: Callable[[int], Any], start: int, stop: int, position: Any) -> Any:
     if stop - start <= 1:
-        return items[start]
+        return item(start)
     middle = (start + stop) // 2
     return operators.choose(
         position < middle,
-        lambda: _among(items, start, middle, position),
-        lambda: _among(items, middle, stop, position),
+        lambda: _among(item, start, middle, position),
+        lambda: _among(item, middle, stop, position),
     )

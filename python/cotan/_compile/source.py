@@ -88,7 +88,7 @@ def compile_like(
 
 def _parse(text: str) -> ast.AST | None:
     try:
-        return compile(text, "<source>", "exec", ast.PyCF_ONLY_AST, True)  # type: ignore[no-any-return]
+        return compile(text, "<source>", "exec", ast.PyCF_ONLY_AST, True)
     except (SyntaxError, ValueError):
         return None
 
@@ -111,7 +111,8 @@ def _candidates(code: CodeType, text: str) -> Iterator[Definition]:
             if code.co_name == "<lambda>" and node.lineno == code.co_firstlineno:
                 yield node
         elif isinstance(node, ast.FunctionDef) and node.name == code.co_name:
-            if min(part.lineno for part in (node, *node.decorator_list)) == code.co_firstlineno:
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
+            if first == code.co_firstlineno:
                 yield node
 
 

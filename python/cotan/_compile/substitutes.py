@@ -79,6 +79,10 @@ def _has_attribute(owner: Any, name: str, /) -> bool:
     return _get_attribute(owner, name, absent) is not absent
 
 
+def _bool(value: Any = False, /) -> Any:
+    return operators.truth(value)
+
+
 def _type(value: Any, /, *rest: Any) -> Any:
     if rest:
         return type(value, *rest)
@@ -137,7 +141,7 @@ def _collecting(cls: Any) -> Callable[..., Any]:
     """For a class that takes the items of its arguments, but does not look into those."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if cls is enumerate and hasattr(type(args[0] if args else None), "enumerated"):
+        if cls.__name__ == "enumerate" and args and hasattr(type(args[0]), "enumerated"):
             return args[0].enumerated(*args[1:], **kwargs)
         args = tuple(arg if type(arg) is int else operators.iterate(arg) for arg in args)
         return calls.noting_birth(cls, args, kwargs)
@@ -155,7 +159,7 @@ def _table() -> dict[Any, Callable[..., Any]]:
         abs: lambda value, /: operators.unary("abs", value),
         all: _late("selection", "all_of"),
         any: _late("selection", "any_of"),
-        bool: lambda value=False, /: operators.truth(value),
+        bool: _bool,
         callable: callable,
         delattr: lambda owner, name, /: places.set_attribute(owner, name, MISSING),
         functools.partial: _partial,
@@ -168,10 +172,10 @@ def _table() -> dict[Any, Callable[..., Any]]:
         min: _late("selection", "extreme", min),
         next: _next,
         operator.not_: operators.not_,
-        operator.getitem: lambda owner, key, /: places.item(owner, key),
-        operator.setitem: lambda owner, key, value, /: places.set_item(owner, key, value),
+        operator.getitem: places.item,
+        operator.setitem: places.set_item,
         print: _late("effects", "write", print),
-        setattr: lambda owner, name, value, /: places.set_attribute(owner, name, value),
+        setattr: places.set_attribute,
         super: super,
         type: _type,
         vars: _variables,
@@ -252,33 +256,55 @@ def _register_buffer(
 # ---- Methods of builtin objects ----
 
 _CHANGERS = frozenset(
-    "append appendleft extend extendleft insert pop popleft popitem remove clear sort reverse "
-    "rotate add discard update difference_update intersection_update symmetric_difference_update "
-    "move_to_end fill put resize".split()
+    [
+        "append",
+        "appendleft",
+        "extend",
+        "extendleft",
+        "insert",
+        "pop",
+        "popleft",
+        "popitem",
+        "remove",
+        "clear",
+        "sort",
+        "reverse",
+        "rotate",
+        "add",
+        "discard",
+        "update",
+        "difference_update",
+        "intersection_update",
+        "symmetric_difference_update",
+        "move_to_end",
+        "fill",
+        "put",
+        "resize",
+    ]
 )
 
 
 def find_method(owner: Any, name: str) -> Callable[..., Any] | None:
     """The substitute for a method that is written in C."""
     if name in ("__setattr__", "__setitem__", "__getitem__"):
-        direct = {
+        direct: dict[str, Callable[..., Any]] = {
             "__setattr__": places.store_attribute,
             "__setitem__": places.store_item,
             "__getitem__": places.load_item,
         }
-        return functools.partial(direct[name], owner)  # type: ignore[arg-type]
+        return functools.partial(direct[name], owner)
     if name == "__next__":
         return functools.partial(_next, owner)
     if type(owner) is str and name in ("format", "format_map", "join"):
         return _late("effects", "text_method", owner, name)
     if name == "write" and isinstance(owner, io.IOBase):
-        return _late("effects", "write_if_traced", owner.write)  # type: ignore[attr-defined]
+        return _late("effects", "write_if_traced", owner.write)
     if isinstance(owner, dict) and name in ("get", "setdefault", "update"):
         return functools.partial(
             {"get": _get, "setdefault": _set_default}.get(name, _update), owner
         )
     if isinstance(owner, dict) and name in ("keys", "values", "items"):
-        return lambda: getattr(operators.iterate(owner), name)()
+        return getattr(operators.iterate(owner), name)  # type: ignore[no-any-return]
     is_container = isinstance(owner, list | dict | set | collections.deque | bytearray)
     if name in _CHANGERS and (is_container or values.is_array(owner)):
         return functools.partial(_change, owner, name)

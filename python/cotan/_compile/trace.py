@@ -30,7 +30,7 @@ class Variable:
 
 
 class Region:
-    """A branch or a loop that is open. What is born at `since` or later belongs to its open part."""
+    """An open branch or loop. What is born at `since` or later belongs to its open part."""
 
     def __init__(self, variables: list[Variable]) -> None:
         self.variables = {id(variable.cell): variable for variable in variables}
@@ -50,7 +50,9 @@ class Trace:
         self.optimizer_births: dict[int, int] = {}
         self.new_state: list[Callable[[], None]] = []  # each takes some out of an optimizer again
         self.words: list[str] = []  # those that a variable holds by the path taken
-        self.scanned: set[Any] = set()
+        self.scanned: dict[Any, Any] = {}  # code that runs as it is, and has its guards
+        # By id: what a traced position gave, which stands for a view, with its source and key.
+        self.picked: dict[int, tuple[Tensor, Tensor, Any]] = {}
         self._outer: Trace | None = None
 
     def __enter__(self) -> Self:

@@ -158,7 +158,7 @@ class Outline:
     """A tuple, list, dict or record without its parts. Equal outlines hold parts alike."""
 
     def __init__(self, value: Any, keys: Iterable[Any], names: Iterable[str]) -> None:
-        self.kind = type(value)
+        self.kind: Any = type(value)
         self.keys, self.names = tuple(keys), tuple(names)
         self.empty = None
         if isinstance(value, dict | list | collections.deque):

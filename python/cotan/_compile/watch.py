@@ -9,7 +9,7 @@ from cotan._errors import CompileError
 
 
 class Watch:
-    """The binding makes one when such a trace begins, and checks `guards` before it is used again."""
+    """The binding makes one for each such trace, and checks `guards` before it uses that again."""
 
     guards: _C.Guards
 

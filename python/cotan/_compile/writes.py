@@ -123,6 +123,9 @@ class Writes:
         self.changes.append(Change(slot, again, (args, kwargs), lambda: slot.is_read))
         return result
 
+    def undo_later(self, action: Callable[[], Any]) -> None:
+        self._undoing.append(action)
+
     def undo(self) -> None:
         while self._undoing:
             self._undoing.pop()()

@@ -68,7 +68,7 @@ READS = {
     "fallback": (Settings, lambda o: o.fallback, lambda o, m: set_scale(m)),
     "absence": (Settings, lambda o: getattr(o, "new", 1), lambda o, m: setattr(o, "new", 4)),
     "operator": (Settings, lambda o: o * 2, lambda o, m: setattr(o, "own", 4)),
-    "iteration": (Settings, lambda o: sum(o), lambda o, m: set_scale(m)),
+    "iteration": (Settings, sum, lambda o, m: set_scale(m)),
     "vars": (Settings, lambda o: vars(o)["own"], lambda o, m: setattr(o, "own", 4)),
     "item": (lambda: [1, [2]], lambda o: o[-1][0], lambda o, m: o[1].insert(0, 5)),
     "length": (lambda: [1], len, lambda o, m: o.append(1)),
@@ -82,7 +82,7 @@ READS = {
     "key": (lambda: {"a": 1}, lambda o: o.get("b", 2), lambda o, m: o.update(b=5)),
     "values": (lambda: {"a": 1}, lambda o: max(o.values()), lambda o, m: o.update(b=5)),
     "member": (set, lambda o: 1 in o, lambda o, m: o.add(1)),
-    "array": (lambda: np.ones(2), lambda o: ct.tensor(o), lambda o, m: o.fill(3)),
+    "array": (lambda: np.ones(2), ct.tensor, lambda o, m: o.fill(3)),
     "array item": (lambda: np.ones(2), lambda o: float(o[1]), lambda o, m: o.fill(3)),
     "layer": (
         lambda: nn.Softmax(0),
@@ -142,6 +142,42 @@ def test_fresh_containers_of_new_tensors_use_one_graph():
         assert result == (pair[0] - pair[1] * other + shift) * 2
     assert compiled.trace_count == 1
     assert compiled({"a": [first, first]}, Batch(second, 2.0), lambda v: v) == -8
+
+
+def test_batches_may_be_any_slices_of_the_data():
+    data, boxes = ct.arange(12.0), []
+    compiled = ct.compile(lambda pair, rest: (pair, pair[0] * pair[1] + rest["batch"].x))
+    for start in range(6):
+        pair = data[start : start + 2], data[6 + start // 2 : 8 + start // 2]
+        boxes.append({"batch": Batch(pair[0])})
+        same, result = compiled(pair, boxes[-1])
+        assert same is pair
+        assert boxes[-1]["batch"].x is pair[0]
+        assert_same(result, pair[0] * pair[1] + pair[0])
+    assert compiled.trace_count == 1
+
+
+def test_a_count_on_a_class():
+    class Counter:
+        calls = 0
+
+    counter = Counter()
+
+    @ct.compile
+    def function(x):
+        Counter.calls += 1
+        return x * counter.calls
+
+    assert [function(tensor(1.0)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_seeding_happens_at_every_call():
+    def function(x):
+        ct.manual_seed(5)
+        return x + ct.rand(2) + ct.rand(2, generator=ct.Generator().manual_seed(6))
+
+    compiled = ct.compile(function)
+    assert_same([compiled(X), compiled(X)], [function(X)] * 2)
 
 
 def test_a_replaced_parameter_is_read_without_tracing():

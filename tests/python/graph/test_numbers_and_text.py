@@ -13,7 +13,22 @@ import cotan as ct
 
 SIGNS = (2.25, -3.5, 0.5, 0.0)
 NUMBERS = (True, False, 7, -3, 0, 2.5, -0.75, 0.0)
-OPERATORS = "add sub mul truediv floordiv mod pow lt le eq ne and_ or_ xor".split()
+OPERATORS = [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "floordiv",
+    "mod",
+    "pow",
+    "lt",
+    "le",
+    "eq",
+    "ne",
+    "and_",
+    "or_",
+    "xor",
+]
 
 
 def held(number):

@@ -159,6 +159,40 @@ def test_enumerated_and_reversed_ranges(x, n):
     return x
 
 
+@agrees([1.0, 2.0], [9.0, 3.0], [-1.0, 40.0])
+def test_writes_through_traced_positions(x):
+    table, i = ct.ones(4, 2, dtype=x.dtype), 0
+    while i < 4 and x.sum() < 30:
+        table[i] = x
+        table[i][1] = 7
+        table[i][0] *= x[1]
+        table[i].mul_(2).add_(1)
+        row = table[x.argmax()]
+        row += x
+        x, i = x + row, i + 1
+    return table
+
+
+LAYERS = ct.nn.ModuleList([ct.nn.Tanh(), ct.nn.Sigmoid(), ct.nn.ReLU()])
+
+
+@agrees(*SIZES)
+def test_a_traced_position_chooses_a_module(x):
+    i = 0
+    while i < len(LAYERS) and x > 0.9:
+        x = LAYERS[i](x) + 0.1
+        i += 1
+    return x
+
+
+@agrees(0.5, 900.0)
+def test_a_loop_that_only_raising_ends(x):
+    while True:
+        x = x + 1
+        if x > 1000:
+            raise StopAsyncIteration(x.item())
+
+
 @agrees(*SIZES)
 def test_strings_that_depend_on_the_path(x):
     status = "slow"
@@ -304,7 +338,7 @@ def test_python_exceptions_are_handled_while_tracing(x):
     else:
         scale = 3
     with contextlib.suppress(IndexError):
-        scale = [][0]
+        scale = [].pop()
     match scale:
         case 2 if x.ndim == 0:
             return x * scale if x > 0 else x
@@ -372,7 +406,7 @@ def test_errors_while_tracing_show_the_users_lines():
         return x @ ct.ones(3)  # here
 
     with pytest.raises(ct.ShapeError) as raised:
-        ct.compile(lambda x: inner(x))(ct.ones(2))
+        ct.compile(lambda x: inner(x + 1))(ct.ones(2))
     frames = [(frame.name, frame.lineno) for frame in traceback.extract_tb(raised.tb)]
     assert ("inner", marked_line(inner)) in frames
 
@@ -403,7 +437,7 @@ def test_one_side_only(x):
 
 @refused("`f` is a function on one side")
 def test_two_lambdas(x):
-    if x.sum() > 0:
+    if x.sum() > 0:  # noqa: SIM108
         f = lambda a: a  # noqa: E731
     else:
         f = lambda a: -a  # noqa: E731
