@@ -44,6 +44,14 @@ def train(network: Network, images: ct.Tensor, labels: ct.Tensor, epochs: int) -
     terminal = sys.stdout.isatty()
     steps_per_report = 10 if terminal else 200
 
+    @ct.compile
+    def learn(batch: ct.Tensor) -> ct.Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(network(images[batch]), labels[batch])
+        loss.backward()
+        optimizer.step()
+        return loss
+
     for epoch in range(epochs):
         start, seen, loss_sum = time.perf_counter(), 0, 0.0
         for step, batch in enumerate(ct.randperm(count).split(BATCH), start=1):
@@ -51,13 +59,8 @@ def train(network: Network, images: ct.Tensor, labels: ct.Tensor, epochs: int) -
             done = (epoch + seen / count) / epochs
             optimizer.param_groups[0]["lr"] = LEARNING_RATE * (1 - done)
 
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(network(images[batch]), labels[batch])
-            loss.backward()
-            optimizer.step()
-
+            loss_sum += learn(batch).item()
             seen += len(batch)
-            loss_sum += loss.item()
             if step % steps_per_report == 0 or seen == count:
                 norm = ct.grad_norm(network)["grad_2.0_norm_total"]
                 rate = seen / (time.perf_counter() - start)

@@ -40,7 +40,7 @@ static ct_tensor *solution(const model *m, ct_tensor *x) {
 static ct_tensor *slope(ct_tensor *y, ct_tensor *x) {
     ct_backward_options options;
     ct_backward_options_init(&options);
-    options.create_graph = options.retain_graph = true;
+    options.create_graph = true;
     ct_tensor *sum = ct_sum(y, NULL, 0, false), *result = NULL;
     ct_autograd_grad(&sum, 1, &x, 1, &result, &options);
     return result;

@@ -41,7 +41,7 @@ typedef struct ct_backward_options {
     size_t size;
     ct_tensor *const *cotangents; /* one per output; NULL or ct_none() is 1, for one element only */
     bool retain_graph;            /* keep the saved values, for another pass */
-    bool create_graph;            /* record this pass; set retain_graph with it */
+    bool create_graph;            /* record this pass; it implies retain_graph */
     bool allow_unused;            /* give ct_none() for an input that is not used, and no error */
 } ct_backward_options;
 

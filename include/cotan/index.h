@@ -9,11 +9,11 @@ extern "C" {
 #endif
 
 typedef enum ct_subscript_kind {
-    CT_AT = 0,       /* the position `start` */
-    CT_RANGE = 1,    /* start:stop:step; a stop of INT64_MAX is the end */
-    CT_TENSOR = 2,   /* integer positions, or a bool mask */
-    CT_NEW_AXIS = 3, /* Python's None */
-    CT_ELLIPSIS = 4, /* all the axes that the other subscripts leave */
+    CT_INDEX_AT = 0,       /* the position `start` */
+    CT_INDEX_RANGE = 1,    /* start:stop:step; a stop of INT64_MAX is the end */
+    CT_INDEX_TENSOR = 2,   /* integer positions, or a bool mask */
+    CT_INDEX_NEW_AXIS = 3, /* Python's None */
+    CT_INDEX_ELLIPSIS = 4, /* all the axes that the other subscripts leave */
 } ct_subscript_kind;
 
 typedef struct ct_subscript {

@@ -16,7 +16,7 @@ static void release_subscripts(subscripts *list) {
 
 static bool read_position(PyObject *object, ct_subscript *subscript) {
     Py_ssize_t position = PyNumber_AsSsize_t(object, PyExc_IndexError);
-    *subscript = (ct_subscript){.kind = CT_AT, .start = position};
+    *subscript = (ct_subscript){.kind = CT_INDEX_AT, .start = position};
     return position != -1 || !PyErr_Occurred();
 }
 
@@ -24,7 +24,7 @@ static bool read_slice(PyObject *object, ct_subscript *subscript) {
     Py_ssize_t start = 0, stop = 0, step = 0;
     if (PySlice_Unpack(object, &start, &stop, &step) < 0)
         return false;
-    *subscript = (ct_subscript){.kind = CT_RANGE, .start = start, .stop = stop, .step = step};
+    *subscript = (ct_subscript){.kind = CT_INDEX_RANGE, .start = start, .stop = stop, .step = step};
     return true;
 }
 
@@ -57,7 +57,8 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
     if (PyLong_Check(object) && !PyBool_Check(object))
         return read_position(object, subscript);
     if (object == Py_None || object == Py_Ellipsis) {
-        *subscript = (ct_subscript){.kind = object == Py_None ? CT_NEW_AXIS : CT_ELLIPSIS};
+        *subscript =
+            (ct_subscript){.kind = object == Py_None ? CT_INDEX_NEW_AXIS : CT_INDEX_ELLIPSIS};
         return true;
     }
     if (PyIndex_Check(object) && !PyBool_Check(object) && !ctp_is_tensor(object) &&
@@ -66,13 +67,14 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
     ct_tensor *tensor = index_tensor(object);
     if (!tensor)
         return false;
-    *subscript = (ct_subscript){.kind = CT_TENSOR, .tensor = tensor};
+    *subscript = (ct_subscript){.kind = CT_INDEX_TENSOR, .tensor = tensor};
     /* As in PyTorch, an integer of rank 0 is a plain position, and so gives a view. */
     ct_dtype dtype = tensor->layout.dtype;
-    if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8 || ctp_is_symbolic(tensor))
+    if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8 ||
+        ctp_is_symbolic(tensor))
         return true;
     const char *data = ctp_data(tensor);
-    *subscript = (ct_subscript){.kind = CT_AT, .start = data ? cti_load_int(data, dtype) : 0};
+    *subscript = (ct_subscript){.kind = CT_INDEX_AT, .start = data ? cti_load_int(data, dtype) : 0};
     cti_unref(tensor);
     return data != NULL;
 }

@@ -270,7 +270,9 @@ void ct_backward_options_init(ct_backward_options *options) {
 
 static ct_status start_request(cti_request *request, const ct_backward_options *options) {
     ct_backward_options_init(&request->options);
-    return cti_read_options(request->name, &request->options, sizeof request->options, options);
+    CTI_TRY(cti_read_options(request->name, &request->options, sizeof request->options, options));
+    request->options.retain_graph |= request->options.create_graph;
+    return CT_OK;
 }
 
 ct_status ct_autograd_backward(ct_tensor *const *outputs, int output_count,

@@ -221,6 +221,8 @@ ct_status cti_apply_in_place(cti_op *op, const cti_arg *args, int count) {
     cti_call call;
     CTI_TRY(cti_begin_call(&call, op, args, count));
     cti_scope_enter();
+    if (call.op->decompose_in_place)
+        return cti_return_status(op->name, call.op->decompose_in_place(args));
     return cti_return_status(op->name, call.op->view ? become_view(&call)
                                                      : apply_into(&call, &args[0].tensor, false));
 }
@@ -249,7 +251,9 @@ ct_status cti_check_scalar_fits(const ct_tensor *value, ct_dtype dtype) {
     cti_integer_range(dtype, &least, &greatest);
     double number = cti_load_float(cti_data(value), value->layout.dtype);
     /* As in PyTorch, a negative number may wrap into an unsigned dtype. */
-    if (number >= (double)(least < 0 ? least : -greatest) && number <= (double)greatest)
+    bool is_past_int64 = cti_is_float(value->layout.dtype) && number >= 0x1p63;
+    if (number >= (double)(least < 0 ? least : -greatest) && number <= (double)greatest &&
+        !is_past_int64)
         return CT_OK;
     return cti_fail(CT_ERROR_VALUE, "the value %g cannot be converted to %s without overflow",
                     number, ct_dtype_name(dtype));

@@ -84,6 +84,8 @@ typedef struct cti_op {
     ct_tensor *(*decompose)(const cti_arg *args);
     ct_status (*decompose_many)(const cti_arg *args, ct_tensor **outputs);
     ct_status (*decompose_list)(const cti_arg *args, cti_tensor_list *outputs);
+    /* The in-place form, for a composite that can write argument 0 without copying all of it. */
+    ct_status (*decompose_in_place)(const cti_arg *args);
 
     /* The gradient may have a shape that the argument broadcasts to, and any float dtype. ct_none()
      * means that there is none. */

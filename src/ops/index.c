@@ -121,6 +121,23 @@ static ct_tensor *at_least_vector(ct_tensor *x) {
     return x && x->layout.rank == 0 ? ct_unsqueeze(x, 0) : x;
 }
 
+/* Applies a primitive that updates `x`, which is its argument 0 but for the rank. */
+static ct_tensor *updated(ct_tensor *x, bool in_place, cti_op *op, const cti_arg *args, int count) {
+    if (in_place)
+        return cti_apply_in_place(op, args, count) == CT_OK ? x : NULL;
+    ct_tensor *result = cti_call_one(op, args, count);
+    return x->layout.rank == 0 ? ct_view(result, 0, NULL) : result;
+}
+
+/* Defines an op's decompositions `id` and `id_in_place` from `id_form(args, in_place)`. */
+#define BOTH_FORMS(id)                                                                             \
+    static ct_tensor *id(const cti_arg *args) {                                                    \
+        return id##_form(args, false);                                                             \
+    }                                                                                              \
+    static ct_status id##_in_place(const cti_arg *args) {                                          \
+        return id##_form(args, true) ? CT_OK : cti_failed();                                       \
+    }
+
 static ct_tensor *index_vector(const cti_arg *args, int *axis) {
     if (cti_wrap_axis(args[1].integer, args[0].tensor->layout.rank, axis) != CT_OK)
         return NULL;
@@ -150,17 +167,18 @@ ct_tensor *ct_index_select(ct_tensor *x, int64_t dim, ct_tensor *index) {
     return CTI_CALL(op_index_select, CTI_TENSOR(x), CTI_INT(dim), CTI_TENSOR(index));
 }
 
-static ct_tensor *index_add(const cti_arg *args) {
+static ct_tensor *index_add_form(const cti_arg *args, bool in_place) {
     int axis = 0;
     ct_tensor *x = args[0].tensor, *index = index_vector(args, &axis),
               *source = at_least_vector(args[3].tensor);
     if (cti_present(&args[4]))
         source = ct_mul(source, args[4].tensor);
-    ct_tensor *result =
-        CTI_CALL(op_put_indexed, CTI_TENSOR(at_least_vector(x)), CTI_TENSORS(&index, 1),
-                 CTI_INT(axis), CTI_INT(false), CTI_TENSOR(source), CTI_INT(true));
-    return x->layout.rank == 0 ? ct_view(result, 0, NULL) : result;
+    return updated(x, in_place, &op_put_indexed,
+                   CTI_ARGS(CTI_TENSOR(at_least_vector(x)), CTI_TENSORS(&index, 1), CTI_INT(axis),
+                            CTI_INT(false), CTI_TENSOR(source), CTI_INT(true)));
 }
+
+BOTH_FORMS(index_add)
 
 static cti_op op_index_add = {
     .name = "index_add",
@@ -168,6 +186,7 @@ static cti_op op_index_add = {
     .doc = "The input, with alpha * source added at the positions along `dim` that `index` names.",
     .flags = CTI_EVERYWHERE,
     .decompose = index_add,
+    .decompose_in_place = index_add_in_place,
 };
 
 ct_tensor *ct_index_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {
@@ -293,7 +312,8 @@ static cti_op op_scatter_values = {
 };
 
 /* The source is a number, or a tensor whose leading corner has the shape of the index. */
-static ct_tensor *scatter_source(const cti_arg *args, ct_tensor *source, bool accumulate) {
+static ct_tensor *scatter_source(const cti_arg *args, ct_tensor *source, bool accumulate,
+                                 bool in_place) {
     ct_tensor *x = args[0].tensor,
               *index = at_least_vector(as_positions("the index", args[2].tensor));
     if (!index || cti_check_scalar_fits(source, x->layout.dtype) != CT_OK)
@@ -304,16 +324,18 @@ static ct_tensor *scatter_source(const cti_arg *args, ct_tensor *source, bool ac
          source && source->layout.rank == index->layout.rank && axis < index->layout.rank; axis++)
         if (source->layout.shape[axis] > index->layout.shape[axis])
             source = ct_narrow(source, axis, 0, index->layout.shape[axis]);
-    cti_arg converted[] = {args[0], args[1], CTI_TENSOR(index)};
-    ct_tensor *result = scatter_values(at_least_vector(x), converted, source, accumulate);
-    return x->layout.rank == 0 ? ct_view(result, 0, NULL) : result;
+    return updated(x, in_place, &op_scatter_values,
+                   CTI_ARGS(CTI_TENSOR(at_least_vector(x)), args[1], CTI_TENSOR(index),
+                            CTI_TENSOR(source), CTI_INT(accumulate)));
 }
 
-static ct_tensor *scatter(const cti_arg *args) {
+static ct_tensor *scatter_form(const cti_arg *args, bool in_place) {
     if (cti_present(&args[3]) == cti_present(&args[4]))
         return cti_fail_null(CT_ERROR_VALUE, "exactly one of src and value is needed");
-    return scatter_source(args, args[cti_present(&args[3]) ? 3 : 4].tensor, false);
+    return scatter_source(args, args[cti_present(&args[3]) ? 3 : 4].tensor, false, in_place);
 }
+
+BOTH_FORMS(scatter)
 
 static cti_op op_scatter = {
     .name = "scatter",
@@ -322,6 +344,7 @@ static cti_op op_scatter = {
            "positions the last wins.",
     .flags = CTI_EVERYWHERE,
     .decompose = scatter,
+    .decompose_in_place = scatter_in_place,
 };
 
 ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {
@@ -329,9 +352,11 @@ ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *so
                     CTI_ABSENT);
 }
 
-static ct_tensor *scatter_add(const cti_arg *args) {
-    return scatter_source(args, args[3].tensor, true);
+static ct_tensor *scatter_add_form(const cti_arg *args, bool in_place) {
+    return scatter_source(args, args[3].tensor, true, in_place);
 }
+
+BOTH_FORMS(scatter_add)
 
 static cti_op op_scatter_add = {
     .name = "scatter_add",
@@ -339,6 +364,7 @@ static cti_op op_scatter_add = {
     .doc = "The input, with `src` added where gather would read.",
     .flags = CTI_EVERYWHERE,
     .decompose = scatter_add,
+    .decompose_in_place = scatter_add_in_place,
 };
 
 ct_tensor *ct_scatter_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {

@@ -23,9 +23,9 @@ static bool is_one_integer(const ct_tensor *tensor) {
 }
 
 static int axes_used(const ct_subscript *subscript) {
-    if (subscript->kind == CT_TENSOR)
+    if (subscript->kind == CT_INDEX_TENSOR)
         return is_mask(subscript->tensor) ? subscript->tensor->layout.rank : 1;
-    return subscript->kind == CT_AT || subscript->kind == CT_RANGE;
+    return subscript->kind == CT_INDEX_AT || subscript->kind == CT_INDEX_RANGE;
 }
 
 static ct_status count_axes(const ct_tensor *x, const ct_subscript *subscripts, int count,
@@ -33,9 +33,9 @@ static ct_status count_axes(const ct_tensor *x, const ct_subscript *subscripts, 
     int ellipses = 0;
     *unused = x->layout.rank;
     for (int i = 0; i < count; i++) {
-        if ((unsigned)subscripts[i].kind > CT_ELLIPSIS)
+        if ((unsigned)subscripts[i].kind > CT_INDEX_ELLIPSIS)
             return cti_fail(CT_ERROR_VALUE, "subscript %d is of no known kind", i);
-        ellipses += subscripts[i].kind == CT_ELLIPSIS;
+        ellipses += subscripts[i].kind == CT_INDEX_ELLIPSIS;
         *unused -= axes_used(&subscripts[i]);
         if (*unused < 0)
             return cti_fail(CT_ERROR_INDEX, "too many indices for a tensor of shape %s",
@@ -108,19 +108,21 @@ static ct_status apply_views(selection *selected, const ct_subscript *subscripts
     CTI_TRY(count_axes(selected->view, subscripts, count, &unused));
     for (const ct_subscript *at = subscripts; at < subscripts + count && selected->view; at++) {
         switch (at->kind) {
-        case CT_AT:
+        case CT_INDEX_AT:
             CTI_TRY(check_position(selected->source, source_axis, at->start));
             selected->view = ct_select(selected->view, axis, at->start);
             break;
-        case CT_NEW_AXIS: selected->view = ct_unsqueeze(selected->view, axis++); break;
-        case CT_ELLIPSIS: axis += unused; break;
-        case CT_TENSOR: CTI_TRY(apply_tensor(selected, at->tensor, &axis, source_axis)); break;
-        case CT_RANGE:
+        case CT_INDEX_NEW_AXIS: selected->view = ct_unsqueeze(selected->view, axis++); break;
+        case CT_INDEX_ELLIPSIS: axis += unused; break;
+        case CT_INDEX_TENSOR:
+            CTI_TRY(apply_tensor(selected, at->tensor, &axis, source_axis));
+            break;
+        case CT_INDEX_RANGE:
             if (at->start != 0 || at->stop < selected->view->layout.shape[axis] || at->step != 1)
                 selected->view = ct_slice(selected->view, axis, at->start, at->stop, at->step);
             axis++;
         }
-        source_axis += at->kind == CT_ELLIPSIS ? unused : axes_used(at);
+        source_axis += at->kind == CT_INDEX_ELLIPSIS ? unused : axes_used(at);
     }
     return selected->view ? CT_OK : cti_failed();
 }
@@ -165,7 +167,7 @@ static ct_status gather_indices(selection *selected, ct_tensor **positions, cti_
 /* As in PyTorch, x[i] is a view even if i is a tensor. Without its value, it is a copy. */
 static bool means_view(const ct_subscript *subscripts, int count, bool needs_values) {
     for (const ct_subscript *at = subscripts; at < subscripts + count; at++)
-        if (at->kind == CT_TENSOR &&
+        if (at->kind == CT_INDEX_TENSOR &&
             !(is_one_integer(at->tensor) && (!needs_values || cti_has_values(at->tensor))))
             return false;
     return true;
@@ -233,7 +235,7 @@ static ct_status check_tensors(const char *name, const ct_tensor *x, const ct_su
         return cti_fail(CT_ERROR_VALUE, "%s: the subscripts are NULL, or their count is negative",
                         name);
     for (int i = 0; i < count; i++)
-        if (subscripts[i].kind == CT_TENSOR)
+        if (subscripts[i].kind == CT_INDEX_TENSOR)
             CTI_TRY(cti_check_tensor(name, subscripts[i].tensor));
     return CT_OK;
 }

@@ -17,9 +17,9 @@
 #define TENSORS(...) TENSOR_ARRAY(__VA_ARGS__), COUNT(TENSOR_ARRAY(__VA_ARGS__))
 #define SUBSCRIPTS(...) (ct_subscript[]){__VA_ARGS__}, COUNT(((ct_subscript[]){__VA_ARGS__}))
 
-#define AT(position) ((ct_subscript){.kind = CT_AT, .start = (position)})
-#define RANGE(start, stop, step) ((ct_subscript){CT_RANGE, start, stop, step, NULL})
-#define BY(indices) ((ct_subscript){.kind = CT_TENSOR, .tensor = (indices)})
+#define AT(position) ((ct_subscript){.kind = CT_INDEX_AT, .start = (position)})
+#define RANGE(start, stop, step) ((ct_subscript){CT_INDEX_RANGE, start, stop, step, NULL})
+#define BY(indices) ((ct_subscript){.kind = CT_INDEX_TENSOR, .tensor = (indices)})
 
 static inline ct_tensor *vector_of(ct_dtype dtype, const double *values, int64_t count) {
     ct_tensor *exact = ct_tensor_from(values, CT_FLOAT64, 1, &count);

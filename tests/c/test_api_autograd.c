@@ -4,7 +4,7 @@
 static ct_backward_options recording(void) {
     ct_backward_options options;
     ct_backward_options_init(&options);
-    options.create_graph = options.retain_graph = true;
+    options.create_graph = true;
     return options;
 }
 

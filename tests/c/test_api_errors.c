@@ -268,8 +268,14 @@ TEST(test_kernels_and_ops_match) {
     }
 }
 
+TEST(test_a_float_just_past_int64_is_refused) {
+    assert_no_result(ct_full(CT_INT64, SHAPE(1), 0x1p63), CT_ERROR_VALUE, "full: the value");
+    assert_values(ct_full(CT_INT64, SHAPE(1), -0x1p63), -0x1p63);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        SCOPED(test_a_float_just_past_int64_is_refused),
         SCOPED(test_null_with_no_earlier_failure),
         SCOPED(test_null_for_an_absent_operand_is_explained),
         SCOPED(test_one_check_covers_an_expression),

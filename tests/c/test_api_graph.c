@@ -22,7 +22,7 @@ static ct_tensor *call(ct_compiled *f, ct_tensor *const *args) {
 static ct_tensor *derivative(ct_tensor *y, ct_tensor *x) {
     ct_backward_options options;
     ct_backward_options_init(&options);
-    options.create_graph = options.retain_graph = true;
+    options.create_graph = true;
     assert_ok(ct_autograd_grad(&y, 1, &x, 1, &y, &options));
     return y;
 }

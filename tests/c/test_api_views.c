@@ -118,7 +118,8 @@ TEST(test_reading_by_subscripts) {
     ct_tensor *view = ct_index(x, SUBSCRIPTS(AT(-1), RANGE(0, INT64_MAX, 2)));
     assert_values(view, 6, 8);
     assert_ptr_equal(ct_data(view), (float *)ct_data(x) + 6);
-    assert_shape(ct_index(x, SUBSCRIPTS({.kind = CT_ELLIPSIS}, {.kind = CT_NEW_AXIS})), 3, 3, 1);
+    assert_shape(ct_index(x, SUBSCRIPTS({.kind = CT_INDEX_ELLIPSIS}, {.kind = CT_INDEX_NEW_AXIS})),
+                 3, 3, 1);
     assert_values(ct_index(x, SUBSCRIPTS(BY(INTEGERS(2, 0)), BY(INTEGERS(-1, 1)))), 8, 1);
     assert_values(ct_index(x, SUBSCRIPTS(BY(BOOLS(1, 0, 1)), AT(1))), 1, 7);
     assert_values(ct_index(x, SUBSCRIPTS(BY(ct_gt(x, ct_scalar(5))))), 6, 7, 8);

@@ -182,3 +182,16 @@ def test_an_error_names_the_axis_of_the_subscripted_tensor(key):
         x[key]
     with pytest.raises(IndexError, match=message):
         x[key] = 1
+
+
+@pytest.mark.parametrize("method", ["scatter_", "scatter_add_", "index_add_"])
+def test_scattering_in_place_copies_nothing(method):
+    x = ct.zeros(1 << 20)
+    write = getattr(x, method)
+    ct.empty_cache()
+    before = ct.memory_reserved()
+    with pytest.raises(IndexError, match=f"^{method[:-1]}"):
+        write(0, ct.tensor([1, len(x)]), ct.tensor([5.0, 6.0]))
+    write(0, ct.tensor([2, 0]), ct.tensor([5.0, 6.0]))
+    assert ct.memory_reserved() - before < x.nbytes // 2
+    assert x[:4].tolist() == [6, 0, 5, 0]

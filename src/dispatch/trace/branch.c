@@ -50,6 +50,7 @@ cti_branch *cti_if_begin(ct_tensor *condition) {
 void cti_if_else(cti_branch *branch) {
     cti_set_undone(branch->sides[0], true);
     branch->trace->level = branch->sides[1];
+    cti_stamp_level(branch->trace); /* so that what the true side made counts as from before */
 }
 
 void cti_if_abandon(cti_branch *branch) {
@@ -162,7 +163,7 @@ static ct_tensor *merge_tensors(const cti_branch *branch, const pair *both) {
     bool needs_zeros = first == last && (branch->merges_gradients || both->cell.subject);
     /* A tensor from before needs no copy: what the sides did to it is merged as cells. */
     if (first->tensor == last->tensor && !needs_zeros &&
-        first->tensor->birth < branch->sides[1]->stamp)
+        first->tensor->birth < branch->sides[0]->stamp)
         return first->tensor;
     if (cti_check_alike(&first->shell->layout, &last->shell->layout) != CT_OK)
         return NULL;

@@ -42,22 +42,25 @@ void cti_family_unref(cti_family *family) {
     cti_free(family, sizeof *family);
 }
 
+void cti_stamp_level(cti_trace *trace) {
+    trace->level->stamp = trace->stamp = ++latest_stamp;
+    if (trace == cti_current_trace)
+        cti_stamp = trace->stamp;
+}
+
 cti_level *cti_open_level(cti_trace *trace, cti_statement *owner, int side) {
     cti_level *outer = trace->level, *level = cti_pool_alloc(trace->pool, sizeof *level);
     cti_region *region =
         level ? cti_new_region(trace->graph, outer ? outer->region : NULL, owner) : NULL;
     if (!region || CTI_PUSH(trace->pool, trace->levels, level) != CT_OK)
         return NULL;
-    *level = (cti_level){.outer = outer,
-                         .region = region,
-                         .cycle = outer ? outer->cycle : NULL,
-                         .stamp = trace->stamp = ++latest_stamp};
+    *level = (cti_level){.outer = outer, .region = region, .cycle = outer ? outer->cycle : NULL};
     region->tracing = level;
-    if (owner) {
+    if (owner)
         owner->regions[side] = region;
-        cti_stamp = trace->stamp;
-    }
-    return trace->level = level;
+    trace->level = level;
+    cti_stamp_level(trace);
+    return level;
 }
 
 cti_trace *cti_trace_new(cti_family *family) {

@@ -157,6 +157,9 @@ uint64_t cti_next_traced_sequence(void);
 /* Makes a new region of `owner` the current one. */
 cti_level *cti_open_level(cti_trace *trace, cti_statement *owner, int side);
 
+/* Dates the current level from now. */
+void cti_stamp_level(cti_trace *trace);
+
 /* ---- journal.c ---- */
 
 /* Call it before changing the cell. */
