@@ -140,11 +140,12 @@ static ct_status fold_in(cti_pool *pool, cti_simplifier *s, const cti_statement 
     const cti_layout *layouts[MOST_FOLDED_TENSORS] = {0};
     char *memory[MOST_FOLDED_TENSORS] = {0};
     int first = statement->operands.count, count = first + statement->results.count;
-    for (int i = 0; i < first; i++) {
-        layouts[i] = statement->operands.items[i].layout;
-        memory[i] = (char *)statement->operands.items[i].value->constant;
-    }
-    for (int i = first; i < count; i++) {
+    for (int i = 0; i < count; i++) {
+        if (i < first) {
+            layouts[i] = statement->operands.items[i].layout;
+            memory[i] = (char *)statement->operands.items[i].value->constant;
+            continue;
+        }
         const cti_result *result = &statement->results.items[i - first];
         size_t bytes = cti_value_bytes(result->value);
         layouts[i] = result->layout;

@@ -245,28 +245,28 @@ static ct_status run_steps(cti_frame *frame, const cti_step *step) {
     }
 }
 
-ct_status cti_execute(cti_executable *own, void *const *inputs, void **outputs) {
-    cti_frame *frame = atomic_exchange_explicit(&own->idle, NULL, memory_order_acquire);
-    if (!frame && !(frame = new_frame(own)))
+ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs) {
+    cti_frame *frame = atomic_exchange_explicit(&executable->idle, NULL, memory_order_acquire);
+    if (!frame && !(frame = new_frame(executable)))
         return CT_ERROR_MEMORY;
     cti_storage *bases = frame->bases, *next = bases + CTI_BASE_INPUTS;
-    for (int i = 0; i < own->routine.top->params.count; i++)
+    for (int i = 0; i < executable->routine.top->params.count; i++)
         next++->data = inputs[i];
-    for (int i = 0; i < own->routine.outputs.count; i++)
+    for (int i = 0; i < executable->routine.outputs.count; i++)
         next++->data = outputs[i];
     frame->until_clock = CLOCK_NANOSECONDS;
     frame->polled_at = 0;
 
-    ct_status status = run_steps(frame, own->steps);
+    ct_status status = run_steps(frame, executable->steps);
 
-    const int *pairs = own->stack_outputs.items;
-    for (int i = 0; status == CT_OK && i < own->stack_outputs.count; i += 2)
+    const int *pairs = executable->stack_outputs.items;
+    for (int i = 0; status == CT_OK && i < executable->stack_outputs.count; i += 2)
         outputs[pairs[i]] = cti_stack_ref((cti_stack *)bases[pairs[i + 1]].data);
-    for (int i = 0; i < own->made_stacks.count; i++) {
-        cti_storage *base = &bases[own->made_stacks.items[i]];
+    for (int i = 0; i < executable->made_stacks.count; i++) {
+        cti_storage *base = &bases[executable->made_stacks.items[i]];
         cti_stack_unref((cti_stack *)base->data);
         base->data = NULL;
     }
-    cti_frame_free(atomic_exchange_explicit(&own->idle, frame, memory_order_acq_rel));
+    cti_frame_free(atomic_exchange_explicit(&executable->idle, frame, memory_order_acq_rel));
     return status;
 }

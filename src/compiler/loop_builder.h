@@ -24,7 +24,7 @@ typedef struct cti_loop_builder {
 void cti_begin_loop(cti_loop_builder *b, int rank, const int64_t *shape, cti_axes reduced);
 
 /* These return the number of the instruction that has the value. */
-int cti_build_constant(cti_loop_builder *b, ct_dtype dtype, const void *element);
+int cti_build_constant(cti_loop_builder *b, ct_dtype dtype, const void *from);
 int cti_build_load(cti_loop_builder *b, cti_operand operand, ct_dtype dtype);
 int cti_build_cast(cti_loop_builder *b, int value, ct_dtype dtype);
 

@@ -70,14 +70,14 @@ static const cti_layout *squeezed(cti_graph *graph, const cti_layout *layout) {
 
 /* Has a plain loop's program run on other tensors. */
 static ct_status retarget(mover *m, cti_statement *statement, const cti_operand *operands,
-                          cti_operand result) {
+                          int arity, cti_operand result) {
     cti_loop_builder *b = &m->builder;
     const cti_layout *layout = squeezed(m->graph, result.layout);
     if (!layout)
         return CT_ERROR_MEMORY;
     cti_begin_loop(b, layout->rank, layout->shape, 0);
     const cti_instruction *program = statement->loop->instructions;
-    int numbers[3] = {0}, arity = statement->loop->input_count;
+    int numbers[3] = {0};
     for (int i = 0; i < arity; i++) {
         cti_operand operand = {operands[i].value, squeezed(m->graph, operands[i].layout)};
         if (!operand.layout)
@@ -116,7 +116,7 @@ static ct_status pool_first(mover *m, cti_statement *pool) {
     if (!(values->value = value_like(m, result.value, result.value->region)))
         return CT_ERROR_MEMORY;
     pool->operands.items[0].value = relu->operands.items[0].value;
-    CTI_TRY(retarget(m, relu, &(cti_operand){values->value, values->layout}, result));
+    CTI_TRY(retarget(m, relu, &(cti_operand){values->value, values->layout}, 1, result));
     swap_places(relu, pool);
     return CT_OK;
 }
@@ -145,7 +145,7 @@ static ct_status mask_first(mover *m, cti_statement *mask, cti_operand pooled) {
     cti_operand masked = {value_like(m, pooled.value, result->region), pooled.layout};
     if (!masked.value)
         return CT_ERROR_MEMORY;
-    CTI_TRY(retarget(m, mask, (cti_operand[]){spread->operands.items[0], pooled}, masked));
+    CTI_TRY(retarget(m, mask, (cti_operand[]){spread->operands.items[0], pooled}, 2, masked));
     spread->operands.items[0] = m->masked[result->id] = masked;
     spread->results.items[0].value = result;
     swap_places(spread, mask);

@@ -208,7 +208,8 @@ static void add_loop(scope *s) {
     cti_statement *loop = open_any_loop(s);
     scope body = *s;
     body.trip = trip_of(loop);
-    body.writable &= (unsigned)(random_bits() >> 40 | random_bits() >> 40);
+    for (int i = 0; i < VARIABLES; i++)
+        body.writable &= ~((unsigned)one_in(4) << i);
     for (int i = 0; i < VARIABLES; i++)
         if (body.writable >> i & 1)
             assign(&body, i, carry(loop, s->variables[i]));

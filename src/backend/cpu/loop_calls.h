@@ -49,10 +49,10 @@ enum { CTI_MOST_CALLS_PER_STEP = 2 };
 bool cti_is_one_tile(const cti_loop_plan *plan);
 
 /* Lists the calls for one of the plan's steps, and returns their count. */
-int cti_list_calls(const cti_loop_plan *plan, int step, cti_primitive_call *calls);
+int cti_list_calls(const cti_loop_plan *plan, int number, cti_primitive_call *calls);
 
 /* The output that a reducing step's totals are merely copied to, so that they may as well be made
  * there. Otherwise -1. */
-int cti_output_of_totals(const cti_loop_plan *plan, int step);
+int cti_output_of_totals(const cti_loop_plan *plan, int number);
 
 #endif
