@@ -275,7 +275,6 @@ TEST(test_a_float_just_past_int64_is_refused) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        SCOPED(test_a_float_just_past_int64_is_refused),
         SCOPED(test_null_with_no_earlier_failure),
         SCOPED(test_null_for_an_absent_operand_is_explained),
         SCOPED(test_one_check_covers_an_expression),
@@ -288,6 +287,7 @@ int main(void) {
         SCOPED(test_functions_refuse_missing_tensors),
         SCOPED(test_every_signature_parses_and_refuses_missing_tensors),
         SCOPED(test_kernels_and_ops_match),
+        SCOPED(test_a_float_just_past_int64_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
