@@ -157,7 +157,8 @@ class _Scan:
         elif name in getattr(owner, "__dict__", ()) or (
             defined is not MISSING and is_user_class(type(owner))
         ):
-            self._reach(places.attribute(owner, name))
+            with contextlib.suppress(AttributeError):  # a slot that is not set
+                self._reach(places.attribute(owner, name))
 
     def states(self) -> list[tuple[Any, Any]]:
         """Each container from outside that the code can change, with a copy."""

@@ -134,7 +134,10 @@ def _calling_back(function: Any, position: int) -> Callable[..., Any]:
 
 
 def _callback(function: Any) -> Any:
-    return None if function is None else lambda *args: calls.callee(function)(*args)
+    def call(*args: Any) -> Any:
+        return calls.callee(function)(*args)
+
+    return None if function is None else call
 
 
 def _collecting(cls: Any) -> Callable[..., Any]:
@@ -149,8 +152,8 @@ def _collecting(cls: Any) -> Callable[..., Any]:
     return call
 
 
-def _partial(*args: Any, **kwargs: Any) -> Any:
-    return defined(functools.partial(*args, **kwargs))
+def _partial(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return defined(functools.partial(function, *args, **kwargs))
 
 
 @functools.cache
