@@ -59,6 +59,13 @@ static PyObject *traced(PyObject *Py_UNUSED(module), PyObject *const *args, Py_s
                            count > 1 ? args[1] : Py_None);
 }
 
+static PyObject *call_untraced(PyObject *Py_UNUSED(module), PyObject *function) {
+    void *paused = cti_pause_tracing();
+    PyObject *result = PyObject_CallNoArgs(function);
+    cti_resume_tracing(paused);
+    return result;
+}
+
 /* ---- Effects ---- */
 
 typedef struct python_effect {
@@ -149,6 +156,8 @@ static PyMethodDef functions[] = {
     {"traced", CTP_FUNCTION(traced), METH_FASTCALL,
      "traced($module, function, context=None, /)\n--\n\n"
      "What to call for a function of the user's: that function, unless it is to be traced."},
+    {"call_untraced", call_untraced, METH_O,
+     "call_untraced($module, function, /)\n--\n\nCalls it with ops that really run."},
     {"birth_now", birth_now, METH_NOARGS,
      "birth_now($module, /)\n--\n\nThe tracer's stamp for what is made now."},
     {"is_traced", is_traced, METH_O,

@@ -25,13 +25,14 @@ from cotan import _C
 from cotan._C import Tensor
 from cotan._compile import operators, places, rewrite, runtime, substitutes
 from cotan._compile.origins import is_cotan_function, is_user_class, is_user_function
-from cotan._compile.trace import Trace, active, current
+from cotan._compile.trace import Trace, active, current, suspended
 from cotan._compile.values import (
     MISSING,
     SCALARS,
     class_attribute,
     is_module,
     is_optimizer,
+    is_plain,
     is_traced_value,
 )
 from cotan._errors import CompileError
@@ -117,9 +118,27 @@ def _callable_object(function: Any) -> Any:
         return functools.partial(call_module, function)
     if is_traced_value(function):
         return function
+    if hasattr(function, "cache_clear"):
+        return functools.partial(_call_cached, function)
     check_repeatable(function)
     operators.use(getattr(function, "__wrapped__", None))
     return functools.partial(call_library, function)
+
+
+def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """What `functools.cache` keeps outlives the trace, so it is computed outside."""
+    from cotan._compile.effects import holds_traced
+
+    if holds_traced((args, kwargs)):
+        raise CompileError("a cached function cannot be given a tensor while tracing")
+    trace = current()
+    used, kwargs = _used(args, kwargs)
+    trace.reads.pin((*used, *kwargs.values()))
+    with suspended():
+        result = _C.call_untraced(functools.partial(function, *used, **kwargs))
+    if not is_plain(result):
+        trace.reads.constant(result)
+    return result
 
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -237,11 +256,28 @@ def _used(args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]
     )
 
 
+def _check_keeps_nothing(trace: Trace, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Refuses to give a tensor to an object from outside whose changes cannot be followed."""
+    owner = getattr(function, "__self__", None)
+    if type(function) is FunctionType and function.__code__.co_varnames[:1] == ("self",):
+        owner, *args = args
+    if id(owner) not in trace.reads.known or isinstance(owner, ModuleType | type | tuple):
+        return
+    from cotan._compile.effects import holds_traced
+
+    if function.__name__ not in ("index", "count") and holds_traced((args, kwargs)):
+        raise CompileError(
+            f"a {type(owner).__name__} from outside would be given this value only while tracing; "
+            "return the value, or keep it in a list, a dict or an attribute"
+        )
+
+
 def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     trace = current()
     for arg in args:
         if hasattr(type(arg), "__next__"):
             operators.iterate(arg)
+    _check_keeps_nothing(trace, function, args, kwargs)
     result = noting_birth(function, *_used(args, kwargs))
     if isinstance(result, Tensor) and not (
         trace.has_made(result) or id(result) in trace.reads.known

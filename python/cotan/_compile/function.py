@@ -52,6 +52,7 @@ class _Call:
         self.trace = Trace()
         self._nests: dict[int, Any] = {}
         self.new_state: list[Callable[[], None]] = []
+        self.raised: Exception | None = None  # by every call like this one
         self.recipe: tuple[int, Any] = (0, 0)
 
     def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
@@ -102,10 +103,13 @@ class _Call:
         except Exception as error:
             from cotan._compile import effects
 
-            # Its message is only known when the graph runs.
-            if error is not self.trace.raised or not effects.holds_traced(error.args):
+            # What comes before the user's own `raise` has to happen.
+            if error is not self.trace.raised:
                 raise
-            effects.raise_when_run(error)
+            if effects.holds_traced((error.args, vars(error))):
+                effects.raise_when_run(error)
+            else:
+                self.raised = error
             return None
 
     def compile(self, decompose: bool, fuse: bool) -> _C.Entry:
@@ -212,8 +216,12 @@ class CompiledFunction(_C.CompiledBase):
     def _trace_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
         call = _Call(self.__wrapped__, args, kwargs)
         entry = self._trace(call)
-        self._keep(entry)
-        return entry.run([slot.given for slot in call.trace.reads.slots])
+        if call.raised is None:
+            self._keep(entry)
+        result = entry.run([slot.given for slot in call.trace.reads.slots])
+        if call.raised is not None:
+            raise origins.for_user(call.raised, None)
+        return result
 
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
@@ -224,9 +232,11 @@ class CompiledFunction(_C.CompiledBase):
             if entry.mismatch(call.given, call.keywords) is None:
                 return Graph(entry)
         entry = self._trace(call)
-        if not call.new_state:
+        if not (call.new_state or call.raised):
             self._keep(entry)
         call.remove_new_state()
+        if call.raised is not None:
+            raise origins.for_user(call.raised, None)
         return Graph(entry)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:

@@ -67,7 +67,7 @@ def split_optional(value: Any, problem: str) -> tuple[Any, Any, str | None]:
 
 def taken_apart(trace: Trace, value: Any) -> tuple[values.Outline, list[Any]] | None:
     """As `take_apart`, for an object that a merged one may stand for."""
-    if values.is_module(value) or values.is_optimizer(value) or callable(value):
+    if values.is_module(value) or values.is_optimizer(value):
         return None
     apart = values.take_apart(value)
     if apart is not None and id(value) in trace.reads.known:

@@ -60,6 +60,11 @@ def use(value: Any) -> Any:
     return value
 
 
+def use_if_bound(read: Callable[[], Any]) -> None:
+    with contextlib.suppress(NameError):
+        use(read())
+
+
 def made(value: Any) -> Any:
     """Notes a container that traced code has just made."""
     trace = current()

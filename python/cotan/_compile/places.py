@@ -387,7 +387,9 @@ class _Target:
             is_read = functools.partial(trace.reads.has_loaded, slot, access.load, key)
             was_set = trace.writes.value_before(slot, access.load, key, old) is values.ANY
             update = getattr(operator, name), step
-            trace.writes.count(slot, owner, access, key, update, lambda: was_set or is_read())
+            trace.writes.count(
+                slot, owner, access, key, update, lambda: was_set or slot.has_settings or is_read()
+            )
         else:
             trace.reads.place(slot, access.load, key, old)
             _store(trace, *place, operators.in_place(name, old, step))

@@ -18,6 +18,7 @@ from cotan._C import Tensor
 from cotan._compile import values
 from cotan._compile.origins import is_user_class, is_user_function
 from cotan._compile.values import MISSING, SCALARS, is_module, is_optimizer, is_plain, is_record
+from cotan._compile.writes import place_key
 from cotan._errors import CompileError
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ class Slot:
         self.name = ""  # for messages, where the key does not say enough
         self.from_argument: bool = load == _C.LOAD_ARGUMENT or bool(source and source.from_argument)
         self.is_settled = False  # only a change to a module can change it
+        self.has_settings = False  # it is an optimizer's group, whose numbers each call reads
         self.has_length = self.has_contents = self.is_used = self.is_read = False
 
     @property
@@ -59,7 +61,7 @@ class Reads:
         self._trace = trace
         self.slots: list[Slot] = []
         self.known: dict[int, Slot] = {}  # by the id of a value that is not plain
-        self._places: dict[tuple[int, Any], Slot] = {}
+        self._places: dict[tuple[int, bool, Any], Slot] = {}
         self.stand_ins: list[tuple[Slot, Tensor]] = []
 
     # ---- Making slots ----
@@ -96,7 +98,7 @@ class Reads:
         slot = self._new(how, source, key, given)
         slot.check, slot.expected = _C.CHECK_TYPE, type(given)
         if source is not None:
-            self._places[source.index, (how == _C.LOAD_ATTRIBUTE, key)] = slot
+            self._places[place_key(source, how, key)] = slot
         self.known.setdefault(id(seen), slot)
         self.stand_ins.append((slot, seen))
         return slot
@@ -132,17 +134,17 @@ class Reads:
 
     def load(self, source: Slot, how: int, key: Any, value: Any, settled: bool = False) -> Slot:
         """Guards one attribute or item, which had `value` when the call began."""
-        slot = self._places.get((source.index, (how == _C.LOAD_ATTRIBUTE, key)))
+        slot = self._places.get(place_key(source, how, key))
         if slot is None:
             slot = self._expect(self._new(how, source, key, value))
             slot.is_settled = settled
-            self._places[source.index, (how == _C.LOAD_ATTRIBUTE, key)] = slot
+            self._places[place_key(source, how, key)] = slot
         slot.is_settled &= settled
         source.is_read = True
         return slot
 
     def has_loaded(self, source: Slot, how: int, key: Any) -> bool:
-        return (source.index, (how == _C.LOAD_ATTRIBUTE, key)) in self._places
+        return place_key(source, how, key) in self._places
 
     def place(
         self, source: Slot, how: int, key: Any, now: Any, settled: bool = False
@@ -169,6 +171,7 @@ class Reads:
         slot = self._new(_C.LOAD_AGAIN, source, None, None)
         slot.check, slot.expected, slot.is_settled = check, expected, settled
         source.is_read = True
+        source.has_settings |= check == _C.CHECK_SETTINGS
 
     # ---- Guarding what a library will read ----
 

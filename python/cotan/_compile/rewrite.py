@@ -353,11 +353,18 @@ class _Statements(Expressions):
     visit_Nonlocal = visit_Global
 
     def visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef) -> Any:
-        if not isinstance(node, ast.ClassDef):
+        guards = []
+        if isinstance(node, ast.ClassDef):
+            # The body of a class runs as it is.
+            parts = analysis.own_nodes([*node.bases, *node.keywords, *node.body])
+            for name in {part.id for part in parts if isinstance(part, ast.Name)}:
+                read = deferred(self.visit(variable(name, _header(node))))
+                guards.append(_statement(hook("use_if_bound", _header(node), read)))
+        else:
             self.visit_defaults(node.args)
         decorators: list[ast.expr] = [hook("callee", d, self.visit(d)) for d in node.decorator_list]
         # The first line of the function's code is that of its first decorator.
         node.decorator_list = [*decorators, self._class("defined", _header(node))]
-        return node
+        return [*guards, node]
 
     visit_AsyncFunctionDef = visit_ClassDef = visit_FunctionDef

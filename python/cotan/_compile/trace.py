@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import _thread
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CellType
 from typing import Any, Self, TypeVar
 
@@ -104,6 +105,15 @@ _running = _Running()
 
 def active() -> Trace | None:
     return _running.trace
+
+
+@contextmanager
+def suspended() -> Iterator[None]:
+    trace, _running.trace = _running.trace, None
+    try:
+        yield
+    finally:
+        _running.trace = trace
 
 
 def current() -> Trace:

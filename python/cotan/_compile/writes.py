@@ -59,7 +59,7 @@ class Writes:
         self.changes: list[Change] = []
         self._undoing: list[Callable[[], Any]] = []
         self._originals: dict[int, Any] = {}
-        self._before: dict[tuple[int, int, Any], Any] = {}  # ANY where it was overwritten
+        self._before: dict[tuple[int, bool, Any], Any] = {}  # ANY where it was overwritten
         self.rearranged: set[int] = set()  # containers whose items no longer have their places
 
     def original(self, slot: Slot) -> Any:
@@ -68,7 +68,7 @@ class Writes:
 
     def value_before(self, slot: Slot, how: int, key: Any, now: Any) -> Any:
         """What a place held when the call began, or ANY if that makes no difference."""
-        return self._before.get(_place(slot, how, key), now) if self._before else now
+        return self._before.get(place_key(slot, how, key), now) if self._before else now
 
     def _keep_original(self, slot: Slot) -> None:
         if slot.index not in self._originals:
@@ -85,7 +85,7 @@ class Writes:
     def store(self, slot: Slot, owner: Any, access: Access, key: Any, value: Any) -> None:
         """Sets a place, or with MISSING deletes it."""
         self._put(slot, owner, access, key, value)
-        self._before[_place(slot, access.load, key)] = ANY
+        self._before[place_key(slot, access.load, key)] = ANY
         self.changes.append(Change(slot, access.put, (key, value), lambda: True))
 
     def count(
@@ -100,7 +100,7 @@ class Writes:
         """Does `owner.key += step` or the like, which needs no guard on the old number."""
         function, step = update
         old = self._put(slot, owner, access, key, function(access.get(owner, key), step))
-        self._before.setdefault(_place(slot, access.load, key), old)
+        self._before.setdefault(place_key(slot, access.load, key), old)
 
         def again(owner: Any, key: Any, step: Any) -> None:
             access.set(owner, key, function(access.get(owner, key), step))
@@ -131,7 +131,7 @@ class Writes:
             self._undoing.pop()()
 
 
-def _place(slot: Slot, how: int, key: Any) -> tuple[int, int, Any]:
+def place_key(slot: Slot, how: int, key: Any) -> tuple[int, bool, Any]:
     return slot.index, how in (_C.LOAD_ATTRIBUTE, _C.LOAD_OWN_ATTRIBUTE), key
 
 

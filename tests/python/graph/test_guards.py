@@ -54,6 +54,18 @@ def set_scale(monkeypatch):
     monkeypatch.setitem(globals(), "SCALE", 5)
 
 
+class Dotted(dict):
+    def __getattr__(self, name):
+        return self[name]
+
+
+def through_a_class_body(held):
+    class Holder:
+        value = held[0]
+
+    return Holder.value
+
+
 # What is read, how, and a change to it.
 READS = {
     "global": (None, lambda o: SCALE, lambda o, m: set_scale(m)),
@@ -81,6 +93,8 @@ READS = {
     ),
     "key": (lambda: {"a": 1}, lambda o: o.get("b", 2), lambda o, m: o.update(b=5)),
     "values": (lambda: {"a": 1}, lambda o: max(o.values()), lambda o, m: o.update(b=5)),
+    "dotted": (lambda: Dotted(a=1), lambda o: o.a, lambda o, m: o.update(a=5)),
+    "class body": (lambda: [1], through_a_class_body, lambda o, m: o.insert(0, 5)),
     "member": (set, lambda o: 1 in o, lambda o, m: o.add(1)),
     "array": (lambda: np.ones(2), ct.tensor, lambda o, m: o.fill(3)),
     "array item": (lambda: np.ones(2), lambda o: float(o[1]), lambda o, m: o.fill(3)),
@@ -310,6 +324,20 @@ def test_numpy_generator(x):
 @refused("new result at each call")
 def test_time(x):
     return x * time.perf_counter()  # here
+
+
+LIBRARY_LIST = collections.UserList()
+
+
+@refused("UserList from outside")
+def test_a_container_that_cannot_be_followed(x):
+    LIBRARY_LIST.append(x)  # here
+
+
+def test_a_cached_function_keeps_real_tensors():
+    ramp = functools.cache(lambda count: ct.arange(count) + 1)
+    assert ct.compile(lambda x: x * ramp(2))(X).tolist() == [1, -4]
+    assert ramp(2).tolist() == [1, 2]
 
 
 BATCHES = iter([X, X])

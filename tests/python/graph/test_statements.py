@@ -380,6 +380,12 @@ def test_raise_and_assert_are_checked_by_each_run(x):
     return x
 
 
+@agrees(1.0)
+def test_what_comes_before_a_certain_raise_happens(x):
+    print(x)
+    raise LookupError("always")
+
+
 @agrees(*SIZES)
 def test_raise_after_a_loop(x):
     for _ in range(3):

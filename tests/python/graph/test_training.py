@@ -108,6 +108,22 @@ def test_a_rate_that_is_set_inside():
     assert (weight.item(), optimizer.param_groups[0]["lr"], step.trace_count) == (-1.5, 1, 1)
 
 
+def test_a_rate_that_decays_inside():
+    weight = tensor(0.0, grad=True)
+    optimizer = optim.SGD([weight], 1.0)
+
+    @ct.compile
+    def step():
+        optimizer.zero_grad()
+        (weight * 1).backward()
+        optimizer.step()
+        optimizer.param_groups[0]["lr"] *= 0.5
+
+    for _ in range(3):
+        step()
+    assert (weight.item(), step.trace_count) == (-1.75, 1)
+
+
 @agrees(1.0, -2.0)
 def test_an_optimizer_that_is_made_inside(x):
     guess = x.detach().clone().requires_grad_()
