@@ -25,8 +25,6 @@ from cotan.autograd import no_grad
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from cotan._types import DTypeLike
-
 __all__ = ["Executor", "Program", "data", "program_guard"]
 
 _MOST_PLANS = 16
@@ -104,7 +102,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
         yield
 
 
-def data(name: str, shape: Iterable[int], dtype: DTypeLike = "float32") -> Tensor:
+def data(name: str, shape: Iterable[int], dtype: _dtypes.DTypeLike = "float32") -> Tensor:
     """An input of the program being built. ``Executor.run`` feeds it by its name."""
     program = _building.program
     if program is None:

@@ -29,9 +29,9 @@ _TOLERANCES = {
 # How each mode prepares a function.
 MODES: dict[str, Callable[[Callable[..., Any]], Callable[..., Any]]] = {
     "eager": lambda fn: fn,
-    "compiled": lambda fn: ct.compile(fn),
-    "decomposed": lambda fn: ct.compile(fn, decompose=True),
-    "unfused": lambda fn: ct.compile(fn, fuse=False),
+    "compiled": ct.compile,
+    "decomposed": functools.partial(ct.compile, decompose=True),
+    "unfused": functools.partial(ct.compile, fuse=False),
 }
 
 

@@ -115,7 +115,7 @@ SIMPLE = {
     "pair = (pair[1], {'v': <fresh>})\nb = pair[0]['v']": 0.7,
     "def shift(v):\n    nonlocal b\n    if <condition>:\n        b = v.sin()\nshift(<vector>)": 0.5,
     "with ct.enable_grad():\n    (net.q * <vector>.detach().cos()).sum().backward()": 0.2,
-    "_, c = ct.while_loop(lambda k, v: k < 1.07, lambda k, v: (k + 1, (v * a).sin()), (y[2], c))": 0.3,
+    "_, c = ct.while_loop(lambda k, v: k < 1, lambda k, v: (k + 1, v * a.sin()), (y[2], c))": 0.3,
     "u[1:3].mul_(<number>)": 1,
     "u[<place>] = <scalar>": 1,
     "w[0] = <vector>": 1,
