@@ -191,6 +191,9 @@ class CompiledFunction(_C.CompiledBase):
         self._latest: _Precedent | None = None
 
     def _call_in_place(self, /, *args: Any, **kwargs: Any) -> Any:
+        if _C.is_tracing() and not active():  # a graph is being built by hand
+            with Trace():
+                return self._call_in_place(*args, **kwargs)
         function = calls.callee(self.__wrapped__) if active() else self.__wrapped__
         return function(*args, **kwargs)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import cotan as ct
-from cotan import Tensor
+from cotan import _C, Tensor
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -14,6 +14,11 @@ class Parameter(Tensor):
     """A tensor that is trained. It shares the memory of `data`, and has none of its history."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        if _C.is_tracing() and ct.static._building.program is not None:
+            raise ct.CompileError(
+                "a Parameter that is made inside program_guard would start afresh at each run; "
+                "make it, or its module, before the guard"
+            )
         return Tensor._make_subclass(cls, _data_for(cls, data), requires_grad)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:

@@ -73,6 +73,7 @@ def test_a_wrong_type_is_refused_while_building(build):
         (lambda: data("x", [-1, 3]), ValueError, "fixed.*'x'"),
         (lambda: [data("x", [1]), data("x", [1])], ValueError, "'x' already"),
         (lambda: bool(data("x", [1]) > 0), ct.CompileError, "values are not known"),
+        (lambda: nn.Linear(2, 1), ct.CompileError, "before the guard"),
         (lambda: data("x", [3]).nonzero(), ct.CompileError, "nonzero"),
     ],
 )
@@ -180,6 +181,27 @@ def test_branches_loops_derivatives_and_prints(capsys):
     assert capsys.readouterr().out.splitlines() == [
         f"at tensor({x}., dtype=cotan.float64)" for x in (2, 20)
     ]
+
+
+def test_a_compiled_function_brings_its_control_flow():
+    @ct.compile
+    def double_if_positive(x):
+        return x * 2 if x > 0 else x
+
+    with program_guard(Program()):
+        y = double_if_positive(data("x", []))
+        assert [run(feed={"x": x}, fetch_list=y) for x in (3, -3)] == [[6], [-3]]
+
+
+def test_runs_follow_the_values_of_parameters_but_not_their_dtypes():
+    layer, program = nn.Linear(2, 1), Program()
+    with program_guard(program):
+        y = layer(data("x", [2]))
+    layer.load_state_dict({"weight": ct.ones(1, 2), "bias": ct.ones(1)})
+    assert run(program, {"x": [2, 4]}, y) == [7]
+    layer.double()
+    with pytest.raises(ct.CompileError, match="dtype has changed"):
+        run(program, {"x": [2, 4]}, y)
 
 
 def test_a_program_trains_a_module():
