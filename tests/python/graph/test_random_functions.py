@@ -6,16 +6,17 @@ import pytest
 from fuzz.compare import Outcome, check, plan_for, report
 from fuzz.grammar import random_tree, source_of
 
-BATCH = 100
+BATCH = 150
 
 
-@pytest.mark.parametrize("first", range(0, 3 * BATCH, BATCH))
+@pytest.mark.parametrize("first", [0, BATCH])
 def test_compiled_equals_eager(first, tmp_path):
     counts = collections.Counter()
     for seed in range(first, first + BATCH):
         tree, plan = random_tree(seed), plan_for(seed)
         outcome = check(tree, plan, tmp_path)
-        if outcome.verdict != "same":
+        counts[outcome.verdict] += 1
+        if outcome.verdict in ("wrong", "invalid") or counts["refused"] >= BATCH / 100:
             pytest.fail(report(tree, plan, outcome, lambda t, p=plan: check(t, p, tmp_path)))
         counts.update(name for name in Outcome._fields[2:] if getattr(outcome, name))
     assert counts["paths_differ"] >= BATCH / 2

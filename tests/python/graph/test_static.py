@@ -72,7 +72,7 @@ def test_a_wrong_type_is_refused_while_building(build):
         (lambda: data("x", [None, 3]), ValueError, "fixed.*'x'"),
         (lambda: data("x", [-1, 3]), ValueError, "fixed.*'x'"),
         (lambda: [data("x", [1]), data("x", [1])], ValueError, "'x' already"),
-        (lambda: bool(data("x", [1]) > 0), ct.CompileError, "values are not known"),
+        (lambda: bool(data("x", [1]) > 0), ct.CompileError, "ct.cond"),
         (lambda: nn.Linear(2, 1), ct.CompileError, "before the guard"),
         (lambda: data("x", [3]).nonzero(), ct.CompileError, "nonzero"),
     ],
