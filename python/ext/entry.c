@@ -49,8 +49,10 @@ static bool run_begin(run *call, const ctp_entry *entry) {
     call->output_count = cti_program_output_count(entry->program);
     Py_ssize_t total = call->value_count + entry->source_count + call->output_count;
     void **room = total <= FEW ? call->few : PyMem_Malloc((size_t)total * sizeof(void *));
-    if (!room)
-        return PyErr_NoMemory();
+    if (!room) {
+        PyErr_NoMemory();
+        return false;
+    }
     call->values = (PyObject **)room;
     call->args = (ct_tensor **)room + call->value_count;
     call->outputs = call->args + entry->source_count;

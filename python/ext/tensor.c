@@ -278,8 +278,8 @@ static int tensor_bool(PyObject *self) {
     const ct_tensor *tensor = ctp_unwrap(self);
     if (tensor->numel == 1 && ctp_is_symbolic(tensor)) {
         ctp_fail(CT_ERROR_COMPILE,
-                 "the truth of a tensor is not known while tracing, and this code "
-                 "is not rewritten; use ct.cond, ct.while_loop or ct.where");
+                 "a tensor's values are not known while tracing, and this condition on one is "
+                 "not rewritten; use ct.cond, ct.while_loop or ct.where");
         return -1;
     }
     if (tensor->numel == 1) {

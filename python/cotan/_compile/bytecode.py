@@ -7,6 +7,7 @@ each of those names is guarded on each object that the code can reach.
 from __future__ import annotations
 
 import builtins
+import collections
 import contextlib
 import copy
 import dis
@@ -23,7 +24,22 @@ from cotan._compile.trace import Trace, current
 from cotan._compile.values import MISSING
 from cotan._errors import CompileError
 
-_UNGUARDABLE = frozenset({"getattr", "vars", "globals", "eval", "exec", "__import__"})
+_UNGUARDABLE = frozenset({"getattr", "hasattr", "vars", "globals", "eval", "exec", "__import__"})
+# With these, code can read attributes that it does not name.
+_REFLECTIVE = frozenset(
+    {
+        "__dict__",
+        "__getattribute__",
+        "attrgetter",
+        "methodcaller",
+        "asdict",
+        "astuple",
+        "format",
+        "copy",
+        "deepcopy",
+        "replace",
+    }
+)
 _NO_SOURCE = "its source cannot be found, or has changed since it was loaded"
 # They take part in making an object, or are followed where rewritten code uses them.
 _NOT_PROTOCOLS = frozenset({"__init__", "__new__", "__init_subclass__", "__call__", "__setattr__"})
@@ -73,6 +89,10 @@ class _Scan:
             for owner, name in pending:
                 self._visited.add((id(owner), name))
                 self._attribute(owner, name)
+        named = self._attributes.union(*(_names_in(f.__code__).globals for f in self.functions))
+        if named & _REFLECTIVE:
+            for record in filter(values.is_record, self._objects.values()):
+                self._trace.reads.use(record)
 
     def _refuse(self, function: FunctionType, what: str) -> None:
         if self._is_certain:
@@ -167,7 +187,7 @@ class _Scan:
         for value in self._objects.values():
             if id(value) not in reads.known or isinstance(value, ModuleType | type | FunctionType):
                 continue
-            if isinstance(value, list | dict | set | CellType):
+            if isinstance(value, list | dict | set | collections.deque | CellType):
                 holders.append(value)
             elif hasattr(value, "__dict__") and (
                 values.is_record(value) or values.is_module(value)

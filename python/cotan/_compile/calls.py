@@ -39,6 +39,7 @@ from cotan._errors import CompileError
 
 _UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
 _UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
+_GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR
 _KEEPING_VALUES = ("detach_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_")
 _MODULE_CHANGERS = frozenset(
     [
@@ -225,6 +226,8 @@ def rewritten(function: FunctionType) -> Any:
     )
     twin.__kwdefaults__ = function.__kwdefaults__
     twin.__qualname__ = function.__qualname__
+    if code.co_flags & _GENERATOR_FLAG:
+        return lambda *args, **kwargs: operators.made(twin(*args, **kwargs))
     return twin
 
 

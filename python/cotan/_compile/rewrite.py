@@ -138,6 +138,8 @@ class _Statements(Expressions):
             holder = deferred(ast.Tuple([variable(n, start) for n in names], ast.Load(), **at))
             frame = hook("Frame", start, holder, self._names(self.scope.always_live))
             result.append(ast.Assign([ast.Name(FRAME, ast.Store(), **at)], frame, **at))
+        if node.args.kwarg:
+            result.append(_statement(hook("made", start, variable(node.args.kwarg.arg, start))))
         result += self._block(body, set(), start)
         if self._tells_jumps:
             result.append(ast.Return(self._frame("finish", _header(body[-1])), **at))

@@ -305,6 +305,11 @@ def test_closures_rebind_variables(x):
     return x, count
 
 
+def multiples(x, **options):
+    for k in range(options.pop("count")):
+        yield x * k
+
+
 @agrees(*SIGNS)
 def test_containers_made_under_a_condition_may_change(x):
     if x > 0:
@@ -313,6 +318,8 @@ def test_containers_made_under_a_condition_may_change(x):
         table = dict(scale=2)  # noqa: C408
         table["scale"] += 1
         x = sum(parts) * table["scale"]
+        for part in multiples(x, count=3):
+            x = x + part
     return x
 
 

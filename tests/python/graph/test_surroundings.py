@@ -69,6 +69,15 @@ def test_without_source_reads_are_guarded(capsys):
     assert capsys.readouterr().out == "at tensor(1)\n" * 4
 
 
+def test_without_source_unnamed_attributes_are_guarded():
+    config = types.SimpleNamespace(scale=2)
+    names = without_source("f = lambda x: x * config.__dict__['scale']", config=config)
+    compiled = ct.compile(names["f"])
+    assert compiled(tensor(1.0)) == 2
+    config.scale = 3
+    assert compiled(tensor(1.0)) == 3
+
+
 def test_without_source_a_step_compiles():
     net = ct.nn.Linear(1, 1, bias=False)
     ct.nn.init.ones_(net.weight)

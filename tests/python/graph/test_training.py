@@ -92,6 +92,18 @@ def test_an_optimizer_that_is_written_in_python():
     assert step.trace_count == 2  # before and after the state exists
 
 
+def test_a_step_alone_follows_which_parameters_have_gradients():
+    first, second = tensor(0.0, grad=True), tensor(0.0, grad=True)
+    optimizer = optim.SGD([first, second], 1.0)
+    step = ct.compile(optimizer.step)
+    for used in [], [first], [first, second], [second], []:
+        optimizer.zero_grad()
+        for param in used:
+            param.grad = tensor(len(used) + 0.0)
+        step()
+    assert (first.item(), second.item()) == (-3, -3)
+
+
 def test_a_rate_that_is_set_inside():
     weight = tensor(1.0, grad=True)
     optimizer = optim.SGD([weight], 0.5)
