@@ -119,6 +119,8 @@ def _callable_object(function: Any) -> Any:
         return functools.partial(call_module, function)
     if is_traced_value(function):
         return function
+    if type(function).__module__ == "_sitebuiltins" and type(function).__name__ == "Quitter":
+        return callee(sys.exit)
     if hasattr(function, "cache_clear"):
         return functools.partial(_call_cached, function)
     check_repeatable(function)
@@ -179,11 +181,11 @@ def _function(function: FunctionType) -> Any:
         return rewritten(function)
     if function.__code__.co_qualname == "contextmanager.<locals>.helper":
         return contextlib.contextmanager(callee(vars(function)["__wrapped__"]))
+    check_repeatable(function)
     if (substitute := substitutes.find(function)) is not None:
         return substitute
     if is_cotan_function(function):
         return functools.partial(_call_cotan, function)
-    check_repeatable(function)
     operators.use(getattr(function, "__wrapped__", None))
     return functools.partial(call_library, function)
 
@@ -373,9 +375,9 @@ def _builtin(function: Any) -> Any:
         ):
             return functools.partial(_write_to_picked, owner, name)
         return functools.partial(_call_op, function)
+    check_repeatable(function)
     if (substitute := substitutes.find(function)) is not None:
         return substitute
-    check_repeatable(function)
     if owner is None or isinstance(owner, ModuleType | type):
         return functools.partial(call_library, function)
     owner = current().reads.part(function, "__self__")

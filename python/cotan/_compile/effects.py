@@ -238,7 +238,7 @@ def write_if_traced(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         function, args = MethodType(function, args[0]), args[1:]
     current().reads.pin(getattr(function, "__self__", None))
     operators.use((args, kwargs))
-    if not holds_traced((args, kwargs)):
+    if not (current().regions or holds_traced((args, kwargs))):
         return function(*args, **kwargs)
     call_when_run("print", function, *args, **kwargs)
     return None

@@ -52,7 +52,7 @@ class _Call:
         self.trace = Trace()
         self._nests: dict[int, Any] = {}
         self.new_state: list[Callable[[], None]] = []
-        self.raised: Exception | None = None  # by every call like this one
+        self.raised: BaseException | None = None  # by every call like this one
         self.recipe: tuple[int, Any] = (0, 0)
 
     def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
@@ -100,7 +100,7 @@ class _Call:
             return function(*seen[:count], **dict(zip(self.keywords, seen[count:])))
         except PathEnds:
             return None
-        except Exception as error:
+        except BaseException as error:
             from cotan._compile import effects
 
             # What comes before the user's own `raise` has to happen.

@@ -68,13 +68,30 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         kind = widest(kind, int)
     if function is operator.pow:
         return _power(a, b, kind)
+    are_traced = type(a) is type(b)
+    if kind is int and (function is operator.mul or (are_traced and function in _SUMS)):
+        _check_fits(function, a, b)
     left, right = _operand(a, kind), _operand(b, kind)
     if function in (operator.truediv, operator.floordiv, operator.mod):
         check(right == 0, function, a, b)
     return TracedNumber(function(left, right))
 
 
+_SUMS = (operator.add, operator.sub)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
+
+
+def _check_fits(function: Any, a: Any, b: Any) -> None:
+    """Python's ints never overflow."""
+
+    def exactly(a: int, b: int) -> None:
+        if not -(2**63) <= function(a, b) < 2**63:
+            _fitting_int(function(a, b))
+
+    estimate = function(_operand(a, float), _operand(b, float))
+    from cotan._compile import regions
+
+    regions.call_where(TracedNumber(abs(estimate) >= 2.0**62), exactly, (a, b))
 
 
 def _real_power(base: Any, exponent: Any) -> None:
@@ -91,6 +108,7 @@ def _power(base: Any, exponent: Any, kind: type) -> TracedNumber:
     left, right = _operand(base, kind), _operand(exponent, kind)
     if kind is int:
         check(right < 0, _real_power, base, exponent)
+        _check_fits(operator.pow, base, exponent)
         return TracedNumber(left**right)
     result = left**right
     is_safe = (

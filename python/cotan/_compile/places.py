@@ -199,6 +199,7 @@ def load_item(owner: Any, key: Any) -> Any:
             trace.reads.use(owner)
         trace.reads.use(key)
         return calls.noting_birth(_library_item, (owner, key), {})
+    trace.reads.use(key)
     if slot is not None and (index := _stable_index(trace, slot, key)) is not None:
         trace.reads.place(slot, _C.LOAD_INDEX, index, _library_item(owner, index))
     elif slot is not None:

@@ -9,7 +9,15 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import (
+    Callable,
+    ItemsView,
+    Iterator,
+    KeysView,
+    Mapping,
+    MappingView,
+    ValuesView,
+)
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -199,7 +207,7 @@ class Reads:
         elif snapshot := _snapshot_function(original):
             then = snapshot(original)
             self.require(slot, _C.CHECK_PASSES, lambda now: bool(snapshot(now) == then))
-            for member in original if isinstance(original, set | frozenset) else ():
+            for member in _members_of(original):
                 if not is_plain(member):
                     self.constant(member)
 
@@ -250,6 +258,8 @@ class Reads:
             parts += dict.values(value)
         elif isinstance(value, SEQUENCES):
             parts += value
+        else:
+            parts += _members_of(value)
         for part in parts:
             self._use(part, seen)
         if is_user_class(type(value)) or is_user_function(value):
@@ -298,14 +308,31 @@ def _may_be_another(value: Any, from_argument: bool) -> bool:
     return is_record(value) and not is_module(value) and not is_optimizer(value)
 
 
+def _members_of(value: Any) -> list[Any]:
+    """What a set, a view of a dict or a library's own mapping holds."""
+    if is_user_class(type(value)):
+        return []
+    if isinstance(value, ItemsView):
+        return [member for _, member in value]
+    if isinstance(value, Mapping):
+        return list(value.values())
+    return list(value) if isinstance(value, set | frozenset | KeysView | ValuesView) else []
+
+
+def _fingerprint(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_fingerprint, value))
+    return (type(value), value) if is_plain(value) else id(value)
+
+
 def _snapshot_function(value: Any) -> Callable[[Any], Any] | None:
     """How to take down the contents of a container that has no steps for its items."""
     if values.is_array(value):
         return lambda array: (array.dtype, array.shape, array.strides, array.tobytes())
-    if isinstance(value, set | frozenset):
-        return lambda members: [(m, type(m)) if is_plain(m) else id(m) for m in members]
+    if isinstance(value, set | frozenset | MappingView):
+        return lambda members: list(map(_fingerprint, members))
     if isinstance(value, bytearray | memoryview) or type(value).__name__ == "array":
         return bytes
     if isinstance(value, Mapping) and not is_user_class(type(value)):
-        return lambda items: [(k, v if is_plain(v) else id(v)) for k, v in items.items()]
+        return lambda items: list(map(_fingerprint, items.items()))
     return None

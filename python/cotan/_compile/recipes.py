@@ -160,13 +160,13 @@ class _Finish:
     def __init__(self, recipes: Recipes, result: Any) -> None:
         self._result = recipes.write(result)
         self._first: list[tuple[int, Callable[..., Any], list[Recipe]]] | None = []
-        self._always = []
-        for change in recipes.trace.writes.changes:
-            before = recipes.traced_count
-            step = (change.owner.index, change.function, [recipes.write(a) for a in change.args])
-            self._first.append(step)
-            if recipes.traced_count > before or change.is_observed():
-                self._always.append(step)
+        changes, before = recipes.trace.writes.changes, recipes.traced_count
+        for change in changes:
+            args = [recipes.write(arg) for arg in change.args]
+            self._first.append((change.owner.index, change.function, args))
+        # A count may belong to a sum of losses, so if a tensor takes part in one change, all stay.
+        keeps_all = recipes.traced_count > before
+        self._always = [s for s, c in zip(self._first, changes) if keeps_all or c.is_observed()]
 
     def __call__(self, tensors: Sequence[Tensor], guarded: Sequence[Any]) -> Any:
         run = Run(tensors, guarded)

@@ -188,12 +188,23 @@ def require(flag: Truth, problem: str) -> None:
         raise error
 
 
+def check_unhandled(*errors: Exception) -> None:
+    """Refuses a `try` whose handlers wait for what only a run could raise here."""
+    trace = current()
+    # What takes any exception is a `finally`, or a last resort.
+    if not any(catches(BaseException()) for catches in trace.catchers):
+        for error in errors:
+            _check_uncaught(trace, error)
+
+
 def check_with_python(fails: TracedNumber, function: Callable[..., Any], args: Any) -> None:
     """Has a run call `function` where `fails` is true, so that it raises as Python would."""
-    trace, where = current(), origins.running_location()
-    for error in ZeroDivisionError(), ValueError(), OverflowError():
-        if not any(catches(BaseException()) for catches in trace.catchers):
-            _check_uncaught(trace, error)
+    check_unhandled(ZeroDivisionError(), ValueError(), OverflowError())
+    call_where(fails, function, args)
+
+
+def call_where(condition: TracedNumber, function: Callable[..., Any], args: Any) -> None:
+    where = origins.running_location()
 
     def call(*args: Any) -> None:
         try:
@@ -201,7 +212,7 @@ def check_with_python(fails: TracedNumber, function: Callable[..., Any], args: A
         except CompileError as error:
             raise CompileError(origins.located(str(error), where)) from None
 
-    branch(fails, lambda: effects.call_when_run("check", call, *args), _nothing)
+    branch(condition, lambda: effects.call_when_run("check", call, *args), _nothing)
 
 
 # ---- Loops ----

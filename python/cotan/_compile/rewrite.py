@@ -349,6 +349,16 @@ class _Statements(Expressions):
         owner, key = self.place(target)
         return _statement(method_call(owner, "update", node, key, name, self.lazily(node.value)))
 
+    def visit_Import(self, node: ast.Import | ast.ImportFrom) -> list[ast.stmt]:
+        names = tuple(alias.name for alias in node.names)
+        wanted: list[tuple[Any, ...]] = [(name, 0, ()) for name in names]
+        if isinstance(node, ast.ImportFrom):
+            wanted = [(node.module or "", node.level, names)]
+        hooks = (hook("importing", node, variable(GLOBALS, node), *given) for given in wanted)
+        return [*map(_statement, hooks), node]
+
+    visit_ImportFrom = visit_Import
+
     def visit_Global(self, node: ast.Global | ast.Nonlocal) -> list[ast.stmt]:
         return []  # each block declares them at its start
 

@@ -11,6 +11,7 @@ _HOMES = {
     "frame": "Frame",
     "operators": "and_ binary both chain choose compare either handling in_place iterate "
     "known_truth made managing not_ or_ raising read trying unary use use_if_bound",
+    "outside": "importing",
     "places": "Attributes Cells Globals Items attribute free_variable global_variable item",
     "substitutes": "AssertionError BaseException defined parent",
 }

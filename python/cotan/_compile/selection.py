@@ -8,7 +8,7 @@ from typing import Any
 
 from cotan import _dtypes
 from cotan._C import Tensor
-from cotan._compile import calls, numbers, operators, places, values
+from cotan._compile import calls, numbers, operators, places, regions, values
 from cotan._compile.numbers import TracedNumber, Truth
 from cotan._compile.trace import current
 from cotan._compile.values import MISSING
@@ -70,6 +70,7 @@ def pick(source: Tensor, key: Any) -> Tensor:
     picked = source[parts]
     is_basic = all(p is None or p is ... or p.__class__ in (int, slice) for p in parts)
     if is_basic and TracedNumber in map(type, parts):
+        regions.check_unhandled(IndexError())
         current().picked[id(picked)] = picked, source, parts
     return picked
 
@@ -97,6 +98,7 @@ def item_at(owner: Any, key: Any) -> Any:
             "a tensor; use `if`, or index a tensor"
         )
     items, count = list(operators.iterate(owner)), len(owner)
+    regions.check_unhandled(IndexError())
     numbers.check((key < -count).tensor | (key >= count).tensor, range(count).__getitem__, key)
     position = key % max(count, 1)
     if not all(map(callable, items)):

@@ -9,6 +9,9 @@ import io
 import itertools
 import math
 import operator
+import os
+import sys
+import warnings
 from collections.abc import Callable
 from types import CellType, FunctionType
 from typing import Any
@@ -180,6 +183,8 @@ def _table() -> dict[Any, Callable[..., Any]]:
         print: _late("effects", "write", print),
         setattr: places.set_attribute,
         super: super,
+        sys.exit: _late("outside", "leave"),
+        warnings.warn: _late("outside", "warn"),
         type: _type,
         vars: _variables,
     }
@@ -199,6 +204,8 @@ def find(function: Any) -> Callable[..., Any] | None:
         return _numeric(function)
     if getattr(owner, "__name__", "") == "_heapq" and function.__name__.startswith("heap"):
         return functools.partial(_change_heap, function)
+    if function is open or (owner is not None and owner is sys.modules[os.name]):
+        return None if function is os.fspath else _late("outside", "only_unconditionally", function)
     return _table().get(function)
 
 
@@ -217,6 +224,17 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
     home, name = function.__module__, function.__qualname__
     if home == "logging" and function.__name__ in _LOGGING:
         return _late("effects", "write_if_traced", function)
+    if function is os.getenv:
+        return _late("outside", "guarded_result", function)
+    if home in ("shutil", "subprocess") or (home == "os" and "." not in name):
+        return _late("outside", "only_unconditionally", function)
+    if home == "queue":
+        return _late("outside", "refuse_queue")
+    if hasattr(function, "dispatch") and hasattr(function, "registry"):  # singledispatch
+        dispatch = vars(function)["dispatch"]
+        return lambda first, /, *args, **kwargs: calls.callee(dispatch(_type(first)))(
+            first, *args, **kwargs
+        )
     if home == "cotan.nn.modules.module":
         if name == "Module.train":
             return _train
@@ -296,6 +314,10 @@ def find_method(owner: Any, name: str) -> Callable[..., Any] | None:
             "__getitem__": places.load_item,
         }
         return functools.partial(direct[name], owner)
+    if type(owner).__name__ == "ContextVar" and name == "get":
+        return _late("outside", "guarded_result", owner.get)
+    if type(owner).__module__ == "_queue":
+        return _late("outside", "refuse_queue")
     if name == "__next__":
         return functools.partial(_next, owner)
     if type(owner) is str and name in ("format", "format_map", "join"):

@@ -1,8 +1,8 @@
 """The changes that a traced function makes to Python objects from outside.
 
 Tracing makes them, so that the function reads what it wrote, and then undoes them. Each run of the
-graph makes them again, with real tensors. A count or a log that no tensor takes part in, and that
-the function does not read, is only made once.
+graph makes them again, with real tensors. If no tensor takes part in any of them, then a count or
+a log that the function does not read is only made once.
 """
 
 from __future__ import annotations

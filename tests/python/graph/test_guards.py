@@ -3,6 +3,8 @@
 import collections
 import dataclasses
 import functools
+import math
+import os
 import random
 import time
 import types
@@ -66,6 +68,16 @@ def through_a_class_body(held):
     return Holder.value
 
 
+def imported_scale(held):
+    from math import tau
+
+    return tau
+
+
+dispatched = functools.singledispatch(lambda value: 0)
+dispatched.register(int, scaled)
+
+
 # What is read, how, and a change to it.
 READS = {
     "global": (None, lambda o: SCALE, lambda o, m: set_scale(m)),
@@ -95,6 +107,23 @@ READS = {
     "values": (lambda: {"a": 1}, lambda o: max(o.values()), lambda o, m: o.update(b=5)),
     "dotted": (lambda: Dotted(a=1), lambda o: o.a, lambda o, m: o.update(a=5)),
     "class body": (lambda: [1], through_a_class_body, lambda o, m: o.insert(0, 5)),
+    "import": (None, imported_scale, lambda o, m: m.setattr(math, "tau", 6)),
+    "environment": (
+        None,
+        lambda o: len(os.getenv("COTAN_UNSET", "a")),
+        lambda o, m: m.setenv("COTAN_UNSET", "ab"),
+    ),
+    "dispatch": (None, lambda o: dispatched(2), lambda o, m: set_scale(m)),
+    "mapping": (
+        lambda: collections.UserDict(a=[1]),
+        lambda o: o["a"][0],
+        lambda o, m: o["a"].insert(0, 5),
+    ),
+    "view": (
+        lambda: {"a": [1]}.values(),
+        lambda o: sum(v[0] for v in o),
+        lambda o, m: next(iter(o)).insert(0, 5),
+    ),
     "member": (set, lambda o: 1 in o, lambda o, m: o.add(1)),
     "array": (lambda: np.ones(2), ct.tensor, lambda o, m: o.fill(3)),
     "array item": (lambda: np.ones(2), lambda o: float(o[1]), lambda o, m: o.fill(3)),
@@ -238,6 +267,19 @@ def test_python_work_without_tensors_happens_when_tracing():
     for _ in range(3):
         function(X)
     assert (seen, counts, function.trace_count) == ([True], {"calls": 1}, 1)
+
+
+def test_a_count_stays_in_step_with_a_sum_of_tensors():
+    meter = types.SimpleNamespace(total=0.0, count=0)
+
+    @ct.compile
+    def record(x):
+        meter.total += x.item()
+        meter.count += 1
+
+    for value in 1.0, 2.0, 6.0:
+        record(tensor(value))
+    assert (meter.total, meter.count, record.trace_count) == (9, 3, 1)
 
 
 def test_a_count_that_is_read_goes_on_counting():

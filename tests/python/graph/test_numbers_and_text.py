@@ -56,6 +56,13 @@ def test_arithmetic_is_pythons(name):
                 assert_same(compiled(held(a), held(b)), expected)
 
 
+def test_ints_do_not_wrap():
+    square = ct.compile(lambda n: n.item() * n.item())
+    assert square(ct.tensor(3_000_000_000)) == 9 * 10**18
+    with pytest.raises(ct.CompileError, match="does not fit"):
+        square(ct.tensor(4_000_000_000))
+
+
 @agrees(*SIGNS)
 def test_builtins(x):
     v = x.item()

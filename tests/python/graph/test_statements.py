@@ -3,7 +3,10 @@
 import contextlib
 import dataclasses
 import itertools
+import os
+import sys
 import traceback
+import warnings
 from collections import namedtuple
 
 import pytest
@@ -494,6 +497,37 @@ def test_caught_raise(x):
     except ValueError:
         return x
     return -x
+
+
+@refused("cannot go on in an `except`")
+def test_caught_index_error(x):
+    try:
+        return x[x[0].long()]  # here
+    except IndexError:
+        return x[0]
+
+
+@refused("open\\(\\) would run while tracing")
+def test_file_under_a_condition(x):
+    if x.sum() > 0:
+        with open(os.devnull, "w"):  # here
+            pass
+
+
+def test_exits_and_warnings_happen_on_their_path():
+    @ct.compile
+    def check(x):
+        if x < -1:
+            sys.exit(3)
+        if x < 0:
+            warnings.warn("negative", stacklevel=1)
+        return x
+
+    assert check(tensor(1.0)) == 1
+    with pytest.warns(UserWarning, match="negative"):
+        check(tensor(-0.5))
+    with pytest.raises(SystemExit, match="3"):
+        check(tensor(-2.0))
 
 
 @refused("comprehension")
