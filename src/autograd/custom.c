@@ -6,14 +6,6 @@
 #include "ops/family.h"
 #include <string.h>
 
-struct ct_pullback {
-    const cti_plan *plan;
-    const cti_visit *visit;
-    /* Owned, and in the order of the node's values: the inputs' gradients, then the outputs'
-     * gradients and the saved tensors that were handed out. */
-    ct_tensor **tensors;
-};
-
 static ct_status check_position(const char *function, const char *role, int index, int count) {
     if (index >= 0 && index < count)
         return CT_OK;
@@ -59,10 +51,6 @@ ct_tensor *ct_pullback_saved(ct_pullback *pullback, int index) {
         *held = value->alias_of ? cti_with_history(value->tensor, node, value->alias_of - 1)
                                 : own_tensor(value->tensor);
     return *held;
-}
-
-const cti_node *cti_pullback_node(const ct_pullback *pullback) {
-    return pullback->visit->node;
 }
 
 bool ct_pullback_needs(const ct_pullback *pullback, int input) {

@@ -152,7 +152,7 @@ static ct_status run_visit(const cti_plan *plan, cti_visit *visit) {
 }
 
 static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
-                            ct_tensor *const *cotangents, int count, bool retain_graph) {
+                            ct_tensor *const *cotangents, int count) {
     for (int i = 0; i < count; i++) {
         cti_visit *visit = cti_visit_of(plan, outputs[i]);
         if (!visit)
@@ -164,7 +164,8 @@ static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
         cti_visit *visit = plan->order[place];
         if (visit->leads_on && run_visit(plan, visit) != CT_OK)
             return cti_add_error_context("backward of %s", cti_node_name(visit->node));
-        if (visit->leads_on && !retain_graph &&
+        bool is_call = visit->node->kind == CTI_NODE_CUSTOM && visit->node->is_compiled_call;
+        if (visit->leads_on && !plan->retains_graph && !is_call &&
             (!plan->pass || cti_may_free_saved_values(plan, visit->node)))
             cti_free_saved_values(visit->node);
         /* A loop's carried gradients are read when it is entered and left. */
@@ -180,6 +181,7 @@ static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
 ct_status cti_run_pass(cti_plan *plan, ct_tensor *const *outputs, ct_tensor *const *cotangents,
                        int count, bool retain_graph) {
     CTI_TRY(plan->is_traced ? cti_begin_traced_pass(plan) : CT_OK);
-    ct_status status = run_visits(plan, outputs, cotangents, count, retain_graph);
+    plan->retains_graph = retain_graph;
+    ct_status status = run_visits(plan, outputs, cotangents, count);
     return plan->pass ? cti_end_traced_pass(plan, status) : status;
 }

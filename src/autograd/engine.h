@@ -16,8 +16,13 @@ ct_status cti_deliver(cti_visit *receiver, const ct_tensor *input, ct_tensor *gr
 /* Whether nothing but this one reference can see the tensor's memory. */
 bool cti_is_private(const ct_tensor *tensor);
 
-/* The node whose rule is running. */
-const cti_node *cti_pullback_node(const ct_pullback *pullback);
+struct ct_pullback {
+    const cti_plan *plan;
+    const cti_visit *visit;
+    /* Owned, and in the order of the node's values: the inputs' gradients, then the outputs'
+     * gradients and the saved tensors that were handed out. */
+    ct_tensor **tensors;
+};
 
 /* Runs the rule of a CTI_NODE_CUSTOM. */
 ct_status cti_run_custom_rule(const cti_plan *plan, const cti_visit *visit);

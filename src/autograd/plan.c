@@ -115,6 +115,11 @@ static void mark_needed(cti_plan *plan, ct_tensor *const *inputs, int input_coun
         plan->visits[i].is_wanted = (node->kind == CTI_NODE_LEAF || node->retainers) &&
                                     !(plan->is_traced && cti_is_in_past_loop(node));
     }
+    for (size_t i = 0; i < plan->count; i++) {
+        cti_visit *visit = &plan->visits[i];
+        visit->leads_on = visit->is_wanted && !visit->is_barrier &&
+                          visit->node->kind == CTI_NODE_CUSTOM && visit->node->chains_outputs;
+    }
     for (bool has_news = true; has_news; has_news &= plan->is_traced) {
         has_news = false;
         for (size_t place = plan->count; place-- > 0;) {

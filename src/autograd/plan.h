@@ -27,6 +27,7 @@ typedef struct cti_plan {
     ct_tensor **grads;
     size_t grad_count;
     bool is_traced;
+    bool retains_graph; /* once it runs */
     struct cti_traced_pass *pass;
 } cti_plan;
 

@@ -42,8 +42,9 @@ typedef struct cti_outlet {
 typedef struct cti_piece {
     int guard, port, outlet;
     const cti_layout *layout;
+    int base; /* the piece whose history it shares, as a view */
     int root; /* its place among the differentiable results */
-    bool is_leaf, is_weak, is_untracked, is_unversioned, is_view;
+    bool is_leaf, retains_grad, is_weak, is_untracked, is_unversioned, is_view;
 } cti_piece;
 
 typedef enum cti_update_kind {
@@ -64,6 +65,7 @@ typedef struct cti_update {
 typedef struct cti_tape_root {
     ct_tensor *shell; /* a reference */
     int output;       /* of the call's node, or CTI_NOWHERE if its saved values are gone */
+    bool leads_to_another;
 } cti_tape_root;
 
 /* Where the traced tape ends, and the caller's goes on: at a piece, or at an edge of the call that
@@ -77,6 +79,12 @@ typedef struct cti_edge {
 typedef struct cti_residual {
     int port, outlet, inherited;
 } cti_residual;
+
+/* A node of the traced tape whose rule may read a residual. */
+typedef struct cti_reading {
+    const cti_node *node; /* NULL for a residual that no pass frees */
+    int residual;
+} cti_reading;
 
 struct cti_program {
     atomic_int refs;
@@ -102,7 +110,8 @@ struct cti_program {
     CTI_LIST(cti_edge) edges;
     CTI_LIST(cti_residual) residuals;
     cti_ssa_list residual_values;
-    bool has_custom_rules;
+    CTI_LIST(cti_reading) readings;
+    bool has_custom_rules, chains_roots;
     struct cti_backward *backwards; /* under the family's lock, latest first */
 };
 
@@ -113,6 +122,7 @@ typedef struct cti_description {
     const cti_program *forward; /* whose backward pass it is, or NULL */
     cti_routine routine;
     cti_table piece_of, outlet_of;
+    CTI_LIST(ct_tensor *) views; /* among the pieces */
 } cti_description;
 
 /* ---- program.c ---- */

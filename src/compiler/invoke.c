@@ -148,12 +148,13 @@ static ct_status record_call(call *c) {
     node->backward = cti_pull_back;
     node->release = release_program;
     node->context = cti_program_ref(program);
-    node->skip_zeros = true;
+    node->skip_zeros = node->is_compiled_call = true;
+    node->chains_outputs = program->chains_roots;
     for (int i = 0; i < edge_count; i++) {
         const cti_edge *edge = &program->edges.items[i];
         ct_tensor *tensor = edge->piece != CTI_NOWHERE
                                 ? c->pieces[edge->piece]
-                                : cti_pullback_node(c->forward)->values[edge->inherited].tensor;
+                                : c->forward->visit->node->values[edge->inherited].tensor;
         CTI_TRY(cti_stand_in(&node->values[i], tensor, CTI_WITH_HISTORY));
     }
     for (int i = 0; i < program->residuals.count; i++)
@@ -222,9 +223,17 @@ static ct_status hand_over(const call *c) {
         cti_node *node = root != CTI_NOWHERE ? history_of(c, root, &output) : NULL;
         if (node)
             cti_set_history(c->pieces[i], node, output);
+        if (node && node == c->node && program->pieces.items[i].retains_grad)
+            CTI_TRY(ct_retain_grad(c->pieces[i]));
     }
     for (int i = 0; i < program->updates.count; i++)
         CTI_TRY(apply_update(c, &program->updates.items[i]));
+    for (int i = 0; i < program->pieces.count; i++) {
+        if (program->pieces.items[i].base == CTI_NOWHERE)
+            continue;
+        c->pieces[i]->base = cti_ref(cti_root(c->pieces[program->pieces.items[i].base]));
+        c->pieces[i]->epoch = c->pieces[i]->base->epoch;
+    }
     return CT_OK;
 }
 

@@ -11,13 +11,15 @@
 enum { MOST_BACKWARDS = 16 };
 
 /* One for each choice of the results that have gradients and the edges that need them. Its outputs
- * are a gradient and its flag, for each edge that may get one. */
+ * are a gradient and its flag, for each target that may get one. The targets are the edges, and
+ * then the live roots: the caller may ask for the gradient of one that other roots depend on. */
 typedef struct cti_backward {
     struct cti_backward *next;
     cti_program *program;
     void *watch;
-    const bool *pattern; /* per live root, and then per edge */
-    int *edges;          /* per pair of outputs */
+    const bool *pattern; /* per live root, and then per target */
+    int *targets;        /* per pair of outputs */
+    bool *spares;        /* per residual: a node that this pass does not go through reads it */
 } backward;
 
 static const cti_rule_watch *rule_watch;
@@ -46,8 +48,28 @@ typedef struct request {
     backward *entry;
 } request;
 
+static size_t target_count(const cti_program *forward) {
+    return (size_t)forward->edges.count + (size_t)forward->live_root_count;
+}
+
 static size_t pattern_size(const cti_program *forward) {
-    return (size_t)forward->live_root_count + (size_t)forward->edges.count;
+    return (size_t)forward->live_root_count + target_count(forward);
+}
+
+static ct_status find_spares(const request *r, const cti_request *pass) {
+    const cti_program *forward = r->forward;
+    r->entry->spares = cti_pool_alloc(cti_current_trace->pool, (size_t)forward->residuals.count);
+    if (!r->entry->spares)
+        return CT_ERROR_MEMORY;
+    cti_plan plan;
+    ct_status status =
+        cti_plan_pass(&plan, pass->outputs, pass->output_count, pass->inputs, pass->input_count, 0);
+    for (int i = 0; i < forward->readings.count && status == CT_OK; i++) {
+        const cti_visit *visit = cti_visit_of_node(&plan, forward->readings.items[i].node);
+        r->entry->spares[forward->readings.items[i].residual] |= !visit || !visit->leads_on;
+    }
+    cti_plan_free(&plan);
+    return status;
 }
 
 static ct_status append_owned(cti_tensor_list *outputs, ct_tensor *tensor) {
@@ -62,36 +84,43 @@ static ct_status differentiate(void *context, ct_tensor *const *cotangents,
     const request *r = context;
     const cti_program *forward = r->forward;
     cti_trace *trace = cti_current_trace;
-    size_t edge_count = (size_t)forward->edges.count;
+    size_t most = target_count(forward);
     ct_tensor **roots =
-        cti_pool_alloc(trace->pool, ((size_t)r->cotangent_count + 2 * edge_count) * sizeof(void *));
-    int *edges = r->entry->edges = cti_pool_alloc(trace->pool, 2 * edge_count * sizeof(int));
-    if (!roots || !edges)
+        cti_pool_alloc(trace->pool, ((size_t)r->cotangent_count + 2 * most) * sizeof(void *));
+    int *targets = r->entry->targets = cti_pool_alloc(trace->pool, 2 * most * sizeof(int));
+    if (!roots || !targets)
         return CT_ERROR_MEMORY;
-    ct_tensor **ends = roots + r->cotangent_count, **grads = ends + edge_count;
+    ct_tensor **ends = roots + r->cotangent_count, **grads = ends + most;
     cti_request pass = {.name = "backward",
                         .outputs = roots,
                         .inputs = ends,
-                        .defined = edges + edge_count,
+                        .defined = targets + most,
                         .options = {.cotangents = cotangents,
                                     .retain_graph = true,
                                     .create_graph = ct_is_grad_enabled(),
                                     .allow_unused = true}};
-    for (const cti_tape_root *root = forward->roots.items; pass.output_count < r->cotangent_count;
-         root++)
-        if (root->output != CTI_NOWHERE && r->pattern[root->output])
-            roots[pass.output_count++] = root->shell;
+    const bool *is_target = r->pattern + forward->live_root_count;
     for (int i = 0; i < forward->edges.count; i++)
-        if (r->pattern[forward->live_root_count + i]) {
-            edges[pass.input_count] = i;
+        if (is_target[i]) {
+            targets[pass.input_count] = i;
             ends[pass.input_count++] = forward->edges.items[i].shell;
         }
+    for (int i = 0; i < forward->roots.count; i++) {
+        const cti_tape_root *root = &forward->roots.items[i];
+        if (root->output != CTI_NOWHERE && r->pattern[root->output])
+            roots[pass.output_count++] = root->shell;
+        if (root->leads_to_another && is_target[forward->edges.count + root->output]) {
+            targets[pass.input_count] = forward->edges.count + root->output;
+            ends[pass.input_count++] = root->shell;
+        }
+    }
+    CTI_TRY(find_spares(r, &pass));
     CTI_TRY(cti_compute_grads(&pass, grads));
     ct_status status = CT_OK;
     for (int i = 0; i < pass.input_count; i++) {
         if (ct_is_none(grads[i]))
             continue;
-        edges[outputs->count / 2] = edges[i];
+        targets[outputs->count / 2] = targets[i];
         status = append_owned(outputs, grads[i]) == CT_OK ? status : cti_failed();
         ct_tensor *defined = cti_tensor_of(trace, cti_flag_value(trace, pass.defined[i]),
                                            &(cti_layout){.dtype = CT_BOOL});
@@ -147,6 +176,15 @@ static void lock_family(cti_family *family) {
     cti_leave_long_work(token);
 }
 
+static ct_status hand_to(ct_pullback *pullback, int target, ct_tensor *grad) {
+    int root = target - pullback->visit->node->input_count;
+    if (root < 0)
+        return ct_pullback_set_grad(pullback, target, grad);
+    cti_unref(pullback->visit->grads[root]);
+    pullback->visit->grads[root] = cti_ref(grad);
+    return CT_OK;
+}
+
 static ct_status run_backward(request *r, ct_pullback *pullback, ct_tensor **outputs) {
     cti_program *forward = r->forward;
     for (int i = 0; i < forward->live_root_count; i++) {
@@ -154,6 +192,8 @@ static ct_status run_backward(request *r, ct_pullback *pullback, ct_tensor **out
         if (!cotangent)
             return cti_failed();
         r->pattern[i] = !ct_is_none(cotangent);
+        r->pattern[forward->live_root_count + forward->edges.count + i] =
+            forward->chains_roots && pullback->visit->is_wanted;
         if (r->pattern[i])
             r->cotangents[r->cotangent_count++] = cotangent;
     }
@@ -168,17 +208,23 @@ static ct_status run_backward(request *r, ct_pullback *pullback, ct_tensor **out
     ct_status status = cti_invoke(program, r->cotangents, pullback, outputs);
     for (int i = 0; i < program->outputs.count; i += 2) {
         if (status == CT_OK && *(const char *)cti_data(outputs[i + 1]))
-            status = ct_pullback_set_grad(pullback, entry->edges[i / 2], outputs[i]);
+            status = hand_to(pullback, entry->targets[i / 2], outputs[i]);
         cti_unref(outputs[i]);
         cti_unref(outputs[i + 1]);
     }
+    cti_node *node = pullback->visit->node;
+    cti_value *saved = node->values + node->value_count - forward->residuals.count;
+    for (int i = 0;
+         i < forward->residuals.count && status == CT_OK && !pullback->plan->retains_graph; i++)
+        if (!entry->spares[i])
+            cti_free_saved_value(node, &saved[i]);
     cti_program_unref(program);
     return status;
 }
 
 ct_status cti_pull_back(void *context, ct_pullback *pullback) {
     cti_program *forward = context;
-    size_t pointers = (size_t)forward->live_root_count + 2 * (size_t)forward->edges.count;
+    size_t pointers = (size_t)forward->live_root_count + 2 * target_count(forward);
     size_t bytes = pointers * sizeof(void *) + pattern_size(forward);
     ct_tensor **tensors = cti_alloc(bytes);
     if (!tensors)

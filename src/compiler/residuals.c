@@ -7,6 +7,7 @@
 
 typedef struct walk {
     cti_description *description;
+    const cti_node *node; /* at hand */
     cti_table residuals, inputs, inherited_edges, inherited_values;
 } walk;
 
@@ -92,13 +93,9 @@ static int position_in(const cti_table *table, const void *key) {
     return position ? *position : CTI_NOWHERE;
 }
 
-static ct_status keep_value(void *context, cti_ssa *inner) {
-    walk *w = context;
+static ct_status add_residual(walk *w, cti_ssa *value) {
     cti_description *d = w->description;
     cti_trace *trace = d->trace;
-    cti_ssa *value = cti_lift_to_top(trace, inner);
-    if (!value || value->constant || position_in(&w->residuals, value) != CTI_NOWHERE)
-        return value ? CT_OK : cti_failed();
     cti_residual residual = {position_in(&w->inputs, value), CTI_NOWHERE,
                              position_in(&w->inherited_values, value)};
     if (residual.port == CTI_NOWHERE && residual.inherited == CTI_NOWHERE) {
@@ -111,14 +108,28 @@ static ct_status keep_value(void *context, cti_ssa *inner) {
     return CTI_PUSH(trace->pool, d->program->residuals, residual);
 }
 
+/* Conditions and counts of trips are small, and are kept as long as the call's node. */
+static ct_status keep_value(void *context, cti_ssa *inner) {
+    walk *w = context;
+    cti_ssa *value = cti_lift_to_top(w->description->trace, inner);
+    if (!value || value->constant)
+        return value ? CT_OK : cti_failed();
+    if (position_in(&w->residuals, value) == CTI_NOWHERE)
+        CTI_TRY(add_residual(w, value));
+    cti_reading reading = {w->node, position_in(&w->residuals, value)};
+    return CTI_PUSH(w->description->trace->pool, w->description->program->readings, reading);
+}
+
 static ct_status keep_what_it_reads(walk *w, const cti_node *node) {
     cti_trace *trace = w->description->trace;
     for (const cti_value *value = node->values; value < node->values + node->value_count; value++) {
         if (!value->tensor || !value->tensor->storage)
             continue;
         const cti_symbol *symbol = cti_symbol_of(trace, value->tensor);
+        w->node = node;
         CTI_TRY(symbol ? keep_value(w, symbol->value) : cti_failed());
     }
+    w->node = NULL;
     for (const cti_cycle *cycle = node->cycle; cycle; cycle = cycle->outer)
         CTI_TRY(keep_value(w, cti_carried_result(cycle, 0)));
     w->description->program->has_custom_rules |= node->kind == CTI_NODE_CUSTOM;
@@ -184,6 +195,12 @@ static ct_status describe_live_tape(cti_description *d, const cti_plan *plan) {
     if (!w)
         return CT_ERROR_MEMORY;
     w->description = d;
+    for (int i = 0; i < d->program->roots.count; i++) {
+        cti_tape_root *root = &d->program->roots.items[i];
+        root->leads_to_another =
+            root->output != CTI_NOWHERE && cti_visit_of(plan, root->shell)->waiting > 0;
+        d->program->chains_roots |= root->leads_to_another;
+    }
     CTI_TRY(list_held_values(w));
     for (size_t i = 0; i < plan->count; i++)
         if (!plan->visits[i].is_barrier)

@@ -40,6 +40,7 @@ static ct_status describe_memory(cti_description *d, ct_tensor *tensor, cti_piec
     *piece = (cti_piece){.guard = CTI_NOWHERE,
                          .port = CTI_NOWHERE,
                          .outlet = CTI_NOWHERE,
+                         .base = CTI_NOWHERE,
                          .root = CTI_NOWHERE,
                          .is_weak = tensor->weak,
                          .is_untracked = tensor->untracked,
@@ -67,8 +68,8 @@ static ct_status describe_memory(cti_description *d, ct_tensor *tensor, cti_piec
 
 static int add_root(cti_description *d, const ct_tensor *tensor) {
     cti_tape_root root = {
-        cti_shell(d->trace, &tensor->layout, cti_node_of(tensor), tensor->node_output),
-        CTI_NOWHERE};
+        cti_shell(d->trace, &tensor->layout, cti_node_of(tensor), tensor->node_output), CTI_NOWHERE,
+        false};
     if (!root.shell || CTI_PUSH(d->trace->pool, d->program->roots, root) != CT_OK)
         return CTI_NOWHERE;
     cti_ref(root.shell);
@@ -102,9 +103,12 @@ static ct_status describe_new_tensor(cti_description *d, ct_tensor *tensor, cti_
     CTI_TRY(cti_refresh_history(tensor));
     CTI_TRY(describe_memory(d, tensor, piece));
     const cti_node *node = cti_node_of(tensor);
+    if (cti_root(tensor) != tensor && !tensor->untracked)
+        CTI_TRY(CTI_PUSH(d->trace->pool, d->views, tensor));
     piece->is_leaf = node && node == cti_slot_of(tensor);
     if (!node || piece->is_leaf)
         return CT_OK;
+    piece->retains_grad = tensor->grad_slot && cti_slot_of(tensor)->collects;
     piece->root = add_root(d, tensor);
     return piece->root != CTI_NOWHERE ? CT_OK : cti_failed();
 }
@@ -114,7 +118,8 @@ int cti_piece_for(cti_description *d, ct_tensor *tensor) {
     if (position != CTI_NOWHERE || cti_capture(tensor) != CT_OK)
         return position;
     const cti_outsider *outsider = cti_find_outsider(d->trace, tensor);
-    cti_piece piece = {CTI_NOWHERE, CTI_NOWHERE, CTI_NOWHERE, .root = CTI_NOWHERE};
+    cti_piece piece = {CTI_NOWHERE, CTI_NOWHERE, CTI_NOWHERE, .base = CTI_NOWHERE,
+                       .root = CTI_NOWHERE};
     if (outsider)
         piece.guard = outsider->position;
     else if (describe_new_tensor(d, tensor, &piece) != CT_OK)
@@ -175,14 +180,32 @@ static ct_status describe_port(cti_description *d, const cti_input *input) {
     return CTI_PUSH(trace->pool, d->program->ports, port);
 }
 
+/* A view stays one if the caller has its base too, so that a write to either reaches both. */
+static ct_status link_views(cti_description *d) {
+    cti_program *program = d->program;
+    for (int i = 0; i < d->views.count; i++) {
+        ct_tensor *view = d->views.items[i];
+        bool is_outer = cti_find_outsider(d->trace, view->base) != NULL;
+        int base = is_outer ? cti_piece_for(d, view->base) : position_in(&d->piece_of, view->base);
+        if (base == CTI_NOWHERE && is_outer)
+            return cti_failed();
+        cti_piece *piece = &program->pieces.items[position_in(&d->piece_of, view)];
+        piece->base = base;
+        if (base != CTI_NOWHERE && piece->outlet != CTI_NOWHERE)
+            program->outlets.items[piece->outlet].users--;
+    }
+    return CT_OK;
+}
+
 /* Once it is known which memory has several users. */
 static void refine_pieces(cti_program *program, const cti_trace *trace) {
     for (int i = 0; i < program->pieces.count; i++) {
         cti_piece *piece = &program->pieces.items[i];
         /* A write through it would not reach the history of the others. */
         if (piece->root != CTI_NOWHERE)
-            piece->is_untracked |=
-                piece->port != CTI_NOWHERE || program->outlets.items[piece->outlet].users > 1;
+            piece->is_untracked |= piece->port != CTI_NOWHERE
+                                       ? piece->base == CTI_NOWHERE
+                                       : program->outlets.items[piece->outlet].users > 1;
     }
     for (int i = 0; i < program->updates.count; i++) {
         const cti_update *update = &program->updates.items[i];
@@ -211,6 +234,7 @@ ct_status cti_describe_results(cti_description *d, const cti_tensor_list *output
     }
     for (int i = 0; i < trace->outsiders.count; i++)
         CTI_TRY(describe_changes(d, trace->outsiders.items[i]));
+    CTI_TRY(link_views(d));
     refine_pieces(d->program, trace);
     CTI_TRY(keeps_history ? cti_describe_tape(d) : CT_OK);
     for (int i = 0; i < trace->inputs.count; i++)

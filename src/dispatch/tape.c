@@ -107,7 +107,7 @@ ct_status cti_restore_value(const cti_node *node, cti_value *value) {
     ct_tensor *tensor = value->tensor;
     if (!tensor || tensor->weak)
         return CT_OK;
-    if (node->freed)
+    if (node->freed && !value->witness)
         return cti_fail(CT_ERROR_STATE,
                         "trying to backward through the graph a second time, but its saved values "
                         "were freed; pass retain_graph=True to the first backward pass");
@@ -123,18 +123,20 @@ ct_status cti_restore_value(const cti_node *node, cti_value *value) {
     return CT_OK;
 }
 
+void cti_free_saved_value(cti_node *node, cti_value *value) {
+    if (!value->witness)
+        return;
+    node->freed = true;
+    drop_witness(&value->witness->attachment);
+    value->witness = NULL;
+    /* A rule may have handed the stand-in itself on, as a gradient. */
+    if (value->tensor->refs == 1)
+        cti_tensor_rebind(value->tensor, NULL, &value->tensor->layout);
+}
+
 void cti_free_saved_values(cti_node *node) {
-    for (int i = 0; i < node->value_count; i++) {
-        cti_value *value = &node->values[i];
-        if (!value->witness)
-            continue;
-        node->freed = true;
-        drop_witness(&value->witness->attachment);
-        value->witness = NULL;
-        /* A rule may have handed the stand-in itself on, as a gradient. */
-        if (value->tensor->refs == 1)
-            cti_tensor_rebind(value->tensor, NULL, &value->tensor->layout);
-    }
+    for (int i = 0; i < node->value_count; i++)
+        cti_free_saved_value(node, &node->values[i]);
 }
 
 static void destroy_node(cti_node *node) {

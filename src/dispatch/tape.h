@@ -69,6 +69,8 @@ typedef struct cti_node {
             void (*release)(void *context);
             void *context;
             bool skip_zeros;
+            bool is_compiled_call; /* its rule frees the saved values, as far as it went */
+            bool chains_outputs;   /* some lead to others, so its rule completes their gradients */
         };
         struct {
             cti_flag condition;
@@ -119,6 +121,7 @@ cti_node *cti_record_op(cti_op *op, const cti_arg *args, int count, ct_tensor *c
 /* Readies a saved value for reading. It fails if that was freed or overwritten. */
 ct_status cti_restore_value(const cti_node *node, cti_value *value);
 
+void cti_free_saved_value(cti_node *node, cti_value *value);
 void cti_free_saved_values(cti_node *node);
 
 /* Before `assign` writes a storage: moves what the tape saved from it to a copy. */

@@ -228,9 +228,13 @@ static ct_status trace_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, i
     while (left > 0) {
         cti_flag defined = cti_slot_of(waiting->param)->defined;
         int taken = 0, kept = 0;
-        for (int i = 0; i < left; i++)
-            *(cti_slot_of(waiting[i].param)->defined == defined ? &batch[taken++]
-                                                                : &waiting[kept++]) = waiting[i];
+        for (int i = 0; i < left; i++) {
+            /* Parameters that are tied by memory are updated one after the other. */
+            bool joins = cti_slot_of(waiting[i].param)->defined == defined;
+            for (int k = 0; k < taken && joins; k++)
+                joins = !cti_may_share_memory(batch[k].param, waiting[i].param);
+            *(joins ? &batch[taken++] : &waiting[kept++]) = waiting[i];
+        }
         left = kept;
         CTI_TRY(step_where(defined, kind, batch, taken));
     }

@@ -30,6 +30,13 @@
     for (int isa_ = 0; ct_available_isa(isa_) && ct_set_isa(ct_available_isa(isa_)) == CT_OK;      \
          isa_++)
 
+/* A count of repeats, for a test that would take minutes under the sanitizers. */
+#ifdef COTAN_SANITIZE
+#define FEWER_IF_SANITIZED(count) ((count) / 10)
+#else
+#define FEWER_IF_SANITIZED(count) (count)
+#endif
+
 /* The same sequence in every run. */
 static inline uint64_t random_bits(void) {
     static uint64_t state = 1;

@@ -58,6 +58,53 @@ TEST(test_two_calls_before_one_backward) {
     assert_grad(w, 5);
 }
 
+FUNCTION(features_and_score) {
+    outputs[0] = ct_mul(args[0], ct_scalar(2));
+    ct_retain_grad(outputs[0]);
+    outputs[2] = total(ct_exp(args[0]));
+    return made(outputs[1] = total(ct_mul(outputs[0], outputs[0])));
+}
+
+TEST(test_an_output_gets_the_gradient_of_those_that_follow_from_it) {
+    ct_compiled *f = ct_compile(features_and_score, NULL, 1, 3, NULL);
+    ct_tensor *x = leaf(DOUBLES(1, 2)), *y[3];
+    assert_ok(ct_compiled_call(f, &x, y));
+    assert_values(derivative(y[1], y[0]), 4, 8);
+    assert_values(derivative(total(derivative(y[1], y[0])), x), 4, 4);
+    assert_ok(ct_backward(ct_add(y[1], total(y[0]))));
+    assert_grad(y[0], 5, 9);
+    assert_grad(x, 10, 18);
+    ct_compiled_free(f);
+}
+
+TEST(test_a_pass_frees_only_what_it_went_through) {
+    ct_compiled *f = ct_compile(features_and_score, NULL, 1, 3, NULL);
+    ct_tensor *x = leaf(DOUBLES(0, 1)), *y[3];
+    assert_ok(ct_compiled_call(f, &x, y));
+    assert_ok(ct_backward(y[1]));
+    assert_ok(ct_backward(y[2]));
+    assert_grad(x, 1, 8 + exp(1));
+    assert_fails(ct_backward(y[1]), CT_ERROR_STATE, "backward of compiled: trying to backward");
+    ct_compiled_free(f);
+}
+
+FUNCTION(views) {
+    outputs[0] = ct_select(args[0], 0, 1);
+    outputs[1] = ct_neg(args[0]);
+    return made(outputs[2] = ct_select(outputs[1], 0, 0));
+}
+
+TEST(test_a_write_to_a_view_among_the_outputs_reaches_its_base) {
+    ct_compiled *f = ct_compile(views, NULL, 1, 3, NULL);
+    ct_tensor *x = leaf(DOUBLES(1, 2)), *base = ct_clone(x), *y[3];
+    assert_ok(ct_compiled_call(f, &base, y));
+    assert_ok(ct_mul_(y[0], ct_scalar(3)));
+    assert_ok(ct_mul_(y[2], ct_scalar(5)));
+    assert_values(derivative(total(base), x), 1, 3);
+    assert_values(derivative(total(y[1]), x), -5, -1);
+    ct_compiled_free(f);
+}
+
 FUNCTION(root) {
     return made(outputs[0] = ct_sqrt(args[0]));
 }
@@ -183,6 +230,22 @@ TEST(test_a_parameter_of_the_branch_not_taken_does_not_move) {
     assert_grad(e.weights[1], -2);
     ct_compiled_free(f);
     ct_optimizer_free(e.optimizer);
+}
+
+FUNCTION(update) {
+    return ct_optimizer_step(context);
+}
+
+TEST(test_parameters_that_share_memory_both_move_it) {
+    ct_tensor *a = leaf(FLOATS(1)), *b = leaf(ct_detach(a));
+    ct_optimizer *optimizer = ct_optimizer_new(CT_SGD, TENSORS(a, b), NULL);
+    assert_ok(ct_tensor_set_grad(a, FLOATS(100)));
+    assert_ok(ct_tensor_set_grad(b, FLOATS(200)));
+    ct_compiled *f = ct_compile(update, optimizer, 0, 0, NULL);
+    assert_ok(ct_compiled_call(f, NULL, NULL));
+    assert_values(a, 0.7);
+    ct_compiled_free(f);
+    ct_optimizer_free(optimizer);
 }
 
 FUNCTION(is_unfinished) {
@@ -378,7 +441,11 @@ int main(void) {
         SCOPED(test_a_new_layout_traces_again_and_new_values_do_not),
         SCOPED(test_two_calls_before_one_backward),
         SCOPED(test_the_branch_not_taken_leaks_no_nan),
+        SCOPED(test_an_output_gets_the_gradient_of_those_that_follow_from_it),
+        SCOPED(test_a_pass_frees_only_what_it_went_through),
+        SCOPED(test_a_write_to_a_view_among_the_outputs_reaches_its_base),
         SCOPED(test_loop_derivatives),
+        SCOPED(test_parameters_that_share_memory_both_move_it),
         SCOPED(test_a_compiled_step_trains_as_an_eager_one_does),
         SCOPED(test_a_parameter_of_the_branch_not_taken_does_not_move),
         SCOPED(test_training_inside_a_loop),

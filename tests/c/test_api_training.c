@@ -51,7 +51,7 @@ static pthread_t start_thread(void *(*run)(void *), void *context) {
     return thread;
 }
 
-enum { LINKS = 100000 };
+enum { LINKS = FEWER_IF_SANITIZED(100000) };
 
 /* Adds x to the first element of `sum`, and returns a reference to the result. */
 typedef ct_tensor *chain_link(ct_tensor *sum, ct_tensor *x);
@@ -98,11 +98,7 @@ TEST(test_long_graphs_need_little_stack) {
 }
 
 /* Each makes one op or two, and as many or more in the backward pass. */
-#ifdef COTAN_SANITIZE
-enum { COMPILED_LINKS = 1000 };
-#else
-enum { COMPILED_LINKS = 25000 };
-#endif
+enum { COMPILED_LINKS = FEWER_IF_SANITIZED(25000) };
 
 static ct_status long_chain(void *job, ct_tensor *const *args, ct_tensor **outputs) {
     outputs[0] = ct_zeros(CT_FLOAT64, SHAPE(2));

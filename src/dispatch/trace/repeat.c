@@ -3,6 +3,8 @@
 #include "dispatch/history.h"
 #include "dispatch/trace/cycle.h"
 
+enum { MOST_PASSES = 100 };
+
 /* One thing that is carried: a cell, or a variable of the caller's, which has no subject. */
 typedef struct item {
     cti_cell cell;
@@ -26,6 +28,8 @@ struct cti_repeat {
     cti_cycle *cycle; /* of the open pass */
     item_list variables, cells;
     cti_table cell_items;
+    uint32_t stamp; /* of the first pass; what the caller makes for later ones is not the user's */
+    int passes;
     int first_symbol;     /* that the pass made */
     int count;            /* of the variables in this pass */
     int64_t overwrites;   /* before this pass */
@@ -209,6 +213,10 @@ ct_status cti_while_pass(cti_repeat *repeat, ct_tensor *const *initial, ct_tenso
     cti_trace *trace = repeat->trace;
     for (int i = 0; i < count; i++)
         carried[i] = NULL;
+    if (repeat->passes == MOST_PASSES)
+        return cti_fail(CT_ERROR_COMPILE,
+                        "the loop's body changes other tensors each time that it is "
+                        "traced; make what it writes before the loop");
     for (int i = 0; i < count; i++)
         CTI_TRY(meet_variable(repeat, i, initial[i], likes[i]));
     repeat->count = count;
@@ -217,6 +225,8 @@ ct_status cti_while_pass(cti_repeat *repeat, ct_tensor *const *initial, ct_tenso
             cti_hold_cell(trace, repeat->cells.items[i]->cell, &repeat->cells.items[i]->initial));
     repeat->first_symbol = trace->family->own_symbols.count;
     repeat->cycle = cti_open_cycle(trace, repeat->condition, NULL);
+    if (repeat->passes++ == 0)
+        repeat->stamp = trace->stamp;
     ct_status status = repeat->cycle ? start_pass(repeat, carried) : cti_failed();
     if (status != CT_OK)
         drop_pass(repeat);
@@ -262,7 +272,7 @@ static ct_status learn_cells(cti_repeat *repeat) {
 }
 
 static ct_status learn_alias(cti_repeat *repeat, item *it, cti_symbol *alias) {
-    bool is_known = (alias->storage->birth >= repeat->cycle->level->stamp && !alias->input) ||
+    bool is_known = (alias->storage->birth >= repeat->stamp && !alias->input) ||
                     (it->initial.symbol && cti_may_alias(it->initial.symbol, alias));
     for (int i = 0; i < it->aliases.count; i++)
         is_known |= it->aliases.items[i] == alias;

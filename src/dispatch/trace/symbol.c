@@ -173,8 +173,11 @@ void cti_trace_write_count(const ct_tensor *tensor) {
         cti_remember_failure(trace, cti_failed());
         return;
     }
-    if (symbol->input)
-        symbol->input->is_versioned |= !tensor->unversioned;
+    if (symbol->input && !tensor->unversioned) {
+        symbol->input->is_versioned = true;
+        /* A write that may not happen must not spoil what the caller's tape has saved. */
+        symbol->input->is_assigned |= trace->level->outer != NULL;
+    }
     if (symbol->saved && !trace->level->outer)
         symbol->saved->version++;
     symbol->saved = NULL;
