@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 import cotan as ct
-from cotan import _C, Tensor
+from cotan import Tensor, _static
 
 __all__ = ["Buffer", "Parameter"]
 
@@ -14,7 +14,7 @@ class Parameter(Tensor):
     """A tensor that is trained. It shares the memory of `data`, and has none of its history."""
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
-        if _C.is_tracing() and ct.static._building.program is not None:
+        if _static.is_building():
             raise ct.CompileError(
                 "a Parameter that is made inside program_guard would start afresh at each run; "
                 "make it, or its module, before the guard"
