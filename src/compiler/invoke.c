@@ -152,7 +152,7 @@ static ct_status record_call(call *c) {
     node->chains_outputs = program->chains_roots;
     for (int i = 0; i < edge_count; i++) {
         const cti_edge *edge = &program->edges.items[i];
-        ct_tensor *tensor = edge->piece != CTI_NOWHERE
+        ct_tensor *tensor = edge->piece != CTI_NOWHERE || !c->forward
                                 ? c->pieces[edge->piece]
                                 : c->forward->visit->node->values[edge->inherited].tensor;
         CTI_TRY(cti_stand_in(&node->values[i], tensor, CTI_WITH_HISTORY));

@@ -160,6 +160,8 @@ static ct_status describe_memory(cti_trace *trace, const pair *both, ct_tensor *
 static ct_tensor *merge_tensors(const cti_branch *branch, const pair *both) {
     const cti_held *first = &both->held[!both->held[0].tensor];
     const cti_held *last = &both->held[both->held[1].tensor != NULL];
+    if (!first->tensor || !last->tensor)
+        return cti_fail_null(CT_ERROR_VALUE, "a variable has a tensor on neither path");
     bool needs_zeros = first == last && (branch->merges_gradients || both->cell.subject);
     /* A tensor from before needs no copy: what the sides did to it is merged as cells. */
     if (first->tensor == last->tensor && !needs_zeros &&
@@ -230,8 +232,6 @@ static ct_status merge_all(cti_branch *branch, ct_tensor *const *if_true,
     CTI_TRY(hold_side(branch, 0, if_true, &pairs));
     cti_if_abandon(branch);
     for (int i = 0; i < count; i++) {
-        if (!if_true[i] && !if_false[i])
-            return cti_fail(CT_ERROR_VALUE, "a variable has a tensor on neither path");
         results[i] = merged_reference(branch, &pairs.items[i]);
         if (!results[i])
             return cti_failed();
