@@ -36,6 +36,7 @@ from cotan._compile.values import (
     is_traced_value,
 )
 from cotan._errors import CompileError
+from cotan._nested import leaves
 
 _UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
 _UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
@@ -283,7 +284,15 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if hasattr(type(arg), "__next__"):
             operators.iterate(arg)
     _check_keeps_nothing(trace, function, args, kwargs)
-    result = noting_birth(function, *_used(args, kwargs))
+    try:
+        result = noting_birth(function, *_used(args, kwargs))
+    except TypeError as error:
+        if not any(map(is_traced_value, leaves((args, kwargs)))):
+            raise
+        raise CompileError(
+            f"this needs a plain Python value, but it depends on a tensor ({error}); return the "
+            "value, and do this outside the compiled function"
+        ) from error
     if isinstance(result, Tensor) and not (
         trace.has_made(result) or id(result) in trace.reads.known
     ):

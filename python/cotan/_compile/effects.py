@@ -132,7 +132,7 @@ class TracedText(Traced):
             return _refuse(self) if hasattr(str, name) else getattr("", name)
         return lambda *args, **kwargs: text_method(self, name, *args, **kwargs)
 
-    __eq__ = __ne__ = __hash__ = __bool__ = __len__ = __str__ = __format__ = _refuse
+    __eq__ = __ne__ = __hash__ = __bool__ = __len__ = __repr__ = __format__ = _refuse
 
 
 class TracedWord(TracedText):

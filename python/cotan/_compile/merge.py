@@ -53,6 +53,8 @@ def can_hold(tensor: Any, kind: type | None) -> bool:
     if not isinstance(tensor, Tensor) or tensor.ndim > 0 or kind is None:
         return False
     own = numbers.kind_for(tensor.dtype)
+    if own is not bool and tensor.dtype.itemsize < 4:
+        return False  # an ordinary number may be out of its range
     return numbers.widest(own, kind) is own
 
 

@@ -171,7 +171,7 @@ class TracedNumber(Traced):
     __eq__ = _operator(operator.eq)[0]
     __ne__ = _operator(operator.ne)[0]
 
-    __int__ = __float__ = __index__ = __hash__ = _refuse
+    __int__ = __float__ = __index__ = __hash__ = __array__ = _refuse
 
     def __bool__(self) -> bool:
         raise CompileError(
@@ -185,7 +185,7 @@ class TracedNumber(Traced):
             "print or an f-string in a function that has source"
         )
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return format(self)
 
     def _signed(self) -> Tensor:

@@ -143,11 +143,8 @@ def identical(a: Any, b: Any) -> Truth:
     trace = current()
     if a is not b and type(a) not in SCALARS and type(b) not in SCALARS:
         alike = isinstance(a, type(b)) or isinstance(b, type(a))
-        if alike and (id(a) in trace.ambiguous or id(b) in trace.ambiguous):
-            raise CompileError(
-                "which object this is depends on a condition on a tensor; keep that condition in "
-                "a variable, and test it instead of using `is`"
-            )
+        for side in (a, b) if alike else ():
+            trace.check_identity(side)
         slots = trace.reads.known.get(id(a)), trace.reads.known.get(id(b))
         if alike and slots[0] and slots[1]:
             trace.reads.keep_apart(slots[0])

@@ -67,6 +67,8 @@ def attribute(owner: Any, name: str) -> Any:
     if type(owner) in SCALARS or is_traced_value(owner):
         return getattr(owner, name)
     trace = current()
+    if isinstance(owner, Tensor) and not hasattr(Tensor, name):
+        trace.check_identity(owner)
     if isinstance(owner, ModuleType):
         return _module_attribute(trace, owner, name)
     if type(owner) is super:
@@ -265,6 +267,8 @@ def store_item(owner: Any, key: Any, value: Any) -> None:
     trace = current()
     if id(owner) in trace.picked:
         write_through(owner, lambda copy: store_item(copy, key, value))
+    elif is_members(owner):
+        _store_member(trace, owner, key, value)
     elif isinstance(owner, Tensor):
         trace.reads.use((key, value))
         _ITEM.put(owner, key, operators.certain(value))
@@ -276,6 +280,23 @@ def store_item(owner: Any, key: Any, value: Any) -> None:
         if isinstance(key, slice) and isinstance(owner, list):
             value = list(operators.iterate(value))
         change(owner, "__setitem__", (key, value), {})
+
+
+def is_members(value: Any) -> bool:
+    """Whether it is what `module._parameters` and the like give."""
+    return type(value).__name__ == "_Members" and values.is_module(value._module)
+
+
+def _store_member(trace: Trace, members: Any, name: str, value: Any) -> None:
+    kind = members._kind
+    if value is MISSING or name not in members:
+        raise calls.module_change_refusal()
+
+    def put(module: Any, name: str, value: Any) -> None:
+        module._store(kind, name, value)
+
+    access = Access(_C.LOAD_ATTRIBUTE, _own_attribute, put, delattr)
+    _store(trace, members._module, access, name, value)
 
 
 def write_through(picked: Tensor, write: Callable[[Tensor], Any]) -> Tensor:

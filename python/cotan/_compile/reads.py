@@ -123,6 +123,8 @@ class Reads:
 
     def pin(self, value: Any) -> Any:
         """Guards an object whose identity matters. Gives the real one for a stand-in."""
+        if isinstance(value, Tensor):
+            self._trace.check_identity(value)
         if id(value) in self.known:
             return self.constant(value).value
         if type(value) is tuple and not is_plain(value):

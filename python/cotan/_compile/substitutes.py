@@ -18,6 +18,7 @@ from typing import Any
 
 from cotan._C import Tensor
 from cotan._compile import calls, operators, places, values
+from cotan._compile.origins import is_user_class
 from cotan._compile.trace import current
 from cotan._compile.values import MISSING, is_traced_value
 from cotan._errors import CompileError
@@ -94,6 +95,13 @@ def _type(value: Any, /, *rest: Any) -> Any:
 
 
 def _is_instance(value: Any, classes: Any, /) -> Any:
+    for cls in classes if isinstance(classes, tuple) else (classes,):
+        if (
+            isinstance(value, Tensor)
+            and cls is not Tensor
+            and Tensor in getattr(cls, "__mro__", ())
+        ):
+            current().check_identity(value)
     if type(value) is not values.TracedOptional:
         return isinstance(value, operators.use(classes))
     return operators.choose(
@@ -228,6 +236,8 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
         return _late("outside", "guarded_result", function)
     if home in ("shutil", "subprocess") or (home == "os" and "." not in name):
         return _late("outside", "only_unconditionally", function)
+    if name.startswith("MutableMapping."):
+        return functools.partial(_change_mapping, function)
     if home == "queue":
         return _late("outside", "refuse_queue")
     if hasattr(function, "dispatch") and hasattr(function, "registry"):  # singledispatch
@@ -247,6 +257,16 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
     if name == "_require_finite_norm":
         return calls.rewritten(function)  # type: ignore[no-any-return]
     return None
+
+
+def _change_mapping(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if function.__name__ == "update" and (places.is_members(owner) or is_user_class(type(owner))):
+        for key, value in dict(*(operators.iterate(arg, 1) for arg in args), **kwargs).items():
+            places.set_item(owner, key, value)
+        return None
+    if places.is_members(owner):
+        raise calls.module_change_refusal()
+    return calls.call_library(function, owner, *args, **kwargs)
 
 
 def _train(module: Any, mode: bool = True) -> Any:

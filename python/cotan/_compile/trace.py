@@ -89,6 +89,14 @@ class Trace:
                 "a copy of it instead"
             )
 
+    def check_identity(self, value: Any) -> None:
+        """For code that depends on which object it has, not only on that one's value."""
+        if id(value) in self.ambiguous:
+            raise CompileError(
+                "which object this is depends on a condition on a tensor; keep that condition in a "
+                "variable and test it, or do this on each side of the condition"
+            )
+
     def note_rebinding(self, name: str, cell: CellType) -> None:
         """Call it before a variable is set by a closure or inside an expression."""
         for region in self.regions:

@@ -120,7 +120,7 @@ READS = {
         lambda o, m: o["a"].insert(0, 5),
     ),
     "view": (
-        lambda: {"a": [1]}.values(),
+        lambda: dict.values({"a": [1]}),
         lambda o: sum(v[0] for v in o),
         lambda o, m: next(iter(o)).insert(0, 5),
     ),

@@ -1,11 +1,13 @@
 """Python numbers and strings that come from tensors."""
 
 import dataclasses
+import json
 import logging
 import math
 import operator
 import sys
 
+import numpy as np
 import pytest
 from comparing import agrees, assert_same, outcome, refused, tensor
 
@@ -175,6 +177,16 @@ def test_number_as_a_slice(x):
 @refused("fixed in a graph")
 def test_number_as_a_size(x):
     return ct.zeros(int(x[0]))  # here
+
+
+@refused("plain Python number")
+def test_number_in_an_array(x):
+    return np.array([x[0].item()])  # here
+
+
+@refused("plain Python value")
+def test_number_for_a_library(x):
+    return json.dumps({"loss": x[0].item()})  # here
 
 
 @refused("can only be joined")

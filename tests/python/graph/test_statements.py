@@ -530,6 +530,17 @@ def test_exits_and_warnings_happen_on_their_path():
         check(tensor(-2.0))
 
 
+@refused("which object this is")
+def test_merged_tensor_as_a_key(x):
+    chosen = x if x.sum() > 0 else -x
+    return {x: 1}.get(chosen)  # here
+
+
+@refused("float16 tensor of shape .* and 100000.0")
+def test_number_that_the_other_side_cannot_hold(x):
+    return x[0].half() if x.sum() > 0 else 1e5  # here
+
+
 @refused("comprehension")
 def test_filtered_comprehension(x):
     try:
