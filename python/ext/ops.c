@@ -27,16 +27,12 @@ static __attribute__((noinline)) PyObject *call_entry(PyObject *self, PyObject *
 /* A built-in method carries no data, and the limited API has no other callable that the
  * interpreter calls as quickly. So each entry gets a C function of its own, numbered in octal. */
 #define TIMES_8(M, n) M(n##0) M(n##1) M(n##2) M(n##3) M(n##4) M(n##5) M(n##6) M(n##7)
-#define TIMES_64(M, n)                                                                             \
-    TIMES_8(M, n##0)                                                                               \
-    TIMES_8(M, n##1)                                                                               \
-    TIMES_8(M, n##2) TIMES_8(M, n##3) TIMES_8(M, n##4) TIMES_8(M, n##5) TIMES_8(M, n##6)           \
-        TIMES_8(M, n##7)
-#define TIMES_512(M, n)                                                                            \
-    TIMES_64(M, n##0)                                                                              \
-    TIMES_64(M, n##1)                                                                              \
-    TIMES_64(M, n##2) TIMES_64(M, n##3) TIMES_64(M, n##4) TIMES_64(M, n##5) TIMES_64(M, n##6)      \
-        TIMES_64(M, n##7)
+/* clang-format off */
+#define TIMES_64(M, n) TIMES_8(M, n##0) TIMES_8(M, n##1) TIMES_8(M, n##2) TIMES_8(M, n##3) \
+                       TIMES_8(M, n##4) TIMES_8(M, n##5) TIMES_8(M, n##6) TIMES_8(M, n##7)
+#define TIMES_512(M, n) TIMES_64(M, n##0) TIMES_64(M, n##1) TIMES_64(M, n##2) TIMES_64(M, n##3) \
+                        TIMES_64(M, n##4) TIMES_64(M, n##5) TIMES_64(M, n##6) TIMES_64(M, n##7)
+/* clang-format on */
 #define EACH_ENTRY(M) TIMES_512(M, 00) TIMES_512(M, 01)
 
 #define DEFINE_THUNK(n)                                                                            \

@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/refusals.h"
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -8,6 +9,7 @@ enum { MESSAGE_BYTES = 1024 };
 
 static _Thread_local struct {
     ct_status status;
+    unsigned refusals;
     size_t name_length; /* of the "op: " that starts the message */
     char message[MESSAGE_BYTES];
 } error;
@@ -24,6 +26,10 @@ ct_status ct_error_status(void) {
     return error.status;
 }
 
+unsigned cti_refusal_count(void) {
+    return error.refusals;
+}
+
 void cti_report(ct_status status, const char *format, ...) {
     char message[MESSAGE_BYTES]; /* an argument may be the old message */
     va_list arguments;
@@ -32,6 +38,7 @@ void cti_report(ct_status status, const char *format, ...) {
     va_end(arguments);
     memcpy(error.message, message, strlen(message) + 1);
     error.status = status;
+    error.refusals += status == CT_ERROR_COMPILE;
     error.name_length = 0;
 }
 

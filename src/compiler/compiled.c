@@ -1,5 +1,6 @@
 /* ct_compiled: a function, and the programs that it has been traced to. */
 #include "base/memory.h"
+#include "base/refusals.h"
 #include "compiler/program.h"
 #include "ir/graph_text.h"
 #include "ops/family.h"
@@ -47,7 +48,14 @@ static ct_status call_function(void *context, ct_tensor *const *args, cti_tensor
     CTI_TRY(cti_reserve((void *)&outputs->items, &outputs->capacity, count + 1, sizeof(void *)));
     memset((void *)outputs->items, 0, count * sizeof(void *));
     ct_scope_begin();
+    unsigned refusals = cti_refusal_count();
     ct_status status = compiled->function(compiled->context, args, outputs->items);
+    if (status == CT_OK && cti_refusal_count() != refusals)
+        status =
+            ct_error_status() == CT_ERROR_COMPILE
+                ? CT_ERROR_COMPILE
+                : cti_fail(CT_ERROR_COMPILE,
+                           "compile: the function went on after a call that a graph cannot hold");
     for (size_t i = 0; i < count && status == CT_OK; i++)
         status = cti_check_tensor("compile", outputs->items[i]);
     for (; outputs->count < count && status == CT_OK; outputs->count++)

@@ -329,8 +329,7 @@ TEST(test_a_write_gives_an_argument_a_history) {
 }
 
 FUNCTION(write_then_peek) {
-    return ct_add_(context, ct_scalar(1)) == CT_OK && !isnan(ct_item(args[0])) ? CT_OK
-                                                                               : ct_error_status();
+    return ct_add_(context, ct_scalar(ct_item(args[0]) > 0 ? 1 : 2)); /* it misses the failure */
 }
 
 FUNCTION(select_by_data) {
