@@ -6,7 +6,6 @@ given, and a few have substitutes that understand traced values.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from types import (
@@ -29,6 +28,7 @@ from cotan._compile.trace import Trace, active, current, suspended
 from cotan._compile.values import (
     MISSING,
     SCALARS,
+    cell_value,
     class_attribute,
     is_module,
     is_optimizer,
@@ -41,6 +41,7 @@ from cotan._nested import leaves
 _UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
 _UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR
+_LAYER_TENSORS = ("weight", "bias")  # which a subclass may compute in `__getattr__`
 _KEEPING_VALUES = ("detach_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_")
 _MODULE_CHANGERS = frozenset(
     [
@@ -180,15 +181,24 @@ def check_repeatable(function: Any) -> None:
 def _function(function: FunctionType) -> Any:
     if is_user_function(function):
         return rewritten(function)
-    if function.__code__.co_qualname == "contextmanager.<locals>.helper":
-        return contextlib.contextmanager(callee(vars(function)["__wrapped__"]))
     check_repeatable(function)
     if (substitute := substitutes.find(function)) is not None:
         return substitute
     if is_cotan_function(function):
         return functools.partial(_call_cotan, function)
-    operators.use(getattr(function, "__wrapped__", None))
-    return functools.partial(call_library, function)
+    return functools.partial(call_library, _around_traced(function))
+
+
+def _around_traced(wrapper: FunctionType) -> FunctionType:
+    """A library's decorator may close over the user's function. This one calls that rewritten."""
+    wrapped, cells = getattr(wrapper, "__wrapped__", None), wrapper.__closure__ or ()
+    if wrapped is None or not any(cell_value(cell) is wrapped for cell in cells):
+        operators.use(wrapped)
+        return wrapper
+    closure = tuple(CellType(callee(wrapped)) if cell_value(c) is wrapped else c for c in cells)
+    twin = FunctionType(wrapper.__code__, wrapper.__globals__, None, wrapper.__defaults__, closure)
+    twin.__kwdefaults__ = wrapper.__kwdefaults__
+    return twin
 
 
 def guard_function(trace: Trace, function: FunctionType) -> None:
@@ -262,11 +272,14 @@ def _used(args: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]
     )
 
 
-def _check_keeps_nothing(trace: Trace, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
-    """Refuses to give a tensor to an object from outside whose changes cannot be followed."""
+def _watch_owner(trace: Trace, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+    """Guards the plain attributes that a library's method names, and keeps tensors from it."""
     owner = getattr(function, "__self__", None)
     if type(function) is FunctionType and function.__code__.co_varnames[:1] == ("self",):
         owner, *args = args
+        for name in function.__code__.co_names if id(owner) in trace.reads.known else ():
+            if is_plain(getattr(owner, "__dict__", {}).get(name, MISSING)):
+                places.attribute(owner, name)
     if id(owner) not in trace.reads.known or isinstance(owner, ModuleType | type | tuple):
         return
     from cotan._compile.effects import holds_traced
@@ -283,7 +296,7 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     for arg in args:
         if hasattr(type(arg), "__next__"):
             operators.iterate(arg)
-    _check_keeps_nothing(trace, function, args, kwargs)
+    _watch_owner(trace, function, args, kwargs)
     try:
         result = noting_birth(function, *_used(args, kwargs))
     except TypeError as error:
@@ -368,6 +381,8 @@ def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> N
         elif (value := vars(module).get(name, defined)) is not MISSING:
             trace.reads.place(slot, _C.LOAD_ATTRIBUTE, name, value, settled=True)
             trace.reads.use(value)
+        elif name in _LAYER_TENSORS and places.special(module, "__getattr__"):
+            operators.use(places.attribute(module, name))
 
 
 def _builtin(function: Any) -> Any:

@@ -254,6 +254,8 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
             return places.store_attribute
         if name == "Module.register_buffer":
             return functools.partial(_register_buffer, function)
+    if home == "cotan.nn.modules.container" and name == "Sequential.forward":
+        return _call_in_turn
     if name == "_require_finite_norm":
         return calls.rewritten(function)  # type: ignore[no-any-return]
     return None
@@ -267,6 +269,13 @@ def _change_mapping(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> 
     if places.is_members(owner):
         raise calls.module_change_refusal()
     return calls.call_library(function, owner, *args, **kwargs)
+
+
+def _call_in_turn(sequence: Any, input: Any) -> Any:
+    current().reads.members(sequence, recurse=False)
+    for module in sequence._own_modules.values():
+        input = calls.callee(module)(input)
+    return input
 
 
 def _train(module: Any, mode: bool = True) -> Any:

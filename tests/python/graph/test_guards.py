@@ -1,11 +1,13 @@
 """Every Python value that a function read is guarded, and its changes to objects are repeated."""
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import math
 import os
 import random
+import threading
 import time
 import types
 
@@ -78,6 +80,25 @@ dispatched = functools.singledispatch(lambda value: 0)
 dispatched.register(int, scaled)
 
 
+def applied_scale(module):
+    found = []
+    module.apply(lambda _: found.append(SCALE))
+    return found[0]
+
+
+class OwnCall(nn.Module):
+    def __call__(self, x):
+        return x * SCALE
+
+
+@contextlib.contextmanager
+def surrounding():
+    yield
+
+
+decorated = surrounding()(scaled)
+
+
 # What is read, how, and a change to it.
 READS = {
     "global": (None, lambda o: SCALE, lambda o, m: set_scale(m)),
@@ -124,6 +145,10 @@ READS = {
         lambda o: sum(v[0] for v in o),
         lambda o, m: next(iter(o)).insert(0, 5),
     ),
+    "apply": (nn.ReLU, applied_scale, lambda o, m: set_scale(m)),
+    "own call": (lambda: nn.Sequential(OwnCall()), lambda o: o(X), lambda o, m: set_scale(m)),
+    "decorated": (None, lambda o: decorated(1), lambda o, m: set_scale(m)),
+    "event": (threading.Event, lambda o: o.is_set(), lambda o, m: o.set()),
     "member": (set, lambda o: 1 in o, lambda o, m: o.add(1)),
     "array": (lambda: np.ones(2), ct.tensor, lambda o, m: o.fill(3)),
     "array item": (lambda: np.ones(2), lambda o: float(o[1]), lambda o, m: o.fill(3)),

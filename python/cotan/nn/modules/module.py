@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import cotan as ct
 from cotan import Tensor
-from cotan._C import is_tracing, note_module_change
+from cotan._C import is_tracing, note_module_change, traced
 from cotan._gradients import clear_gradients
 from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
@@ -321,7 +321,7 @@ class Module:
         """Calls `fn` on every submodule, children before their parent, and last on this one."""
         for child in self.children():
             child.apply(fn)
-        fn(self)
+        traced(fn)(self)
         return self
 
     def train(self, mode: bool = True) -> Self:
