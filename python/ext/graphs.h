@@ -44,8 +44,8 @@ typedef struct ctp_entry ctp_entry;
 
 extern PyTypeObject *ctp_entry_type;
 
-/* Runs the entry if it fits the call, and stores the result or NULL. `keywords` is a tuple of names,
- * or NULL. */
+/* Runs the entry if it fits the call, and stores the result or NULL. `keywords` is a tuple of
+ * names, or NULL. */
 bool ctp_try_entry(ctp_entry *entry, ctp_given given, PyObject *keywords, PyObject **result);
 
 /* For a callback whose Python function raised. */

@@ -3,7 +3,8 @@
 
 #include <string.h>
 
-#define LOADS(M) M(ARGUMENT) M(CONSTANT) M(ATTRIBUTE) M(OWN_ATTRIBUTE) M(ITEM) M(INDEX) M(AGAIN) M(CELL)
+#define LOADS(M)                                                                                   \
+    M(ARGUMENT) M(CONSTANT) M(ATTRIBUTE) M(OWN_ATTRIBUTE) M(ITEM) M(INDEX) M(AGAIN) M(CELL)
 #define CHECKS(M)                                                                                  \
     M(ANYTHING)                                                                                    \
     M(MISSING)                                                                                     \
@@ -368,6 +369,6 @@ bool ctp_init_guards(PyObject *module) {
     if (!cell_contents)
         return false;
     get_cell_contents = (descrgetfunc)PyType_GetSlot(Py_TYPE(cell_contents), Py_tp_descr_get);
-    return ctp_guards_type && function_name && LOADS(ADD_LOAD) CHECKS(ADD_CHECK)
-               PyModule_AddFunctions(module, functions) == 0;
+    return ctp_guards_type && function_name &&
+           LOADS(ADD_LOAD) CHECKS(ADD_CHECK) PyModule_AddFunctions(module, functions) == 0;
 }

@@ -186,7 +186,7 @@ bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
 typedef struct parameter_group {
     ct_optimizer_kind kind;
     ct_optimizer_options options;
-    PyObject *params; /* a tuple */
+    PyObject *params;    /* a tuple */
     ct_tensor *settings; /* these two are for tracing, as in cti_optimizer_slot */
     uint32_t birth;
 } parameter_group;
@@ -209,7 +209,10 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
         return true;
     cti_optimizer_slot *slot = &work->slots[work->count];
     struct owner *owner = &work->owners[work->count++];
-    *slot = (cti_optimizer_slot){.param = ctp_unwrap(param), .options = &group->options, .settings = group->settings, .birth = group->birth};
+    *slot = (cti_optimizer_slot){.param = ctp_unwrap(param),
+                                 .options = &group->options,
+                                 .settings = group->settings,
+                                 .birth = group->birth};
     *owner = (struct owner){.param = param};
     PyObject *entries = PyDict_GetItemWithError(state, param);
     if (!entries)
@@ -432,5 +435,5 @@ bool ctp_init_optim(PyObject *module) {
                 return false;
         }
     return PyModule_AddFunctions(module, functions) == 0 &&
- PyModule_AddIntConstant(module, "SETTING_LR", CTI_SETTING_LR) == 0;
+           PyModule_AddIntConstant(module, "SETTING_LR", CTI_SETTING_LR) == 0;
 }

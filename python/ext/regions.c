@@ -90,9 +90,9 @@ static PyObject *branch_end(PyObject *object, PyObject *args) {
         ctp_tensor_list_new(&results, if_true.count)) {
         cti_branch *branch = self->branch;
         self->branch = NULL;
-        result = take(
-            cti_if_end(branch, if_true.items, if_false.items, results.count, results.items),
-            &results);
+        result =
+            take(cti_if_end(branch, if_true.items, if_false.items, results.count, results.items),
+                 &results);
     }
     ctp_tensor_list_free(&results);
     ctp_tensor_list_free(&if_false);

@@ -31,8 +31,13 @@ static void need_control(marker *m, const cti_statement *statement) {
         need(m, statement->regions[0]->yields.items[0]);
 }
 
-/* A write to an input counts as one, since a failure may come before it is overwritten. */
+/* A write to an input counts as one, since a failure may come before it is overwritten. So does a
+ * `while`, which may never end. */
 static bool need_if_effect(marker *m, const cti_statement *statement) {
+    if (statement->kind == CTI_DO_WHILE) {
+        need(m, statement->results.items[0].value);
+        return true;
+    }
     bool is_effect = statement->kind == CTI_DO_EFFECT;
     for (int i = 0; !statement->regions[0] && i < statement->results.count; i++)
         is_effect |= statement->results.items[i].value->home != NULL;

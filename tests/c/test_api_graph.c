@@ -399,12 +399,20 @@ static bool third_time(void *calls) {
     return ++*(int *)calls == 3;
 }
 
+FUNCTION(stand_still) {
+    return ct_while(is_small, same, NULL, args, 1, outputs);
+}
+
 TEST(test_an_endless_loop_can_be_interrupted) {
     int calls = 0;
     ct_set_interrupt(third_time, &calls);
     ct_compiled *f = ct_compile(square_until_large, NULL, 1, 1, NULL);
     ct_tensor *one = FLOATS(1), *y;
     assert_int_equal(ct_compiled_call(f, &one, &y), CT_ERROR_INTERRUPTED);
+    ct_compiled *unchanging = ct_compile(stand_still, NULL, 1, 1, NULL);
+    calls = 0;
+    assert_int_equal(ct_compiled_call(unchanging, &one, &y), CT_ERROR_INTERRUPTED);
+    ct_compiled_free(unchanging);
     ct_set_interrupt(NULL, NULL);
     assert_values(CALL(f, FLOATS(3)), 81);
     ct_compiled_free(f);
