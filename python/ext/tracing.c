@@ -111,6 +111,14 @@ static PyObject *trace_effect(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+static void locate(cti_buffer *out, const char *message) {
+    PyObject *text = ctp_call_python("cotan._compile.origins", "located_here", "(s)", message);
+    const char *chars = text ? PyUnicode_AsUTF8AndSize(text, NULL) : NULL;
+    cti_buffer_printf(out, "%s", chars ? chars : message);
+    Py_XDECREF(text);
+    PyErr_Clear();
+}
+
 /* ---- Custom rules that are traced for the backward pass of a compiled call ---- */
 
 static void *begin_watch(void) {
@@ -179,5 +187,6 @@ bool ctp_init_tracing(PyObject *module) {
     static const cti_rule_watch watch = {begin_watch, end_watch, watch_still_holds,
                                          ctp_release_object};
     cti_set_rule_watch(&watch);
+    cti_set_locator(locate);
     return PyModule_AddFunctions(module, functions) == 0;
 }

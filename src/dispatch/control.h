@@ -5,6 +5,7 @@
 #ifndef COTAN_DISPATCH_CONTROL_H
 #define COTAN_DISPATCH_CONTROL_H
 
+#include "base/text.h"
 #include "ir/graph.h"
 
 /* Makes a tensor from outside the trace an input of the graph, with guards on its layout and its
@@ -24,6 +25,10 @@ ct_tensor *cti_as_weak(ct_tensor *number);
 /* Has each run call `effect` at this point, with tensors that print as these would. The trace takes
  * `effect` over, on failure too. The tensors that it gets are its own, and it may keep them. */
 ct_status cti_trace_effect(cti_effect *effect, ct_tensor *const *tensors, int count);
+
+/* For a refusal that only a run can make: `locate` adds `message` to `out`, with the place in the
+ * user's code that is being traced. */
+void cti_set_locator(void (*locate)(cti_buffer *out, const char *message));
 
 /* ---- if: begin, trace the true side, else, trace the false side, end ---- */
 

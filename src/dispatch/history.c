@@ -246,7 +246,10 @@ ct_tensor *ct_detach(ct_tensor *x) {
 }
 
 ct_status cti_detach_in_place(ct_tensor *tensor) {
-    CTI_TRY(cti_tracing() ? cti_trace_history_change(tensor) : CT_OK);
+    if (cti_tracing() && tensor->node) {
+        CTI_TRY(cti_trace_own_change(tensor));
+        CTI_TRY(cti_trace_history_change(tensor));
+    }
     leave_base(tensor);
     cti_set_history(tensor, NULL, 0);
     return CT_OK;
@@ -311,7 +314,7 @@ ct_status ct_tensor_set_grad(ct_tensor *x, ct_tensor *grad) {
     CTI_TRY(cti_check_tensor("grad", x));
     if (!grad)
         return cti_check_tensor("grad", grad);
-    CTI_TRY(cti_tracing() ? cti_capture(x) : CT_OK);
+    CTI_TRY(cti_tracing() ? cti_trace_grad_owner(x) : CT_OK);
     if (ct_is_none(grad))
         return x->grad_slot ? cti_set_grad(cti_slot_of(x), NULL, CTI_ALWAYS) : CT_OK;
     if (grad == x)

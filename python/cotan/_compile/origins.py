@@ -94,6 +94,10 @@ def located(message: str, where: Location | None) -> str:
     return Located(f"{where.file}:{where.line}: in {where.function}: {message}{shown}")
 
 
+def located_here(message: str) -> str:
+    return located(message, running_location())
+
+
 def refusal_for(error: Exception, message: str) -> CompileError:
     """A CompileError at the line that raised `error`. `message` has a place for that."""
     described = message.format(f"{type(error).__name__}: {error}")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cotan as ct
-from cotan import Tensor
+from cotan import _C, Tensor
 from cotan.nn.parameter import Parameter
 
 if TYPE_CHECKING:
@@ -88,9 +88,13 @@ def _memory(tensor: Tensor) -> int:
 
 def _copy_all(loads: list[tuple[_Place, Tensor]]) -> None:
     # A value may be a view of the module's own memory, which an earlier copy would overwrite.
-    written = {_memory(place.tensor) for place, _ in loads}
+    # A graph has no addresses to tell by, and leaves out the copies that it does not need.
+    written = None if _C.is_tracing() else {_memory(place.tensor) for place, _ in loads}
     with ct.no_grad():
-        values = [value.clone() if _memory(value) in written else value for _, value in loads]
+        values = [
+            value.clone() if written is None or _memory(value) in written else value
+            for _, value in loads
+        ]
         for (place, _), value in zip(loads, values):
             place.tensor.copy_(value)
 

@@ -108,11 +108,27 @@ static ct_status report_failure(cti_effect *effect, ct_tensor *const *tensors, i
     return cti_fail(((failure *)effect)->status, "%s", effect->text);
 }
 
+static void (*locator)(cti_buffer *out, const char *message);
+
+void cti_set_locator(void (*locate)(cti_buffer *out, const char *message)) {
+    locator = locate;
+}
+
+static const char *located(cti_trace *trace, const char *message) {
+    cti_buffer text = {0};
+    locator(&text, message);
+    cti_buffer_add(&text, "", 1);
+    const char *kept = text.failed ? NULL : cti_intern_name(trace, text.text);
+    cti_buffer_free(&text);
+    return kept;
+}
+
 ct_status cti_trace_check(cti_trace *trace, cti_flag flag, ct_status status, const char *message) {
     if (flag == CTI_ALWAYS)
         return CT_OK;
-    failure fails = {
-        {.name = "fail", .text = cti_intern_name(trace, message), .run = report_failure}, status};
+    message = locator && status == CT_ERROR_COMPILE ? located(trace, message)
+                                                    : cti_intern_name(trace, message);
+    failure fails = {{.name = "fail", .text = message, .run = report_failure}, status};
     cti_statement *statement =
         fails.effect.text ? new_effect(trace, cti_pool_copy(trace->pool, &fails, sizeof fails))
                           : NULL;

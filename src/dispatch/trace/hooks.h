@@ -29,10 +29,17 @@ ct_status cti_trace_history_change(ct_tensor *tensor);
 ct_status cti_trace_binding_change(ct_tensor *tensor);
 ct_status cti_trace_rederivation(ct_tensor *view);
 
+/* Before the tensor itself changes, as by detach_. On some paths, another may be the same object.
+ */
+ct_status cti_trace_own_change(ct_tensor *tensor);
+
 /* Before `.grad` is read, and before it is replaced or its flag changes. */
 void cti_trace_grad_read(ct_tensor *tensor);
 ct_status cti_trace_slot_read(cti_node *slot);
 ct_status cti_trace_slot_change(cti_node *slot);
+
+/* Fails if it depends on the path taken whose `.grad` this tensor has. */
+ct_status cti_trace_grad_owner(ct_tensor *tensor);
 
 /* For code that goes on only if the tensor has a gradient, which may depend on the path taken. */
 ct_status cti_trace_require_grad(ct_tensor *tensor);

@@ -155,7 +155,7 @@ ct_status cti_trace_rederivation(ct_tensor *view) {
 
 ct_status cti_trace_binding_change(ct_tensor *tensor) {
     cti_trace *trace = cti_current_trace;
-    CTI_TRY(cti_capture(tensor));
+    CTI_TRY(cti_trace_own_change(tensor));
     if (trace->level->outer && tensor->birth < trace->level->stamp)
         return cti_fail(CT_ERROR_COMPILE,
                         "under a tensor condition, a tensor from outside it cannot get another "

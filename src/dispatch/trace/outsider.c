@@ -223,13 +223,18 @@ ct_status cti_trace_slot_change(cti_node *slot) {
     return cti_journal(cti_current_trace, (cti_cell){CTI_CELL_GRAD, slot});
 }
 
-static ct_status read_grad(ct_tensor *tensor) {
+ct_status cti_trace_grad_owner(ct_tensor *tensor) {
     CTI_TRY(cti_capture(tensor));
     const cti_node *node = cti_node_of(tensor);
     if (node && cti_is_meeting(node) && node->may_be_leaf)
         return cti_fail(CT_ERROR_COMPILE,
                         "grad: which leaf this tensor is depends on a tensor condition or a loop; "
-                        "read the leaf's own .grad, or use autograd.grad");
+                        "use the leaf's own .grad, or use autograd.grad");
+    return CT_OK;
+}
+
+static ct_status read_grad(ct_tensor *tensor) {
+    CTI_TRY(cti_trace_grad_owner(tensor));
     return tensor->grad_slot ? cti_trace_slot_read(cti_slot_of(tensor)) : CT_OK;
 }
 

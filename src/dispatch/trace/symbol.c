@@ -89,12 +89,23 @@ static void forget_dead_aliases(cti_symbol *symbol) {
     symbol->aliases.count = kept;
 }
 
-ct_status cti_write_symbol(cti_trace *trace, cti_symbol *symbol, cti_ssa *value) {
+static ct_status spoil_aliases(cti_trace *trace, cti_symbol *symbol) {
     trace->overwrites += symbol->value != NULL;
     forget_dead_aliases(symbol);
     for (int i = 0; i < symbol->aliases.count; i++)
         CTI_TRY(cti_set_value(trace, symbol->aliases.items[i], &cti_stale));
+    return CT_OK;
+}
+
+ct_status cti_write_symbol(cti_trace *trace, cti_symbol *symbol, cti_ssa *value) {
+    CTI_TRY(spoil_aliases(trace, symbol));
     return cti_set_value(trace, symbol, value);
+}
+
+ct_status cti_trace_own_change(ct_tensor *tensor) {
+    CTI_TRY(cti_capture(tensor));
+    cti_symbol *symbol = cti_symbol_of(cti_current_trace, tensor);
+    return symbol ? spoil_aliases(cti_current_trace, symbol) : cti_failed();
 }
 
 bool cti_may_alias(const cti_symbol *a, const cti_symbol *b) {

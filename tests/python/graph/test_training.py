@@ -278,3 +278,52 @@ def test_what_bprop_reads_is_guarded():
     net.factor = 7
     assert slope(tensor(2.0)) == 14
     assert ct.grad(slope)(tensor(2.0)) == 7
+
+
+def test_a_step_copies_one_module_into_another_on_some_paths():
+    online, target = nn.Linear(2, 1), nn.Linear(2, 1)
+    before = target.weight.tolist()
+
+    @ct.compile
+    def synchronize(step):
+        if step % 2 == 0:
+            target.load_state_dict(online.state_dict())
+
+    synchronize(ct.tensor(1))
+    assert target.weight.tolist() == before
+    nn.init.constant_(online.weight, 3)
+    synchronize(ct.tensor(2))
+    assert (target.weight.tolist(), synchronize.trace_count) == ([[3, 3]], 1)
+
+
+def test_a_run_that_meets_a_missing_gradient_names_the_line():
+    weight = tensor(1.0, grad=True)
+
+    @ct.compile
+    def doubled_gradient(x):
+        weight.grad = None
+        if x > 0:
+            (weight * x).backward()
+        return weight.grad * 2
+
+    assert doubled_gradient(tensor(3.0)).item() == 6
+    with pytest.raises(ct.CompileError, match=r"(?s)test_training.py:\d+.*return weight.grad \* 2"):
+        doubled_gradient(tensor(-3.0))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda y: y.detach_(),
+        lambda y: y.unsqueeze_(0),
+        lambda y: setattr(y, "data", y.data + 1),
+        lambda y: setattr(y, "grad", None),
+    ],
+)
+def test_a_tensor_that_may_be_either_of_two_cannot_change(change):
+    def function(a, b):
+        change(a if a > b else b)
+        return a * b
+
+    with pytest.raises(ct.CompileError, match="some paths|depends on a tensor condition"):
+        ct.compile(function)(tensor(2.0, grad=True), tensor(1.0, grad=True))
