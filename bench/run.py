@@ -80,16 +80,6 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def is_available(contest: Contest, contestant: str) -> bool:
-    if contestant != "cotan-compile":
-        return True
-    with contest.start(contestant) as process:
-        if process.ask("has", "compile"):
-            return True
-    print(f"leaving out {contestant}: this Cotan has no `compile`", file=sys.stderr)
-    return False
-
-
 def describe_run(contest: Contest, contestants: list[str]) -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     versions = []
@@ -106,12 +96,11 @@ def describe_run(contest: Contest, contestants: list[str]) -> str:
 
 def sections(args: argparse.Namespace) -> Iterator[str]:
     contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
-    entered = [name for name in args.contestants if is_available(contest, name)]
     steppers, multipliers, sweepers = (
-        [name for name in names if name in entered]
+        [name for name in names if name in args.contestants]
         for names in (STEP_CONTESTANTS, MATMUL_CONTESTANTS, OP_CONTESTANTS)
     )
-    yield describe_run(contest, entered)
+    yield describe_run(contest, args.contestants)
 
     if steppers and (rows := [row for row in ROWS if row in args.rows]):
         # Fresh processes for each row, so that none inherits another's heap or compiled code.

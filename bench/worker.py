@@ -44,9 +44,6 @@ class Worker:
             return ops.make(self.framework, row)
         return workloads.make(self.framework, row, self.contestant.compiles)
 
-    def has(self, name: str) -> bool:
-        return hasattr(self.framework, name)
-
     def version(self) -> str:
         version = self.framework.__version__
         if self.contestant.framework == "cotan":

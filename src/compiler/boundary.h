@@ -125,6 +125,20 @@ typedef struct cti_description {
     CTI_LIST(ct_tensor *) views; /* among the pieces */
 } cti_description;
 
+/* For tables from addresses to positions in a list. */
+static inline ct_status cti_file_position(cti_pool *pool, cti_table *table, const void *key,
+                                          int position) {
+    void **slot = cti_table_slot(pool, table, (const void *)&key, sizeof key);
+    if (slot)
+        *slot = cti_pool_copy(pool, &position, sizeof position);
+    return slot && *slot ? CT_OK : CT_ERROR_MEMORY;
+}
+
+static inline int cti_position_in(const cti_table *table, const void *key) {
+    const int *position = cti_table_find(table, (const void *)&key, sizeof key);
+    return position ? *position : CTI_NOWHERE;
+}
+
 /* ---- program.c ---- */
 
 /* `forward` may be NULL. Without `keeps_history`, no result has any. It pauses the trace, which it

@@ -81,29 +81,17 @@ static cti_node *new_spent_node(void) {
     return node;
 }
 
-static ct_status file_position(cti_pool *pool, cti_table *table, const void *key, int position) {
-    void **slot = cti_table_slot(pool, table, (const void *)&key, sizeof key);
-    if (slot)
-        *slot = cti_pool_copy(pool, &position, sizeof position);
-    return slot && *slot ? CT_OK : CT_ERROR_MEMORY;
-}
-
-static int position_in(const cti_table *table, const void *key) {
-    const int *position = cti_table_find(table, (const void *)&key, sizeof key);
-    return position ? *position : CTI_NOWHERE;
-}
-
 static ct_status add_residual(walk *w, cti_ssa *value) {
     cti_description *d = w->description;
     cti_trace *trace = d->trace;
-    cti_residual residual = {position_in(&w->inputs, value), CTI_NOWHERE,
-                             position_in(&w->inherited_values, value)};
+    cti_residual residual = {cti_position_in(&w->inputs, value), CTI_NOWHERE,
+                             cti_position_in(&w->inherited_values, value)};
     if (residual.port == CTI_NOWHERE && residual.inherited == CTI_NOWHERE) {
         residual.outlet = cti_outlet_for(d, cti_reach(trace, value));
         if (residual.outlet == CTI_NOWHERE)
             return cti_failed();
     }
-    CTI_TRY(file_position(trace->pool, &w->residuals, value, d->program->residuals.count));
+    CTI_TRY(cti_file_position(trace->pool, &w->residuals, value, d->program->residuals.count));
     CTI_TRY(CTI_PUSH(trace->pool, d->program->residual_values, value));
     return CTI_PUSH(trace->pool, d->program->residuals, residual);
 }
@@ -114,9 +102,9 @@ static ct_status keep_value(void *context, cti_ssa *inner) {
     cti_ssa *value = cti_lift_to_top(w->description->trace, inner);
     if (!value || value->constant)
         return value ? CT_OK : cti_failed();
-    if (position_in(&w->residuals, value) == CTI_NOWHERE)
+    if (cti_position_in(&w->residuals, value) == CTI_NOWHERE)
         CTI_TRY(add_residual(w, value));
-    cti_reading reading = {w->node, position_in(&w->residuals, value)};
+    cti_reading reading = {w->node, cti_position_in(&w->residuals, value)};
     return CTI_PUSH(w->description->trace->pool, w->description->program->readings, reading);
 }
 
@@ -151,7 +139,7 @@ static ct_status add_edges(walk *w, const cti_plan *plan) {
     cti_trace *trace = d->trace;
     for (int i = 0; d->forward && i < d->forward->edges.count; i++) {
         const ct_tensor *shell = d->forward->edges.items[i].shell;
-        CTI_TRY(file_position(trace->pool, &w->inherited_edges, shell->node, i));
+        CTI_TRY(cti_file_position(trace->pool, &w->inherited_edges, shell->node, i));
         if (cti_visit_of(plan, shell))
             CTI_TRY(add_edge(d, shell, CTI_NOWHERE, i));
     }
@@ -161,7 +149,7 @@ static ct_status add_edges(walk *w, const cti_plan *plan) {
         const ct_tensor *end = outsider->start->node ? outsider->start : outsider->seen;
         bool is_end = outsider->start->node || (end->node && cti_node_of(end) == cti_slot_of(end));
         if (!is_end || !cti_visit_of(plan, end) ||
-            position_in(&w->inherited_edges, end->node) != CTI_NOWHERE)
+            cti_position_in(&w->inherited_edges, end->node) != CTI_NOWHERE)
             continue;
         int piece = cti_piece_for(d, outsider->seen);
         CTI_TRY(piece != CTI_NOWHERE ? add_edge(d, end, piece, CTI_NOWHERE) : cti_failed());
@@ -179,13 +167,13 @@ static ct_status list_held_values(walk *w) {
     const cti_description *d = w->description;
     cti_trace *trace = d->trace;
     for (int i = 0; d->forward && i < d->forward->residual_values.count; i++)
-        CTI_TRY(file_position(trace->pool, &w->inherited_values,
-                              d->forward->residual_values.items[i], i));
+        CTI_TRY(cti_file_position(trace->pool, &w->inherited_values,
+                                  d->forward->residual_values.items[i], i));
     for (int i = 0; i < trace->inputs.count; i++) {
         const cti_input *input = trace->inputs.items[i];
-        CTI_TRY(input->symbol ? file_position(trace->pool, &w->inputs, input->symbol->value, i)
-                              : file_position(trace->pool, &w->inherited_values, input->param,
-                                              input->residual));
+        CTI_TRY(input->symbol ? cti_file_position(trace->pool, &w->inputs, input->symbol->value, i)
+                              : cti_file_position(trace->pool, &w->inherited_values, input->param,
+                                                  input->residual));
     }
     return CT_OK;
 }

@@ -2,17 +2,9 @@
 #include "compiler/boundary.h"
 #include "dispatch/history.h"
 
-/* The tables hold positions, as pointers to them. */
-static int position_in(const cti_table *table, const void *key) {
-    const int *position = cti_table_find(table, (const void *)&key, sizeof key);
-    return position ? *position : CTI_NOWHERE;
-}
-
 static int remember(cti_description *d, cti_table *table, const void *key, int position) {
-    void **slot = cti_table_slot(d->trace->pool, table, (const void *)&key, sizeof key);
-    if (slot)
-        *slot = cti_pool_copy(d->trace->pool, &position, sizeof position);
-    return slot && *slot ? position : CTI_NOWHERE;
+    return cti_file_position(d->trace->pool, table, key, position) == CT_OK ? position
+                                                                            : CTI_NOWHERE;
 }
 
 static int add_outlet(cti_description *d, cti_ssa *value) {
@@ -27,7 +19,7 @@ static int add_outlet(cti_description *d, cti_ssa *value) {
 }
 
 int cti_outlet_for(cti_description *d, cti_ssa *value) {
-    int outlet = position_in(&d->outlet_of, value);
+    int outlet = cti_position_in(&d->outlet_of, value);
     outlet = outlet == CTI_NOWHERE ? add_outlet(d, value) : outlet;
     if (outlet != CTI_NOWHERE)
         d->program->outlets.items[outlet].users++;
@@ -55,7 +47,7 @@ static ct_status describe_memory(cti_description *d, ct_tensor *tensor, cti_piec
         piece->port = trace->outsiders.items[symbol->input->outsider]->input;
         return CT_OK;
     }
-    piece->outlet = position_in(&d->outlet_of, symbol);
+    piece->outlet = cti_position_in(&d->outlet_of, symbol);
     if (piece->outlet == CTI_NOWHERE) {
         int outlet = add_outlet(d, cti_reach(trace, cti_read_symbol(trace, symbol)));
         piece->outlet = outlet == CTI_NOWHERE ? outlet : remember(d, &d->outlet_of, symbol, outlet);
@@ -114,7 +106,7 @@ static ct_status describe_new_tensor(cti_description *d, ct_tensor *tensor, cti_
 }
 
 int cti_piece_for(cti_description *d, ct_tensor *tensor) {
-    int position = position_in(&d->piece_of, tensor);
+    int position = cti_position_in(&d->piece_of, tensor);
     if (position != CTI_NOWHERE || cti_capture(tensor) != CT_OK)
         return position;
     const cti_outsider *outsider = cti_find_outsider(d->trace, tensor);
@@ -186,10 +178,11 @@ static ct_status link_views(cti_description *d) {
     for (int i = 0; i < d->views.count; i++) {
         ct_tensor *view = d->views.items[i];
         bool is_outer = cti_find_outsider(d->trace, view->base) != NULL;
-        int base = is_outer ? cti_piece_for(d, view->base) : position_in(&d->piece_of, view->base);
+        int base =
+            is_outer ? cti_piece_for(d, view->base) : cti_position_in(&d->piece_of, view->base);
         if (base == CTI_NOWHERE && is_outer)
             return cti_failed();
-        cti_piece *piece = &program->pieces.items[position_in(&d->piece_of, view)];
+        cti_piece *piece = &program->pieces.items[cti_position_in(&d->piece_of, view)];
         piece->base = base;
         if (base != CTI_NOWHERE && piece->outlet != CTI_NOWHERE)
             program->outlets.items[piece->outlet].users--;
@@ -220,7 +213,7 @@ static void refine_pieces(cti_program *program, const cti_trace *trace) {
 }
 
 int cti_leaf_piece(const cti_description *d, const cti_node *leaf) {
-    return position_in(&d->piece_of, leaf);
+    return cti_position_in(&d->piece_of, leaf);
 }
 
 ct_status cti_describe_results(cti_description *d, const cti_tensor_list *outputs,

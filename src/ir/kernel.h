@@ -50,7 +50,7 @@
  *
  * Searching, on any dtype. NaN counts as greatest for sorting, and wins both searches.
  *   arg_extreme(input, int dim, bool largest) -> int64, with the axis kept: the first such position
- *   sort_order(input, int dim, bool descending) -> int64 positions, stable
+ *   sort_order(input, int dim, bool descending, int? count) -> the first int64 positions, stable
  *   nonzero_positions(bool input, int count) -> int64 [count, rank], in row-major order
  *
  * Indexing, on any dtype, with int64 indices. An index out of range is a CT_ERROR_INDEX, "index 7

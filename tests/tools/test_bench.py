@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 import contest
-import cotan
 import ops
 import problems
 import report
@@ -39,7 +38,6 @@ def test_every_op_runs_with_cotan():
     assert re.findall(r"^\| `(\w+)` 7.13 T +\| +[\d.,]+ ±", output, re.MULTILINE) == list(ops.OPS)
 
 
-@pytest.mark.skipif(not hasattr(cotan, "compile"), reason="there is no cotan.compile")
 def test_compiled_steps_agree_with_eager_ones():
     output = bench("--contestants cotan cotan-compile --rows add tiny loop pinn mlp")
     assert len(re.findall(r"^\| `\w+`( +\| +[\d.,]+ ±0%){2}", output, re.MULTILINE)) == 5
