@@ -161,3 +161,9 @@ def test_the_second_derivative_of_straight_pieces_is_zero_and_not_missing(f):
     x = ct.tensor([-1.0, 2.0], requires_grad=True)
     (slope,) = ct.autograd.grad(f(x).sum(), x, create_graph=True)
     assert ct.autograd.grad(slope.sum(), x)[0].tolist() == [0, 0]
+
+
+def test_a_large_product_with_a_transposed_left_operand():
+    random = np.random.default_rng(0)
+    a, b = (random.integers(-9, 9, (7, size)).astype("float32") for size in (515, 1541))
+    assert np.array_equal((ct.tensor(a).T @ ct.tensor(b)).numpy(), a.T @ b)

@@ -6,7 +6,7 @@
 #include "base/threads.h"
 #include <string.h>
 
-enum { INTEGER_COLUMNS_PER_TASK = 256 };
+enum { INTEGER_COLUMNS_PER_TASK = 256, COLUMNS_WORTH_A_COPY = 1536, ROWS_WORTH_A_COPY = 512 };
 
 /* Lists the batch axes, and merges those that step evenly through both operands. */
 static void describe_batch(cti_gemm_batch *batch, const cti_layout *a, const cti_layout *b) {
@@ -159,7 +159,16 @@ static ct_status run_matmul(const cti_arg *args, ct_tensor *const *outputs) {
         return fill_with_zeros(outputs[0]);
     if (a->layout.dtype != cti_compute_dtype(a->layout.dtype))
         return cti_cpu_run_widened(run_matmul, args, 2, outputs[0]);
-    return multiply(a, b, false, NULL, outputs[0]);
+    /* A transposed a is packed again for each block of b's columns. With many, one copy is less. */
+    bool is_copied = a->layout.rank == 2 && a->layout.strides[1] != 1 &&
+                     a->layout.shape[0] >= ROWS_WORTH_A_COPY &&
+                     outputs[0]->numel / a->layout.shape[0] >= COLUMNS_WORTH_A_COPY;
+    if (!is_copied)
+        return multiply(a, b, false, NULL, outputs[0]);
+    ct_tensor *copy = cti_cpu_packed(a, a->layout.dtype);
+    ct_status status = copy ? multiply(copy, b, false, NULL, outputs[0]) : CT_ERROR_MEMORY;
+    cti_unref(copy);
+    return status;
 }
 
 static bool accepts_linear(const cti_arg *args) {
