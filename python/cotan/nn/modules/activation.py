@@ -10,6 +10,19 @@ from cotan._spellings import accepts_spellings
 from cotan.nn import functional
 from cotan.nn.modules.module import Module
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "LeakyReLU",
+    "LogSoftmax",
+    "ReLU",
+    "SiLU",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+]
+
 
 class _MayOverwrite(Module):
     """An activation that writes into its input if `inplace` is set."""

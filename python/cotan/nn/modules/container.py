@@ -11,6 +11,8 @@ from cotan import Tensor
 from cotan.nn.modules.module import _MODULES, _PARAMETERS, Module
 from cotan.nn.parameter import Parameter
 
+__all__ = ["ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "Sequential"]
+
 Item = TypeVar("Item")
 
 

@@ -10,6 +10,8 @@ from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
+__all__ = ["Conv2d"]
+
 
 class Conv2d(Module):
     """Correlates images [batch, in_channels, height, width], or one image, with learned filters.

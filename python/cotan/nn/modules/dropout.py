@@ -6,6 +6,8 @@ from cotan import Tensor
 from cotan.nn import functional
 from cotan.nn.modules.module import Module
 
+__all__ = ["Dropout"]
+
 
 class Dropout(Module):
     """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 - p)."""

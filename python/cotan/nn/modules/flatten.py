@@ -5,6 +5,8 @@ from __future__ import annotations
 from cotan import Tensor
 from cotan.nn.modules.module import Module
 
+__all__ = ["Flatten"]
+
 
 class Flatten(Module):
     """Merges the axes from `start_dim` to `end_dim`. By default that is all but the batch."""

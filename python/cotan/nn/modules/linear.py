@@ -11,6 +11,8 @@ from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
+__all__ = ["Identity", "Linear"]
+
 
 class Identity(Module):
     """Returns its input. It takes and ignores any settings, so it can stand in for any layer."""
@@ -52,3 +54,7 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         return f"{self._settings('in_features', 'out_features')}, bias={self.bias is not None}"
+
+
+class NonDynamicallyQuantizableLinear(Linear):
+    """A plain `Linear`, under the name that PyTorch gives attention's output projection."""

@@ -7,6 +7,8 @@ from cotan._C import ops
 from cotan.nn._arguments import reduction_from, warn_of_broadcast
 from cotan.nn.modules.module import Module
 
+__all__ = ["CrossEntropyLoss", "L1Loss", "MSELoss", "NLLLoss"]
+
 
 class _Loss(Module):
     def __init__(

@@ -16,6 +16,8 @@ from cotan.nn._bprop import call_with_bprop
 from cotan.nn._loading import EXTRA_STATE, IncompatibleKeys, load_state
 from cotan.nn.parameter import Buffer, Parameter
 
+__all__ = ["Module"]
+
 # The attributes that list a module's members of each kind, in order.
 _PARAMETERS, _BUFFERS, _MODULES = "_own_parameters", "_own_buffers", "_own_modules"
 _KINDS = {_PARAMETERS: "parameter", _BUFFERS: "buffer", _MODULES: "submodule"}

@@ -13,6 +13,8 @@ from cotan.nn.modules._weighted import Device, empty_parameter
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
+__all__ = ["LayerNorm"]
+
 
 class LayerNorm(Module):
     """Gives the last axes, whose sizes are `normalized_shape`, a mean of 0 and a variance of 1.

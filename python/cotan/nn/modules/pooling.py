@@ -11,6 +11,8 @@ from cotan.nn import functional
 from cotan.nn._arguments import Pair
 from cotan.nn.modules.module import Module
 
+__all__ = ["AdaptiveAvgPool2d", "AvgPool2d", "MaxPool2d"]
+
 
 class MaxPool2d(Module):
     """The greatest value in each window. The stride defaults to the window's size.

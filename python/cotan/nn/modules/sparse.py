@@ -12,6 +12,8 @@ from cotan.nn.modules._weighted import Device, empty_parameter
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
+__all__ = ["Embedding"]
+
 
 class Embedding(Module):
     """A table of `num_embeddings` learned vectors, looked up by integer.
