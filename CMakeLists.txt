@@ -14,10 +14,7 @@ endif()
 
 include(cmake/library.cmake)
 
-if(SKBUILD)
-  # A wheel holds the extension module alone.
-  set_target_properties(cotan cotan_static PROPERTIES EXCLUDE_FROM_ALL ON)
-else()
+if(NOT SKBUILD)
   include(cmake/install.cmake)
 endif()
 

@@ -21,7 +21,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
 data_needs := $(if $(DATA)$(wildcard build/data/t10k-labels-idx1-ubyte.gz),,dataset)
-needs.all := cc cmake
+needs.all := cc cmake jansson
 needs.install := $(needs.all)
 needs.python-module := $(needs.all) python
 needs.demo := $(needs.all) zlib $(data_needs)

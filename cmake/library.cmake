@@ -28,6 +28,9 @@ target_compile_options(cotan_private INTERFACE -std=gnu11)
 file(GLOB_RECURSE cotan_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 file(GLOB cotan_simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/*.c)
 list(FILTER cotan_sources EXCLUDE REGEX "/backend/cpu/simd/[^/]*$")
+# Python has a JSON library of its own, so its module leaves these out, and Jansson with them.
+file(GLOB cotan_json_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/io/*_json.c)
+list(FILTER cotan_sources EXCLUDE REGEX "/io/[^/]*_json\\.c$")
 set(cotan_real_sources ${cotan_simd_sources})
 list(FILTER cotan_real_sources INCLUDE REGEX "_real\\.c$")
 
@@ -63,19 +66,34 @@ if(COTAN_SANITIZE)
   endforeach()
 endif()
 
+include(${CMAKE_CURRENT_LIST_DIR}/tables.cmake)
 cotan_add_objects(cotan_core "${cotan_sources}")
+set_source_files_properties(src/ops/registry.c src/backend/cpu/cpu.c
+                            PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 foreach(isa ${cotan_isas})
   cotan_add_objects(cotan_${isa} "${cotan_simd_sources}" ${cotan_${isa}_flags})
   cotan_add_objects(cotan_${isa}_f64 "${cotan_real_sources}" ${cotan_${isa}_flags}
                     -DCTI_BUILD_FLOAT64)
 endforeach()
 
-add_library(cotan SHARED ${cotan_objects})
-add_library(cotan_static STATIC ${cotan_objects})
+if(SKBUILD)
+  return() # a wheel holds the extension module alone
+endif()
+
+find_path(COTAN_JANSSON_INCLUDE jansson.h REQUIRED)
+find_library(COTAN_JANSSON_LIBRARY jansson REQUIRED)
+if(cotan_json_sources)
+  add_library(cotan_json OBJECT ${cotan_json_sources})
+  target_link_libraries(cotan_json PRIVATE cotan_private)
+  target_include_directories(cotan_json SYSTEM PRIVATE ${COTAN_JANSSON_INCLUDE})
+endif()
+
+add_library(cotan SHARED ${cotan_objects} $<$<TARGET_EXISTS:cotan_json>:$<TARGET_OBJECTS:cotan_json>>)
+add_library(cotan_static STATIC ${cotan_objects} $<$<TARGET_EXISTS:cotan_json>:$<TARGET_OBJECTS:cotan_json>>)
 set_target_properties(cotan PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(cotan_static PROPERTIES OUTPUT_NAME cotan)
-target_link_libraries(cotan PRIVATE Threads::Threads m)
-target_link_libraries(cotan_static PUBLIC Threads::Threads m)
+target_link_libraries(cotan PRIVATE ${COTAN_JANSSON_LIBRARY} Threads::Threads m)
+target_link_libraries(cotan_static PUBLIC ${COTAN_JANSSON_LIBRARY} Threads::Threads m)
 foreach(library cotan cotan_static)
   target_include_directories(${library} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
   add_library(cotan::${library} ALIAS ${library})

@@ -20,6 +20,7 @@ missing_packages() {
     cc) has_header stdio.h || echo gcc libc6-dev ;;
     c++) has "${CXX:-c++}" || echo g++ ;;
     zlib) has_header zlib.h || echo zlib1g-dev ;;
+    jansson) has_header jansson.h || echo libjansson-dev ;;
     cmocka) has_header cmocka.h || echo libcmocka-dev ;;
     simde) has_header simde/simde-common.h || echo libsimde-dev ;;
     dataset) [ -d "$DEBIAN_DATA" ] || echo $DATASET ;;

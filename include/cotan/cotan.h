@@ -9,17 +9,22 @@
 #ifndef COTAN_COTAN_H
 #define COTAN_COTAN_H
 
+#include <cotan/autocast.h>
 #include <cotan/autograd.h>
 #include <cotan/base.h>
 #include <cotan/create.h>
 #include <cotan/elementwise.h>
+#include <cotan/file.h>
 #include <cotan/graph.h>
 #include <cotan/index.h>
+#include <cotan/linalg.h>
 #include <cotan/nn.h>
 #include <cotan/optim.h>
 #include <cotan/print.h>
+#include <cotan/profile.h>
 #include <cotan/random.h>
 #include <cotan/reduce.h>
+#include <cotan/sequence.h>
 #include <cotan/shape.h>
 #include <cotan/tensor.h>
 

@@ -211,5 +211,9 @@ bool ctp_init_entry(PyObject *module);
 bool ctp_init_compiled(PyObject *module);
 bool ctp_init_regions(PyObject *module);
 bool ctp_init_draft(PyObject *module);
+bool ctp_init_autocast(PyObject *module);
+bool ctp_init_profiler(PyObject *module);
+bool ctp_init_dlpack(PyObject *module);
+bool ctp_init_files(PyObject *module);
 
 #endif

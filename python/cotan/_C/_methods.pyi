@@ -21,15 +21,18 @@ from cotan._C.ops import OutNorm
 from cotan._C.ops import ValuesIndices
 
 class TensorMethods:
-    def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
-        """A copy, through which gradients flow back."""
-    def contiguous(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
-        """The tensor itself if it is row-major, and else a row-major copy."""
-    def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
-        """1 where a uniform number in [0, 1) is below the element, and else 0."""
-    def dropout_(
-        self, p: Real = 0.5, train: builtins.bool = True, *, generator: Generator | None = None,
-    ) -> Self: ...
+    def relu(self) -> Tensor:
+        """max(input, 0)."""
+    def relu_(self) -> Self: ...
+    def tanh(self) -> Tensor:
+        """The hyperbolic tangent."""
+    def tanh_(self) -> Self: ...
+    def sigmoid(self) -> Tensor:
+        """1 / (1 + exp(-input))."""
+    def sigmoid_(self) -> Self: ...
+    def silu_(self) -> Self: ...
+    def leaky_relu_(self, negative_slope: Real = 0.01) -> Self: ...
+    def elu_(self, alpha: Real = 1.0) -> Self: ...
     def add(self, other: Operand, *, alpha: Operand | None = None) -> Tensor:
         """input + alpha * other."""
     def add_(self, other: Operand, *, alpha: Operand | None = None) -> Self: ...
@@ -109,83 +112,6 @@ class TensorMethods:
     def lerp(self, end: Tensor, weight: Operand) -> Tensor:
         """input + weight * (end - input)."""
     def lerp_(self, end: Tensor, weight: Operand) -> Self: ...
-    def reciprocal(self) -> Tensor:
-        """1 / input."""
-    def reciprocal_(self) -> Self: ...
-    def sqrt(self) -> Tensor:
-        """The square root."""
-    def sqrt_(self) -> Self: ...
-    def rsqrt(self) -> Tensor:
-        """1 / sqrt(input)."""
-    def rsqrt_(self) -> Self: ...
-    def exp(self) -> Tensor:
-        """e raised to each element."""
-    def exp_(self) -> Self: ...
-    def exp2(self) -> Tensor:
-        """2 raised to each element."""
-    def exp2_(self) -> Self: ...
-    def expm1(self) -> Tensor:
-        """exp(input) - 1, accurate near 0."""
-    def expm1_(self) -> Self: ...
-    def log(self) -> Tensor:
-        """The natural logarithm."""
-    def log_(self) -> Self: ...
-    def log2(self) -> Tensor:
-        """The logarithm to base 2."""
-    def log2_(self) -> Self: ...
-    def log10(self) -> Tensor:
-        """The logarithm to base 10."""
-    def log10_(self) -> Self: ...
-    def log1p(self) -> Tensor:
-        """log(1 + input), accurate near 0."""
-    def log1p_(self) -> Self: ...
-    def sin(self) -> Tensor:
-        """The sine."""
-    def sin_(self) -> Self: ...
-    def cos(self) -> Tensor:
-        """The cosine."""
-    def cos_(self) -> Self: ...
-    def tan(self) -> Tensor:
-        """The tangent."""
-    def tan_(self) -> Self: ...
-    def asin(self) -> Tensor:
-        """The inverse sine."""
-    def asin_(self) -> Self: ...
-    def acos(self) -> Tensor:
-        """The inverse cosine."""
-    def acos_(self) -> Self: ...
-    def atan(self) -> Tensor:
-        """The inverse tangent."""
-    def atan_(self) -> Self: ...
-    def sinh(self) -> Tensor:
-        """The hyperbolic sine."""
-    def sinh_(self) -> Self: ...
-    def cosh(self) -> Tensor:
-        """The hyperbolic cosine."""
-    def cosh_(self) -> Self: ...
-    def erf(self) -> Tensor:
-        """The error function."""
-    def erf_(self) -> Self: ...
-    def erfc(self) -> Tensor:
-        """1 - erf(input), accurate for large inputs."""
-    def erfc_(self) -> Self: ...
-    def atan2(self, other: Tensor) -> Tensor:
-        """The angle of the point (other, input), from -pi to pi."""
-    arctan2 = atan2
-    def atan2_(self, other: Tensor) -> Self: ...
-    arctan2_ = atan2_
-    def relu(self) -> Tensor:
-        """max(input, 0)."""
-    def relu_(self) -> Self: ...
-    def tanh(self) -> Tensor:
-        """The hyperbolic tangent."""
-    def tanh_(self) -> Self: ...
-    def sigmoid(self) -> Tensor:
-        """1 / (1 + exp(-input))."""
-    def sigmoid_(self) -> Self: ...
-    def silu_(self) -> Self: ...
-    def leaky_relu_(self, negative_slope: Real = 0.01) -> Self: ...
-    def elu_(self, alpha: Real = 1.0) -> Self: ...
     def eq(self, other: Operand) -> Tensor:
         """input == other."""
     def eq_(self, other: Operand) -> Self: ...
@@ -272,72 +198,10 @@ class TensorMethods:
     clip = clamp
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Self: ...
     clip_ = clamp_
-    def view(self, *_size: Ints, size: Ints = ...) -> Tensor:
-        """The same memory in another shape, in which one size may be -1."""
-    def reshape(self, *_shape: Ints, shape: Ints = ...) -> Tensor:
-        """The same elements in another shape: a view where the strides allow, and else a copy."""
-    def flatten(self, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1) -> Tensor:
-        """Merges the dimensions from `start_dim` to `end_dim` into one."""
-    def unflatten(self, dim: SupportsIndex, sizes: Ints) -> Tensor:
-        """A view in which one dimension is split into several."""
-    def broadcast_to(self, *_size: Ints, size: Ints = ...) -> Tensor:
-        """The view that `expand` gives."""
-    def expand(self, *_size: Ints, size: Ints = ...) -> Tensor:
-        """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
-    def permute(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
-        """A view with the dimensions in the given order."""
-    def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
-        """A view with two dimensions swapped."""
-    swapaxes = transpose
-    swapdims = transpose
-    def transpose_(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Self: ...
-    swapaxes_ = transpose_
-    swapdims_ = transpose_
-    def t(self) -> Tensor:
-        """A view of a matrix, transposed."""
-    def t_(self) -> Self: ...
-    def movedim(self, source: Ints, destination: Ints) -> Tensor:
-        """A view with some dimensions moved, and the others in their order."""
-    moveaxis = movedim
-    def squeeze(self, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None) -> Tensor:
-        """A view without the dimensions of size 1, or without those of them that `dim` names."""
-    def squeeze_(self, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None) -> Self: ...
-    def unsqueeze(self, dim: SupportsIndex) -> Tensor:
-        """A view with a new dimension of size 1 at `dim`."""
-    def unsqueeze_(self, dim: SupportsIndex) -> Self: ...
-    def select(self, dim: SupportsIndex, index: SupportsIndex) -> Tensor:
-        """A view of one position along `dim`, without that dimension."""
-    def narrow(self, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex) -> Tensor:
-        """A view of `length` positions along `dim`, from `start`."""
-    def diagonal(
-        self, offset: SupportsIndex = 0, dim1: SupportsIndex = 0, dim2: SupportsIndex = 1,
-    ) -> Tensor:
-        """A view of a diagonal of two dimensions, as the last dimension."""
-    def as_strided(
-        self, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None,
-    ) -> Tensor:
-        """A view of the tensor's storage with any shape, strides and offset."""
-    def chunk(
-        self, chunks: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
-    ) -> tuple[Tensor, ...]:
-        """Cuts a dimension into at most `chunks` views of one size; the last may be smaller."""
-    def unbind(self, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
-        """A view of each position along `dim`, without that dimension."""
-    def tile(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
-        """A copy that repeats the last dimensions the given numbers of times."""
-    def repeat(self, *_repeats: Ints, repeats: Ints = ...) -> Tensor:
-        """A copy that repeats each dimension the given number of times."""
-    def flip(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
-        """A copy with the given dimensions reversed."""
-    def roll(self, shifts: Ints, dims: Ints | None = None) -> Tensor:
-        """A copy shifted along `dims`, or as if flat, with what leaves one end entering the
-        other."""
-    def tril(self, diagonal: SupportsIndex = 0) -> Tensor:
-        """Zeroes what is above the given diagonal of the last two dimensions."""
-    def tril_(self, diagonal: SupportsIndex = 0) -> Self: ...
-    def triu(self, diagonal: SupportsIndex = 0) -> Tensor:
-        """Zeroes what is below the given diagonal of the last two dimensions."""
-    def triu_(self, diagonal: SupportsIndex = 0) -> Self: ...
+    def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        """A copy, through which gradients flow back."""
+    def contiguous(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
+        """The tensor itself if it is row-major, and else a row-major copy."""
     def index_select(self, dim: SupportsIndex, index: Tensor) -> Tensor:
         """The positions along `dim` that a vector of indices names."""
     def index_add(
@@ -362,6 +226,109 @@ class TensorMethods:
     def scatter_add(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Tensor:
         """The input, with `src` added where gather would read."""
     def scatter_add_(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Self: ...
+    def reciprocal(self) -> Tensor:
+        """1 / input."""
+    def reciprocal_(self) -> Self: ...
+    def sqrt(self) -> Tensor:
+        """The square root."""
+    def sqrt_(self) -> Self: ...
+    def rsqrt(self) -> Tensor:
+        """1 / sqrt(input)."""
+    def rsqrt_(self) -> Self: ...
+    def exp(self) -> Tensor:
+        """e raised to each element."""
+    def exp_(self) -> Self: ...
+    def exp2(self) -> Tensor:
+        """2 raised to each element."""
+    def exp2_(self) -> Self: ...
+    def expm1(self) -> Tensor:
+        """exp(input) - 1, accurate near 0."""
+    def expm1_(self) -> Self: ...
+    def log(self) -> Tensor:
+        """The natural logarithm."""
+    def log_(self) -> Self: ...
+    def log2(self) -> Tensor:
+        """The logarithm to base 2."""
+    def log2_(self) -> Self: ...
+    def log10(self) -> Tensor:
+        """The logarithm to base 10."""
+    def log10_(self) -> Self: ...
+    def log1p(self) -> Tensor:
+        """log(1 + input), accurate near 0."""
+    def log1p_(self) -> Self: ...
+    def sin(self) -> Tensor:
+        """The sine."""
+    def sin_(self) -> Self: ...
+    def cos(self) -> Tensor:
+        """The cosine."""
+    def cos_(self) -> Self: ...
+    def tan(self) -> Tensor:
+        """The tangent."""
+    def tan_(self) -> Self: ...
+    def asin(self) -> Tensor:
+        """The inverse sine."""
+    def asin_(self) -> Self: ...
+    def acos(self) -> Tensor:
+        """The inverse cosine."""
+    def acos_(self) -> Self: ...
+    def atan(self) -> Tensor:
+        """The inverse tangent."""
+    def atan_(self) -> Self: ...
+    def sinh(self) -> Tensor:
+        """The hyperbolic sine."""
+    def sinh_(self) -> Self: ...
+    def cosh(self) -> Tensor:
+        """The hyperbolic cosine."""
+    def cosh_(self) -> Self: ...
+    def erf(self) -> Tensor:
+        """The error function."""
+    def erf_(self) -> Self: ...
+    def erfc(self) -> Tensor:
+        """1 - erf(input), accurate for large inputs."""
+    def erfc_(self) -> Self: ...
+    def atan2(self, other: Tensor) -> Tensor:
+        """The angle of the point (other, input), from -pi to pi."""
+    arctan2 = atan2
+    def atan2_(self, other: Tensor) -> Self: ...
+    arctan2_ = atan2_
+    def matmul(self, other: Tensor) -> Tensor:
+        """The product of vectors, matrices or batches of matrices, which broadcast."""
+    def dot(self, tensor: Tensor) -> Tensor:
+        """The inner product of two vectors."""
+    def mv(self, vec: Tensor) -> Tensor:
+        """The product of a matrix and a vector."""
+    def mm(self, mat2: Tensor) -> Tensor:
+        """The product of two matrices."""
+    def bmm(self, mat2: Tensor) -> Tensor:
+        """The products of two batches of matrices."""
+    def outer(self, vec2: Tensor) -> Tensor:
+        """The matrix of the products of two vectors' elements."""
+    def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
+        """1 where a uniform number in [0, 1) is below the element, and else 0."""
+    def dropout_(
+        self, p: Real = 0.5, train: builtins.bool = True, *, generator: Generator | None = None,
+    ) -> Self: ...
+    def chunk(
+        self, chunks: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
+    ) -> tuple[Tensor, ...]:
+        """Cuts a dimension into at most `chunks` views of one size; the last may be smaller."""
+    def unbind(self, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0) -> tuple[Tensor, ...]:
+        """A view of each position along `dim`, without that dimension."""
+    def tile(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
+        """A copy that repeats the last dimensions the given numbers of times."""
+    def repeat(self, *_repeats: Ints, repeats: Ints = ...) -> Tensor:
+        """A copy that repeats each dimension the given number of times."""
+    def flip(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
+        """A copy with the given dimensions reversed."""
+    def roll(self, shifts: Ints, dims: Ints | None = None) -> Tensor:
+        """A copy shifted along `dims`, or as if flat, with what leaves one end entering the
+        other."""
+    def tril(self, diagonal: SupportsIndex = 0) -> Tensor:
+        """Zeroes what is above the given diagonal of the last two dimensions."""
+    def tril_(self, diagonal: SupportsIndex = 0) -> Self: ...
+    def triu(self, diagonal: SupportsIndex = 0) -> Tensor:
+        """Zeroes what is below the given diagonal of the last two dimensions."""
+    def triu_(self, diagonal: SupportsIndex = 0) -> Self: ...
     def sum(
         self, dim: Ints | None = None, keepdim: builtins.bool = False, *, axis: Ints | None = None,
         keepdims: builtins.bool = False, dtype: DTypeLike | None = None,
@@ -442,18 +409,51 @@ class TensorMethods:
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """log(sum(exp(input))) over `dim`, or over everything, without overflow."""
-    def matmul(self, other: Tensor) -> Tensor:
-        """The product of vectors, matrices or batches of matrices, which broadcast."""
-    def dot(self, tensor: Tensor) -> Tensor:
-        """The inner product of two vectors."""
-    def mv(self, vec: Tensor) -> Tensor:
-        """The product of a matrix and a vector."""
-    def mm(self, mat2: Tensor) -> Tensor:
-        """The product of two matrices."""
-    def bmm(self, mat2: Tensor) -> Tensor:
-        """The products of two batches of matrices."""
-    def outer(self, vec2: Tensor) -> Tensor:
-        """The matrix of the products of two vectors' elements."""
+    def as_strided(
+        self, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None,
+    ) -> Tensor:
+        """A view of the tensor's storage with any shape, strides and offset."""
+    def view(self, *_size: Ints, size: Ints = ...) -> Tensor:
+        """The same memory in another shape, in which one size may be -1."""
+    def reshape(self, *_shape: Ints, shape: Ints = ...) -> Tensor:
+        """The same elements in another shape: a view where the strides allow, and else a copy."""
+    def flatten(self, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1) -> Tensor:
+        """Merges the dimensions from `start_dim` to `end_dim` into one."""
+    def unflatten(self, dim: SupportsIndex, sizes: Ints) -> Tensor:
+        """A view in which one dimension is split into several."""
+    def broadcast_to(self, *_size: Ints, size: Ints = ...) -> Tensor:
+        """The view that `expand` gives."""
+    def expand(self, *_size: Ints, size: Ints = ...) -> Tensor:
+        """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
+    def permute(self, *_dims: Ints, dims: Ints = ...) -> Tensor:
+        """A view with the dimensions in the given order."""
+    def transpose(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor:
+        """A view with two dimensions swapped."""
+    swapaxes = transpose
+    swapdims = transpose
+    def transpose_(self, dim0: SupportsIndex, dim1: SupportsIndex) -> Self: ...
+    swapaxes_ = transpose_
+    swapdims_ = transpose_
+    def t(self) -> Tensor:
+        """A view of a matrix, transposed."""
+    def t_(self) -> Self: ...
+    def movedim(self, source: Ints, destination: Ints) -> Tensor:
+        """A view with some dimensions moved, and the others in their order."""
+    moveaxis = movedim
+    def squeeze(self, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None) -> Tensor:
+        """A view without the dimensions of size 1, or without those of them that `dim` names."""
+    def squeeze_(self, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None) -> Self: ...
+    def unsqueeze(self, dim: SupportsIndex) -> Tensor:
+        """A view with a new dimension of size 1 at `dim`."""
+    def unsqueeze_(self, dim: SupportsIndex) -> Self: ...
+    def select(self, dim: SupportsIndex, index: SupportsIndex) -> Tensor:
+        """A view of one position along `dim`, without that dimension."""
+    def narrow(self, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex) -> Tensor:
+        """A view of `length` positions along `dim`, from `start`."""
+    def diagonal(
+        self, offset: SupportsIndex = 0, dim1: SupportsIndex = 0, dim2: SupportsIndex = 1,
+    ) -> Tensor:
+        """A view of a diagonal of two dimensions, as the last dimension."""
     @property
     def T(self) -> Tensor:
         """A view with the axes in reverse order."""

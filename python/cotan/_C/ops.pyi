@@ -28,175 +28,48 @@ class ValuesIndices(NamedTuple):
     values: Tensor
     indices: Tensor
 
-def empty(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
+def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """max(input, 0)."""
+def relu_(input: Tensor) -> Tensor: ...
+def relu_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` where relu's output is positive, and 0 elsewhere."""
+def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic tangent."""
+def tanh_(input: Tensor) -> Tensor: ...
+def tanh_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of tanh."""
+def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / (1 + exp(-input))."""
+def sigmoid_(input: Tensor) -> Tensor: ...
+def sigmoid_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of sigmoid."""
+def silu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input * sigmoid(input)."""
+def silu_(input: Tensor) -> Tensor: ...
+def silu_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of silu."""
+def gelu(
+    input: Tensor, approximate: Literal['none', 'tanh'] = 'none', *, out: Tensor | None = None,
 ) -> Tensor:
-    """A new tensor of uninitialized memory."""
-def empty_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
+    """The input times the standard normal distribution function of it."""
+def gelu_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of gelu."""
+def gelu_tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The tanh approximation of GELU."""
+def gelu_tanh_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of gelu_tanh."""
+def leaky_relu(
+    input: Tensor, negative_slope: Real = 0.01, *, out: Tensor | None = None,
 ) -> Tensor:
-    """A new tensor of uninitialized memory, with the shape of `input`."""
-def zeros(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
+    """The input where it is positive, and `negative_slope` times it elsewhere."""
+def leaky_relu_(input: Tensor, negative_slope: Real = 0.01) -> Tensor: ...
+def elu(input: Tensor, alpha: Real = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
+def elu_(input: Tensor, alpha: Real = 1.0) -> Tensor: ...
+def softplus(
+    input: Tensor, beta: Real = 1.0, threshold: Real = 20.0, *, out: Tensor | None = None,
 ) -> Tensor:
-    """A new tensor of zeros."""
-def zeros_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of zeros, with the shape of `input`."""
-def ones(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of ones."""
-def ones_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of ones, with the shape of `input`."""
-def full(
-    size: Ints, fill_value: Operand, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor filled with `fill_value`, whose type gives the default dtype."""
-def full_like(
-    input: Tensor, fill_value: Operand, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor filled with `fill_value`, with the shape of `input`."""
-def iota(count: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
-    """The int64 values from 0 to `count` - 1."""
-def arange(
-    start: Operand, end: Operand, step: Operand = 1, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """The values start, start + step, ... up to but not including `end`."""
-def linspace(
-    start: Real, end: Real, steps: SupportsIndex, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`steps` evenly spaced values from `start` to `end`, both included."""
-def eye(
-    n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """An n by m matrix with ones on its diagonal and zeros elsewhere."""
-def convert(
-    input: Tensor, dtype: DTypeLike, row_major: bool, *, out: Tensor | None = None,
-) -> Tensor:
-    """A copy in `dtype`, either row-major or with the input's order of axes in memory."""
-def clone(
-    input: Tensor, *, out: Tensor | None = None, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A copy, through which gradients flow back."""
-def contiguous(
-    input: Tensor, *, out: Tensor | None = None, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """The tensor itself if it is row-major, and else a row-major copy."""
-def to_dtype(input: Tensor, dtype: DTypeLike, *, out: Tensor | None = None) -> Tensor:
-    """The tensor itself if it has this dtype, and else a converted copy."""
-def next_key(state: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A copy of a generator's state, whose count of draws then goes up by one."""
-def random_uniform(
-    key: Tensor, size: Ints, dtype: DTypeLike, *, out: Tensor | None = None,
-) -> Tensor:
-    """The key's uniform numbers in [0, 1)."""
-def random_normal(
-    key: Tensor, size: Ints, dtype: DTypeLike, *, out: Tensor | None = None,
-) -> Tensor:
-    """The key's standard normal numbers."""
-def random_integers(
-    key: Tensor, size: Ints, low: SupportsIndex, high: SupportsIndex, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The key's integers in [low, high)."""
-def random_mask(key: Tensor, size: Ints, p: Real, *, out: Tensor | None = None) -> Tensor:
-    """The key's bools, each true with probability `p`."""
-def rand(
-    *_size: Ints, size: Ints = ..., generator: Generator | None = None,
-    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
-    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Uniform random numbers in [0, 1)."""
-def rand_like(
-    input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Uniform random numbers in [0, 1), in the shape of `input`."""
-def randn(
-    *_size: Ints, size: Ints = ..., generator: Generator | None = None,
-    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
-    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Standard normal random numbers."""
-def randn_like(
-    input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Standard normal random numbers, in the shape of `input`."""
-def randint(
-    low: SupportsIndex, high: SupportsIndex, size: Ints, *, generator: Generator | None = None,
-    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
-    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """Uniform random integers in [low, high)."""
-def randperm(
-    n: SupportsIndex, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """The integers from 0 to n - 1 in a random order."""
-def bernoulli(
-    input: Tensor, *, generator: Generator | None = None, out: Tensor | None = None,
-) -> Tensor:
-    """1 where a uniform number in [0, 1) is below the element, and else 0."""
-def masked_scale(
-    input: Tensor, mask: Tensor, scale: Real, *, out: Tensor | None = None,
-) -> Tensor:
-    """input * scale where the mask is true, and 0 elsewhere."""
-def dropout(
-    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 -
-    p)."""
-def dropout_(
-    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
-) -> Tensor: ...
+    """log(1 + exp(beta * input)) / beta, or the input itself where beta * input > threshold."""
 def add(
     input: Operand, other: Operand, *, alpha: Operand | None = None, out: Tensor | None = None,
 ) -> Tensor:
@@ -297,113 +170,6 @@ def lerp(
 def lerp_(input: Tensor, end: Tensor, weight: Operand) -> Tensor: ...
 def add_n(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """The sum of a list of tensors, in one pass."""
-def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """1 / input."""
-def reciprocal_(input: Tensor) -> Tensor: ...
-def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The square root."""
-def sqrt_(input: Tensor) -> Tensor: ...
-def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """1 / sqrt(input)."""
-def rsqrt_(input: Tensor) -> Tensor: ...
-def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """e raised to each element."""
-def exp_(input: Tensor) -> Tensor: ...
-def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """2 raised to each element."""
-def exp2_(input: Tensor) -> Tensor: ...
-def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """exp(input) - 1, accurate near 0."""
-def expm1_(input: Tensor) -> Tensor: ...
-def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The natural logarithm."""
-def log_(input: Tensor) -> Tensor: ...
-def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 2."""
-def log2_(input: Tensor) -> Tensor: ...
-def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The logarithm to base 10."""
-def log10_(input: Tensor) -> Tensor: ...
-def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """log(1 + input), accurate near 0."""
-def log1p_(input: Tensor) -> Tensor: ...
-def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The sine."""
-def sin_(input: Tensor) -> Tensor: ...
-def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The cosine."""
-def cos_(input: Tensor) -> Tensor: ...
-def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The tangent."""
-def tan_(input: Tensor) -> Tensor: ...
-def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse sine."""
-def asin_(input: Tensor) -> Tensor: ...
-def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse cosine."""
-def acos_(input: Tensor) -> Tensor: ...
-def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inverse tangent."""
-def atan_(input: Tensor) -> Tensor: ...
-def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic sine."""
-def sinh_(input: Tensor) -> Tensor: ...
-def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic cosine."""
-def cosh_(input: Tensor) -> Tensor: ...
-def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The error function."""
-def erf_(input: Tensor) -> Tensor: ...
-def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """1 - erf(input), accurate for large inputs."""
-def erfc_(input: Tensor) -> Tensor: ...
-def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The angle of the point (other, input), from -pi to pi."""
-arctan2 = atan2
-def atan2_(input: Tensor, other: Tensor) -> Tensor: ...
-arctan2_ = atan2_
-def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """max(input, 0)."""
-def relu_(input: Tensor) -> Tensor: ...
-def relu_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` where relu's output is positive, and 0 elsewhere."""
-def tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The hyperbolic tangent."""
-def tanh_(input: Tensor) -> Tensor: ...
-def tanh_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` times the slope of tanh."""
-def sigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """1 / (1 + exp(-input))."""
-def sigmoid_(input: Tensor) -> Tensor: ...
-def sigmoid_backward(grad: Tensor, output: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` times the slope of sigmoid."""
-def silu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """input * sigmoid(input)."""
-def silu_(input: Tensor) -> Tensor: ...
-def silu_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` times the slope of silu."""
-def gelu(
-    input: Tensor, approximate: Literal['none', 'tanh'] = 'none', *, out: Tensor | None = None,
-) -> Tensor:
-    """The input times the standard normal distribution function of it."""
-def gelu_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` times the slope of gelu."""
-def gelu_tanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The tanh approximation of GELU."""
-def gelu_tanh_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """`grad` times the slope of gelu_tanh."""
-def leaky_relu(
-    input: Tensor, negative_slope: Real = 0.01, *, out: Tensor | None = None,
-) -> Tensor:
-    """The input where it is positive, and `negative_slope` times it elsewhere."""
-def leaky_relu_(input: Tensor, negative_slope: Real = 0.01) -> Tensor: ...
-def elu(input: Tensor, alpha: Real = 1.0, *, out: Tensor | None = None) -> Tensor:
-    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
-def elu_(input: Tensor, alpha: Real = 1.0) -> Tensor: ...
-def softplus(
-    input: Tensor, beta: Real = 1.0, threshold: Real = 20.0, *, out: Tensor | None = None,
-) -> Tensor:
-    """log(1 + exp(beta * input)) / beta, or the input itself where beta * input > threshold."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input == other."""
 def eq_(input: Operand, other: Operand) -> Tensor: ...
@@ -504,87 +270,436 @@ def clamp(
 clip = clamp
 def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor: ...
 clip_ = clamp_
-def view(
-    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+def convolution(
+    input: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, padding: Ints,
+    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
 ) -> Tensor:
-    """The same memory in another shape, in which one size may be -1."""
-def reshape(
-    input: Tensor, *_shape: Ints, shape: Ints = ..., out: Tensor | None = None,
+    """The cross-correlation of a batch of images with a bank of filters."""
+def convolution_input_grad(
+    grad: Tensor, weight: Tensor, input_shape: Ints, stride: Ints, padding: Ints,
+    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
 ) -> Tensor:
-    """The same elements in another shape: a view where the strides allow, and else a copy."""
-def flatten(
-    input: Tensor, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1, *,
+    """The gradient of a convolution's input."""
+def convolution_weight_grad(
+    grad: Tensor, input: Tensor, weight_shape: Ints, stride: Ints, padding: Ints,
+    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of a convolution's weight."""
+def conv2d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Merges the dimensions from `start_dim` to `end_dim` into one."""
-def unflatten(
-    input: Tensor, dim: SupportsIndex, sizes: Ints, *, out: Tensor | None = None,
+    """The cross-correlation of an image, or a batch of them, with a bank of filters."""
+def empty(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """A view in which one dimension is split into several."""
-def broadcast_to(
-    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+    """A new tensor of uninitialized memory."""
+def empty_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """The view that `expand` gives."""
-def expand(
-    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+    """A new tensor of uninitialized memory, with the shape of `input`."""
+def zeros(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
-def permute(
-    input: Tensor, *_dims: Ints, dims: Ints = ..., out: Tensor | None = None,
+    """A new tensor of zeros."""
+def zeros_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """A view with the dimensions in the given order."""
-def transpose(
-    input: Tensor, dim0: SupportsIndex, dim1: SupportsIndex, *, out: Tensor | None = None,
+    """A new tensor of zeros, with the shape of `input`."""
+def ones(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """A view with two dimensions swapped."""
-swapaxes = transpose
-swapdims = transpose
-def transpose_(input: Tensor, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor: ...
-swapaxes_ = transpose_
-swapdims_ = transpose_
-def t(input: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A view of a matrix, transposed."""
-def t_(input: Tensor) -> Tensor: ...
-def movedim(
-    input: Tensor, source: Ints, destination: Ints, *, out: Tensor | None = None,
+    """A new tensor of ones."""
+def ones_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """A view with some dimensions moved, and the others in their order."""
-moveaxis = movedim
-def squeeze(
-    input: Tensor, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None,
+    """A new tensor of ones, with the shape of `input`."""
+def full(
+    size: Ints, fill_value: Operand, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor filled with `fill_value`, whose type gives the default dtype."""
+def full_like(
+    input: Tensor, fill_value: Operand, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor filled with `fill_value`, with the shape of `input`."""
+def iota(count: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """The int64 values from 0 to `count` - 1."""
+def arange(
+    start: Operand, end: Operand, step: Operand = 1, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The values start, start + step, ... up to but not including `end`."""
+def linspace(
+    start: Real, end: Real, steps: SupportsIndex, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+def eye(
+    n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """An n by m matrix with ones on its diagonal and zeros elsewhere."""
+def convert(
+    input: Tensor, dtype: DTypeLike, row_major: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """A copy in `dtype`, either row-major or with the input's order of axes in memory."""
+def clone(
+    input: Tensor, *, out: Tensor | None = None, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A copy, through which gradients flow back."""
+def contiguous(
+    input: Tensor, *, out: Tensor | None = None, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The tensor itself if it is row-major, and else a row-major copy."""
+def to_dtype(input: Tensor, dtype: DTypeLike, *, out: Tensor | None = None) -> Tensor:
+    """The tensor itself if it has this dtype, and else a converted copy."""
+def take_indexed(
+    input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """A view without the dimensions of size 1, or without those of them that `dim` names."""
-def squeeze_(
-    input: Tensor, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None,
+    """Reads at broadcast indices into consecutive dimensions. `wrap` allows negative ones."""
+def put_indexed(
+    input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, values: Tensor,
+    accumulate: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `values` written or added where take_indexed would read."""
+def index_select(
+    input: Tensor, dim: SupportsIndex, index: Tensor, *, out: Tensor | None = None,
+) -> Tensor:
+    """The positions along `dim` that a vector of indices names."""
+def index_add(
+    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
+    alpha: Operand | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with alpha * source added at the positions along `dim` that `index` names."""
+def index_add_(
+    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
+    alpha: Operand | None = None,
 ) -> Tensor: ...
-def unsqueeze(input: Tensor, dim: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
-    """A view with a new dimension of size 1 at `dim`."""
-def unsqueeze_(input: Tensor, dim: SupportsIndex) -> Tensor: ...
-def select(
-    input: Tensor, dim: SupportsIndex, index: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """A view of one position along `dim`, without that dimension."""
-def slice(
-    input: Tensor, dim: SupportsIndex, start: SupportsIndex, stop: SupportsIndex,
-    step: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """A view of start:stop:step along `dim`."""
-def narrow(
-    input: Tensor, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex, *,
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: SupportsIndex | None = None, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """A view of `length` positions along `dim`, from `start`."""
-def diagonal(
-    input: Tensor, offset: SupportsIndex = 0, dim1: SupportsIndex = 0, dim2: SupportsIndex = 1,
-    *, out: Tensor | None = None,
+    """The rows of `weight` that the input names. Row `padding_idx` gets no gradient."""
+def gather(
+    input: Tensor, dim: SupportsIndex, index: Tensor, *, out: Tensor | None = None,
 ) -> Tensor:
-    """A view of a diagonal of two dimensions, as the last dimension."""
-def as_strided(
-    input: Tensor, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None, *,
+    """For each element of `index`, the input's element at that position along `dim`."""
+def scatter_values(
+    input: Tensor, dim: SupportsIndex, index: Tensor, values: Tensor, accumulate: bool, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """A view of the tensor's storage with any shape, strides and offset."""
+    """The input, with `values` written or added where gather would read."""
+def scatter(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+    value: Operand | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `src` or `value` written where gather would read. Of repeated positions
+    the last wins."""
+def scatter_(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
+    value: Operand | None = None,
+) -> Tensor: ...
+def scatter_add(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `src` added where gather would read."""
+def scatter_add_(input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor) -> Tensor: ...
+def one_hot(
+    tensor: Tensor, num_classes: SupportsIndex = -1, *, out: Tensor | None = None,
+) -> Tensor:
+    """int64 rows that are 1 at each label and 0 elsewhere. -1 takes the greatest label plus
+    one."""
+def layer_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None,
+    bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives the last dimensions mean 0 and variance 1, then scales and shifts them."""
+def layer_norm_backward(
+    grad: Tensor, input: Tensor, normalized_shape: Ints, weight: Tensor | None, eps: Real, *,
+    out: Tensors | None = None,
+) -> InputWeightBias:
+    """The gradients of layer_norm's input, weight and bias."""
+def l1_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    weight: Tensor | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The absolute error."""
+def mse_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    weight: Tensor | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The squared error."""
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    ignore_index: SupportsIndex = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The negative of each label's log-probability."""
+def cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    ignore_index: SupportsIndex = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    label_smoothing: Real = 0.0, *, out: Tensor | None = None,
+) -> Tensor:
+    """The cross-entropy between the softmax of logits and labels or probabilities."""
+def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / input."""
+def reciprocal_(input: Tensor) -> Tensor: ...
+def sqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The square root."""
+def sqrt_(input: Tensor) -> Tensor: ...
+def rsqrt(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 / sqrt(input)."""
+def rsqrt_(input: Tensor) -> Tensor: ...
+def exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """e raised to each element."""
+def exp_(input: Tensor) -> Tensor: ...
+def exp2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """2 raised to each element."""
+def exp2_(input: Tensor) -> Tensor: ...
+def expm1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """exp(input) - 1, accurate near 0."""
+def expm1_(input: Tensor) -> Tensor: ...
+def log(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The natural logarithm."""
+def log_(input: Tensor) -> Tensor: ...
+def log2(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 2."""
+def log2_(input: Tensor) -> Tensor: ...
+def log10(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm to base 10."""
+def log10_(input: Tensor) -> Tensor: ...
+def log1p(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log(1 + input), accurate near 0."""
+def log1p_(input: Tensor) -> Tensor: ...
+def sin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sine."""
+def sin_(input: Tensor) -> Tensor: ...
+def cos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The cosine."""
+def cos_(input: Tensor) -> Tensor: ...
+def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The tangent."""
+def tan_(input: Tensor) -> Tensor: ...
+def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse sine."""
+def asin_(input: Tensor) -> Tensor: ...
+def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse cosine."""
+def acos_(input: Tensor) -> Tensor: ...
+def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse tangent."""
+def atan_(input: Tensor) -> Tensor: ...
+def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic sine."""
+def sinh_(input: Tensor) -> Tensor: ...
+def cosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The hyperbolic cosine."""
+def cosh_(input: Tensor) -> Tensor: ...
+def erf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The error function."""
+def erf_(input: Tensor) -> Tensor: ...
+def erfc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """1 - erf(input), accurate for large inputs."""
+def erfc_(input: Tensor) -> Tensor: ...
+def atan2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle of the point (other, input), from -pi to pi."""
+arctan2 = atan2
+def atan2_(input: Tensor, other: Tensor) -> Tensor: ...
+arctan2_ = atan2_
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of vectors, matrices or batches of matrices, which broadcast."""
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner product of two vectors."""
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of a matrix and a vector."""
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The product of two matrices."""
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The products of two batches of matrices."""
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The matrix of the products of two vectors' elements."""
+def linear(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """input @ weight.T + bias."""
+def p_norm(
+    input: Tensor, p: Real, dim: Ints | None, keepdim: bool, dtype: DTypeLike, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The p-norm over `dim`, in a dtype at least as wide as the input's."""
+def vector_norm(
+    input: Tensor, ord: Real = 2, dim: Ints | None = None, keepdim: bool = False, *,
+    axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The vector norm of order `ord` over `dim`, or over everything."""
+def normalize(
+    input: Tensor, p: Real = 2.0, dim: Ints | None = 1, eps: Real = 1e-12, *,
+    axis: Ints | None = 1, epsilon: Real = 1e-12, out: Tensor | None = None,
+) -> Tensor:
+    """input / max(norm, eps), with the p-norm taken over `dim`."""
+def l2_normalize_with_norm(
+    input: Tensor, dim: Ints | None = 1, eps: Real = 1e-12, *, axis: Ints | None = 1,
+    epsilon: Real = 1e-12, out: Tensors | None = None,
+) -> OutNorm:
+    """input / n and n, where n = sqrt(sum(input ** 2, dim) + eps) keeps its dimensions."""
+def tensor_norms(
+    tensors: Tensors, p: Real, dtype: DTypeLike, *, out: Tensor | None = None,
+) -> Tensor:
+    """A vector with each tensor's p-norm, which is 0 for an empty one."""
+def max_pool(
+    input: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints,
+    ceil_mode: bool, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maximum of each window, and its position in the flattened plane."""
+def max_pool_backward(
+    grad: Tensor, indices: Tensor, input_shape: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of max_pool's input."""
+def max_pool2d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maximum of each window, and its position in the flattened plane."""
+def avg_pool(
+    input: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, ceil_mode: bool,
+    count_include_pad: bool, divisor_override: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """The mean of each window. A divisor_override of 0 means none."""
+def avg_pool_backward(
+    grad: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, ceil_mode: bool,
+    count_include_pad: bool, divisor_override: SupportsIndex, input_shape: Ints, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of avg_pool's input."""
+def avg_pool2d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    ceil_mode: bool = False, count_include_pad: bool = True,
+    divisor_override: SupportsIndex | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The mean of each window of an image, or of a batch of them."""
+def adaptive_avg_pool(
+    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """The means of windows that cover each plane in the given numbers."""
+def adaptive_avg_pool_backward(
+    grad: Tensor, input_shape: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of adaptive_avg_pool's input."""
+def adaptive_avg_pool2d(
+    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """Averages an image, or a batch of them, down to `output_size`."""
+def next_key(state: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy of a generator's state, whose count of draws then goes up by one."""
+def random_uniform(
+    key: Tensor, size: Ints, dtype: DTypeLike, *, out: Tensor | None = None,
+) -> Tensor:
+    """The key's uniform numbers in [0, 1)."""
+def random_normal(
+    key: Tensor, size: Ints, dtype: DTypeLike, *, out: Tensor | None = None,
+) -> Tensor:
+    """The key's standard normal numbers."""
+def random_integers(
+    key: Tensor, size: Ints, low: SupportsIndex, high: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The key's integers in [low, high)."""
+def random_mask(key: Tensor, size: Ints, p: Real, *, out: Tensor | None = None) -> Tensor:
+    """The key's bools, each true with probability `p`."""
+def rand(
+    *_size: Ints, size: Ints = ..., generator: Generator | None = None,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Uniform random numbers in [0, 1)."""
+def rand_like(
+    input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Uniform random numbers in [0, 1), in the shape of `input`."""
+def randn(
+    *_size: Ints, size: Ints = ..., generator: Generator | None = None,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Standard normal random numbers."""
+def randn_like(
+    input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Standard normal random numbers, in the shape of `input`."""
+def randint(
+    low: SupportsIndex, high: SupportsIndex, size: Ints, *, generator: Generator | None = None,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Uniform random integers in [low, high)."""
+def randperm(
+    n: SupportsIndex, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The integers from 0 to n - 1 in a random order."""
+def bernoulli(
+    input: Tensor, *, generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """1 where a uniform number in [0, 1) is below the element, and else 0."""
+def masked_scale(
+    input: Tensor, mask: Tensor, scale: Real, *, out: Tensor | None = None,
+) -> Tensor:
+    """input * scale where the mask is true, and 0 elsewhere."""
+def dropout(
+    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """In training, zeroes each element with probability `p` and scales the rest by 1 / (1 -
+    p)."""
+def dropout_(
+    input: Tensor, p: Real = 0.5, train: bool = True, *, generator: Generator | None = None,
+) -> Tensor: ...
 def cat(
     tensors: Tensors, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
     out: Tensor | None = None,
@@ -646,64 +761,6 @@ def constant_pad(
     input: Tensor, pad: Ints, value: Real = 0.0, *, out: Tensor | None = None,
 ) -> Tensor:
     """Adds `value` before and after each dimension, from the last; a negative amount crops."""
-def take_indexed(
-    input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """Reads at broadcast indices into consecutive dimensions. `wrap` allows negative ones."""
-def put_indexed(
-    input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, values: Tensor,
-    accumulate: bool, *, out: Tensor | None = None,
-) -> Tensor:
-    """The input, with `values` written or added where take_indexed would read."""
-def index_select(
-    input: Tensor, dim: SupportsIndex, index: Tensor, *, out: Tensor | None = None,
-) -> Tensor:
-    """The positions along `dim` that a vector of indices names."""
-def index_add(
-    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
-    alpha: Operand | None = None, out: Tensor | None = None,
-) -> Tensor:
-    """The input, with alpha * source added at the positions along `dim` that `index` names."""
-def index_add_(
-    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
-    alpha: Operand | None = None,
-) -> Tensor: ...
-def embedding(
-    input: Tensor, weight: Tensor, padding_idx: SupportsIndex | None = None, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The rows of `weight` that the input names. Row `padding_idx` gets no gradient."""
-def gather(
-    input: Tensor, dim: SupportsIndex, index: Tensor, *, out: Tensor | None = None,
-) -> Tensor:
-    """For each element of `index`, the input's element at that position along `dim`."""
-def scatter_values(
-    input: Tensor, dim: SupportsIndex, index: Tensor, values: Tensor, accumulate: bool, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The input, with `values` written or added where gather would read."""
-def scatter(
-    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-    value: Operand | None = None, out: Tensor | None = None,
-) -> Tensor:
-    """The input, with `src` or `value` written where gather would read. Of repeated positions
-    the last wins."""
-def scatter_(
-    input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-    value: Operand | None = None,
-) -> Tensor: ...
-def scatter_add(
-    input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The input, with `src` added where gather would read."""
-def scatter_add_(input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor) -> Tensor: ...
-def one_hot(
-    tensor: Tensor, num_classes: SupportsIndex = -1, *, out: Tensor | None = None,
-) -> Tensor:
-    """int64 rows that are 1 at each label and 0 elsewhere. -1 takes the greatest label plus
-    one."""
 def sum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
     keepdims: bool = False, dtype: DTypeLike | None = None, out: Tensor | None = None,
@@ -842,144 +899,11 @@ def logsumexp(
     keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
     """log(sum(exp(input))) over `dim`, or over everything, without overflow."""
-def p_norm(
-    input: Tensor, p: Real, dim: Ints | None, keepdim: bool, dtype: DTypeLike, *,
+def as_strided(
+    input: Tensor, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """The p-norm over `dim`, in a dtype at least as wide as the input's."""
-def vector_norm(
-    input: Tensor, ord: Real = 2, dim: Ints | None = None, keepdim: bool = False, *,
-    axis: Ints | None = None, keepdims: bool = False, dtype: DTypeLike | None = None,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The vector norm of order `ord` over `dim`, or over everything."""
-def normalize(
-    input: Tensor, p: Real = 2.0, dim: Ints | None = 1, eps: Real = 1e-12, *,
-    axis: Ints | None = 1, epsilon: Real = 1e-12, out: Tensor | None = None,
-) -> Tensor:
-    """input / max(norm, eps), with the p-norm taken over `dim`."""
-def l2_normalize_with_norm(
-    input: Tensor, dim: Ints | None = 1, eps: Real = 1e-12, *, axis: Ints | None = 1,
-    epsilon: Real = 1e-12, out: Tensors | None = None,
-) -> OutNorm:
-    """input / n and n, where n = sqrt(sum(input ** 2, dim) + eps) keeps its dimensions."""
-def tensor_norms(
-    tensors: Tensors, p: Real, dtype: DTypeLike, *, out: Tensor | None = None,
-) -> Tensor:
-    """A vector with each tensor's p-norm, which is 0 for an empty one."""
-def layer_norm(
-    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None,
-    bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
-    out: Tensor | None = None,
-) -> Tensor:
-    """Gives the last dimensions mean 0 and variance 1, then scales and shifts them."""
-def layer_norm_backward(
-    grad: Tensor, input: Tensor, normalized_shape: Ints, weight: Tensor | None, eps: Real, *,
-    out: Tensors | None = None,
-) -> InputWeightBias:
-    """The gradients of layer_norm's input, weight and bias."""
-def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of vectors, matrices or batches of matrices, which broadcast."""
-def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The inner product of two vectors."""
-def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of a matrix and a vector."""
-def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The product of two matrices."""
-def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The products of two batches of matrices."""
-def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The matrix of the products of two vectors' elements."""
-def linear(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None,
-) -> Tensor:
-    """input @ weight.T + bias."""
-def convolution(
-    input: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, padding: Ints,
-    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """The cross-correlation of a batch of images with a bank of filters."""
-def convolution_input_grad(
-    grad: Tensor, weight: Tensor, input_shape: Ints, stride: Ints, padding: Ints,
-    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """The gradient of a convolution's input."""
-def convolution_weight_grad(
-    grad: Tensor, input: Tensor, weight_shape: Ints, stride: Ints, padding: Ints,
-    dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """The gradient of a convolution's weight."""
-def conv2d(
-    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
-    padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The cross-correlation of an image, or a batch of them, with a bank of filters."""
-def max_pool(
-    input: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints,
-    ceil_mode: bool, *, out: Tensors | None = None,
-) -> ValuesIndices:
-    """The maximum of each window, and its position in the flattened plane."""
-def max_pool_backward(
-    grad: Tensor, indices: Tensor, input_shape: Ints, *, out: Tensor | None = None,
-) -> Tensor:
-    """The gradient of max_pool's input."""
-def max_pool2d(
-    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
-    dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,
-) -> ValuesIndices:
-    """The maximum of each window, and its position in the flattened plane."""
-def avg_pool(
-    input: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, ceil_mode: bool,
-    count_include_pad: bool, divisor_override: SupportsIndex, *, out: Tensor | None = None,
-) -> Tensor:
-    """The mean of each window. A divisor_override of 0 means none."""
-def avg_pool_backward(
-    grad: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, ceil_mode: bool,
-    count_include_pad: bool, divisor_override: SupportsIndex, input_shape: Ints, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The gradient of avg_pool's input."""
-def avg_pool2d(
-    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
-    ceil_mode: bool = False, count_include_pad: bool = True,
-    divisor_override: SupportsIndex | None = None, *, out: Tensor | None = None,
-) -> Tensor:
-    """The mean of each window of an image, or of a batch of them."""
-def adaptive_avg_pool(
-    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
-) -> Tensor:
-    """The means of windows that cover each plane in the given numbers."""
-def adaptive_avg_pool_backward(
-    grad: Tensor, input_shape: Ints, *, out: Tensor | None = None,
-) -> Tensor:
-    """The gradient of adaptive_avg_pool's input."""
-def adaptive_avg_pool2d(
-    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
-) -> Tensor:
-    """Averages an image, or a batch of them, down to `output_size`."""
-def l1_loss(
-    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
-    weight: Tensor | None = None, *, out: Tensor | None = None,
-) -> Tensor:
-    """The absolute error."""
-def mse_loss(
-    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
-    weight: Tensor | None = None, *, out: Tensor | None = None,
-) -> Tensor:
-    """The squared error."""
-def nll_loss(
-    input: Tensor, target: Tensor, weight: Tensor | None = None,
-    ignore_index: SupportsIndex = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """The negative of each label's log-probability."""
-def cross_entropy(
-    input: Tensor, target: Tensor, weight: Tensor | None = None,
-    ignore_index: SupportsIndex = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean',
-    label_smoothing: Real = 0.0, *, out: Tensor | None = None,
-) -> Tensor:
-    """The cross-entropy between the softmax of logits and labels or probabilities."""
+    """A view of the tensor's storage with any shape, strides and offset."""
 def sgd_update(
     params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors,
     momentum_buffers: Tensors,
@@ -995,3 +919,79 @@ def adamax_update(
     exp_infs: Tensors,
 ) -> None:
     """One step of adamax on many parameters, in place."""
+def view(
+    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """The same memory in another shape, in which one size may be -1."""
+def reshape(
+    input: Tensor, *_shape: Ints, shape: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """The same elements in another shape: a view where the strides allow, and else a copy."""
+def flatten(
+    input: Tensor, start_dim: SupportsIndex = 0, end_dim: SupportsIndex = -1, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Merges the dimensions from `start_dim` to `end_dim` into one."""
+def unflatten(
+    input: Tensor, dim: SupportsIndex, sizes: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """A view in which one dimension is split into several."""
+def broadcast_to(
+    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """The view that `expand` gives."""
+def expand(
+    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """A view that repeats dimensions of size 1. A size of -1 keeps that dimension."""
+def permute(
+    input: Tensor, *_dims: Ints, dims: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """A view with the dimensions in the given order."""
+def transpose(
+    input: Tensor, dim0: SupportsIndex, dim1: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """A view with two dimensions swapped."""
+swapaxes = transpose
+swapdims = transpose
+def transpose_(input: Tensor, dim0: SupportsIndex, dim1: SupportsIndex) -> Tensor: ...
+swapaxes_ = transpose_
+swapdims_ = transpose_
+def t(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A view of a matrix, transposed."""
+def t_(input: Tensor) -> Tensor: ...
+def movedim(
+    input: Tensor, source: Ints, destination: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """A view with some dimensions moved, and the others in their order."""
+moveaxis = movedim
+def squeeze(
+    input: Tensor, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A view without the dimensions of size 1, or without those of them that `dim` names."""
+def squeeze_(
+    input: Tensor, *_dim: Ints, dim: Ints | None = ..., axis: Ints | None = None,
+) -> Tensor: ...
+def unsqueeze(input: Tensor, dim: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """A view with a new dimension of size 1 at `dim`."""
+def unsqueeze_(input: Tensor, dim: SupportsIndex) -> Tensor: ...
+def select(
+    input: Tensor, dim: SupportsIndex, index: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """A view of one position along `dim`, without that dimension."""
+def slice(
+    input: Tensor, dim: SupportsIndex, start: SupportsIndex, stop: SupportsIndex,
+    step: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """A view of start:stop:step along `dim`."""
+def narrow(
+    input: Tensor, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A view of `length` positions along `dim`, from `start`."""
+def diagonal(
+    input: Tensor, offset: SupportsIndex = 0, dim1: SupportsIndex = 0, dim2: SupportsIndex = 1,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """A view of a diagonal of two dimensions, as the last dimension."""

@@ -1,23 +1,20 @@
 #include "backend/cpu/cpu.h"
 
-#include "base/numbers.h"
 #include <string.h>
 
-/* Each file of kernels exports one table, which ends with an entry that has no name. */
-/* clang-format off */
-#define KERNEL_TABLES(TABLE) \
-    TABLE(convolution) TABLE(fused) TABLE(indexing) TABLE(layer_norm) TABLE(matmul) TABLE(norm) \
-    TABLE(pooling) TABLE(random) TABLE(search) TABLE(sequences) TABLE(softmax) TABLE(sort) \
-    TABLE(update)
-/* clang-format on */
+/* The build lists each file's table, which ends with a nameless entry: see cmake/tables.cmake. */
+#define TABLE(name) extern const cti_kernel name[];
+#include "cpu_kernel_tables.h"
+#undef TABLE
 
-#define DECLARE_TABLE(name) extern const cti_kernel cti_cpu_##name##_kernels[];
-#define LIST_TABLE(name) cti_cpu_##name##_kernels,
-
-KERNEL_TABLES(DECLARE_TABLE)
+static const cti_kernel *const tables[] = {
+#define TABLE(name) name,
+#include "cpu_kernel_tables.h"
+#undef TABLE
+    NULL,
+};
 
 static const cti_kernel *find_kernel(const char *op) {
-    static const cti_kernel *const tables[] = {KERNEL_TABLES(LIST_TABLE) NULL};
     for (const cti_kernel *const *table = tables; *table; table++)
         for (const cti_kernel *kernel = *table; kernel->op; kernel++)
             if (strcmp(kernel->op, op) == 0)
