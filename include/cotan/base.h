@@ -34,6 +34,7 @@ typedef enum ct_status {
     CT_ERROR_COMPILE = 11,     /* a graph cannot hold what the traced function does */
     CT_ERROR_INTERRUPTED = 12, /* the host stopped a running graph */
     CT_ERROR_CHECK = 13,       /* a condition given to ct_check was false */
+    CT_ERROR_LINALG = 14,      /* a matrix is singular, or cannot be factored */
 } ct_status;
 
 /* The version, as "major.minor.patch". */

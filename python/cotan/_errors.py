@@ -27,6 +27,12 @@ class DivisionError(ZeroDivisionError, RuntimeError):
     """An integer was divided by zero."""
 
 
+class LinAlgError(RuntimeError):
+    """A matrix is singular, or cannot be factored."""
+
+    __module__ = "cotan.linalg"
+
+
 class OutOfMemoryError(MemoryError, RuntimeError):
     """An allocation failed."""
 

@@ -1,14 +1,14 @@
 /* The library's failures as Python exceptions. */
 #include "binding.h"
 
-static PyObject *classes[CT_ERROR_CHECK + 1];
+static PyObject *classes[CT_ERROR_LINALG + 1];
 
 bool ctp_init_errors(PyObject *Py_UNUSED(module)) {
     static const char *const own_classes[CTI_COUNT(classes)] = {
         [CT_ERROR_VALUE] = "ArgumentError",     [CT_ERROR_SHAPE] = "ShapeError",
         [CT_ERROR_DTYPE] = "DTypeError",        [CT_ERROR_INDEX] = "OutOfRangeError",
         [CT_ERROR_MEMORY] = "OutOfMemoryError", [CT_ERROR_ARITHMETIC] = "DivisionError",
-        [CT_ERROR_COMPILE] = "CompileError",
+        [CT_ERROR_COMPILE] = "CompileError",    [CT_ERROR_LINALG] = "LinAlgError",
     };
     for (int status = 0; status < CTI_COUNT(classes); status++) {
         const char *name = own_classes[status];
