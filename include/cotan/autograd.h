@@ -57,6 +57,36 @@ CT_API ct_status ct_autograd_grad(ct_tensor *const *outputs, int output_count,
                                   ct_tensor *const *inputs, int input_count, ct_tensor **grads,
                                   const ct_backward_options *options);
 
+/* With this on, on any thread, a backward pass fails at the first derivative that gives a NaN, and
+ * names its op. A compiled call counts as one op, and passes inside one are not checked. It returns
+ * the setting that there was. */
+CT_API bool ct_set_detect_anomaly(bool enabled);
+
+/* ---- Hooks ---- */
+
+typedef struct ct_hook ct_hook;
+
+/* Is lent the whole gradient of a tensor, which it must not write. It returns a reference to a
+ * gradient to use in its place, or ct_none() to go on with this one, or NULL after a failure. */
+typedef ct_tensor *ct_grad_hook(void *context, ct_tensor *grad);
+
+/* Is lent a leaf, once a pass has added to all of the gradients that it reaches. */
+typedef ct_status ct_leaf_hook(void *context, ct_tensor *leaf);
+
+/* `x` requires grad. Its hooks run in the order that they were added, until they are removed or its
+ * history is freed. `release` may be NULL, and is called exactly once, on failure too. Unless
+ * `handle` is NULL, it gets a handle that ct_hook_remove must end. A traced function can neither
+ * add a hook nor run a backward pass that reaches one: that is a CT_ERROR_COMPILE. */
+CT_API ct_status ct_register_hook(ct_tensor *x, ct_grad_hook *hook, void *context,
+                                  void (*release)(void *context), ct_hook **handle);
+CT_API ct_status ct_register_post_accumulate_grad_hook(ct_tensor *x, ct_leaf_hook *hook,
+                                                       void *context,
+                                                       void (*release)(void *context),
+                                                       ct_hook **handle);
+
+/* Removes the hook if it is still there, and ends the handle. NULL is ignored. */
+CT_API void ct_hook_remove(ct_hook *hook);
+
 /* ---- Differentiating a function ---- */
 
 /* Stores references in `outputs`, which the caller takes over. Use ct_retain to return an argument.

@@ -71,26 +71,48 @@ if _typing.TYPE_CHECKING:
     from cotan._grad_norm import grad_norm as grad_norm
     from cotan._model import Model as Model
 else:
-    # What loads on first use, to keep the import quick: modules, and names with their modules.
-    _LAZY_MODULES = ("compiler", "linalg", "nn", "optim", "special", "static", "testing")
+    # Submodules load on first use, to keep the import quick, and so do these names of theirs.
     _LAZY_NAMES = {
-        "compile": "_compile.function",
-        "cond": "_compile.explicit",
-        "set_mode": "_compile.function",
-        "while_loop": "_compile.explicit",
-        "grad_norm": "_grad_norm",
-        "Model": "_model",
+        name: module
+        for module, names in {
+            "_compile.explicit": "cond while_loop",
+            "_compile.function": "compile set_mode",
+            "_grad_norm": "grad_norm",
+            "_model": "Model",
+            "_switches": (
+                "are_deterministic_algorithms_enabled get_float32_matmul_precision "
+                "get_num_interop_threads is_deterministic_algorithms_warn_only_enabled "
+                "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
+                "use_deterministic_algorithms"
+            ),
+            "amp": (
+                "GradScaler autocast get_autocast_cpu_dtype get_autocast_dtype "
+                "get_autocast_gpu_dtype is_autocast_cpu_enabled is_autocast_enabled"
+            ),
+            "autograd.anomaly_mode": "is_anomaly_enabled",
+            "serialization": "load save",
+        }.items()
+        for name in names.split()
     }
+    # Those that `import *` gives. Others, such as `random`, would hide Python's own.
+    _MAIN_MODULES = ("compiler", "linalg", "nn", "optim", "special", "static", "testing")
+    _COMPLEX_NAMES = ("cdouble", "cfloat", "chalf", "complex32", "complex64", "complex128")
 
-    __all__ = [name for name in (*dir(), *_LAZY_MODULES, *_LAZY_NAMES) if name[0] != "_"]
+    __all__ = [name for name in (*dir(), *_MAIN_MODULES, *_LAZY_NAMES) if name[0] != "_"]
 
     def __getattr__(name):
-        if name in _LAZY_MODULES:
+        from importlib.util import find_spec
+
+        if name in _LAZY_NAMES:
+            globals()[name] = getattr(_importlib.import_module(f"cotan.{_LAZY_NAMES[name]}"), name)
+            return globals()[name]
+        if name.isidentifier() and not name.startswith("__") and find_spec(f"cotan.{name}"):
             return _importlib.import_module(f"cotan.{name}")
-        if name not in _LAZY_NAMES:
-            raise AttributeError(f"module 'cotan' has no attribute {name!r}")
-        globals()[name] = getattr(_importlib.import_module(f"cotan.{_LAZY_NAMES[name]}"), name)
-        return globals()[name]
+        reason = ": Cotan lacks complex dtypes" if name in _COMPLEX_NAMES else ""
+        raise AttributeError(f"module 'cotan' has no attribute {name!r}{reason}")
 
     def __dir__():
-        return sorted({*__all__, *globals()})
+        from pkgutil import iter_modules
+
+        modules = (module.name for module in iter_modules(__path__) if module.name[0] != "_")
+        return sorted({*__all__, *globals(), *modules})

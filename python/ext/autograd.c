@@ -1,8 +1,8 @@
 /* Backward passes, custom gradients and the differentiation of functions. */
-#include "binding.h"
+#include "hooks.h"
 
 #include "autograd/transform.h"
-#include "dispatch/tape.h"
+#include "dispatch/history.h"
 
 static PyObject *set_grad_enabled(PyObject *Py_UNUSED(module), PyObject *mode) {
     bool enabled = false;
@@ -126,12 +126,21 @@ static cti_node *solely_owned_node(const ct_tensor *tensor) {
 int ctp_visit_rules(const ct_tensor *tensor, visitproc visit, void *arg) {
     /* The bounds keep a collection quick. A cycle that lies beyond them is left alone. */
     enum { MAX_PENDING = 64, MAX_NODES = 1024 };
-    cti_node *pending[MAX_PENDING] = {live_rules ? solely_owned_node(tensor) : NULL};
+    if (!live_rules && !ctp_has_hooks())
+        return 0;
+    /* A leaf holds its node twice: as its history, and for its `.grad`. */
+    const cti_node *slot = tensor && tensor->refs == 1 ? cti_slot_of(tensor) : NULL;
+    if (slot && slot == cti_node_of(tensor))
+        return slot->refs == 2 ? ctp_visit_hooks(slot, visit, arg) : 0;
+    cti_node *pending[MAX_PENDING] = {solely_owned_node(tensor)};
     int count = pending[0] != NULL;
     for (int visited = 0; count > 0 && visited < MAX_NODES; visited++) {
         const cti_node *node = pending[--count];
         if (node->kind == CTI_NODE_CUSTOM && node->release == release_rule)
             Py_VISIT((PyObject *)node->context);
+        int stop = ctp_visit_hooks(node, visit, arg);
+        if (stop)
+            return stop;
         for (int i = 0; i < node->input_count && count < MAX_PENDING; i++) {
             pending[count] = solely_owned_node(node->values[i].tensor);
             count += pending[count] != NULL;
@@ -261,7 +270,7 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_autograd(PyObject *module) {
-    return PyModule_AddFunctions(module, functions) == 0 &&
+    return PyModule_AddFunctions(module, functions) == 0 && ctp_init_hooks(module) &&
            PyModule_AddIntConstant(module, "OUTPUT_DIFFERENTIABLE", CT_OUTPUT_DIFFERENTIABLE) ==
                0 &&
            PyModule_AddIntConstant(module, "OUTPUT_CONSTANT", CT_OUTPUT_CONSTANT) == 0 &&

@@ -1,6 +1,8 @@
 /* Calling a compiled function: it finds the entry that fits, and leaves the rest to Python. */
 #include "graphs.h"
 
+#include "dispatch/tape.h"
+
 #include <structmember.h>
 
 typedef struct compiled {
@@ -60,7 +62,7 @@ static PyObject *call_method(PyObject *self, const char *name, PyObject *args, P
 }
 
 static PyObject *compiled_call(PyObject *self, PyObject *args, PyObject *kwargs) {
-    if (CTI_UNLIKELY(runs_eagerly) || cti_tracing())
+    if (CTI_UNLIKELY(runs_eagerly || cti_detects_anomalies) || cti_tracing())
         return call_method(self, "_call_in_place", args, kwargs);
     PyObject *result = NULL;
     if (try_call(((compiled *)self)->entries, args, kwargs, &result))

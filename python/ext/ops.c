@@ -4,7 +4,7 @@
 #include "ops/registry.h"
 #include <string.h>
 
-enum { MAX_ENTRIES = 1024 };
+enum { MAX_ENTRIES = 1536 };
 
 /* One form of an op. */
 static struct entry {
@@ -33,7 +33,7 @@ static __attribute__((noinline)) PyObject *call_entry(PyObject *self, PyObject *
 #define TIMES_512(M, n) TIMES_64(M, n##0) TIMES_64(M, n##1) TIMES_64(M, n##2) TIMES_64(M, n##3) \
                         TIMES_64(M, n##4) TIMES_64(M, n##5) TIMES_64(M, n##6) TIMES_64(M, n##7)
 /* clang-format on */
-#define EACH_ENTRY(M) TIMES_512(M, 00) TIMES_512(M, 01)
+#define EACH_ENTRY(M) TIMES_512(M, 00) TIMES_512(M, 01) TIMES_512(M, 02)
 
 #define DEFINE_THUNK(n)                                                                            \
     static PyObject *thunk_##n(PyObject *self, PyObject *const *args, Py_ssize_t count,            \

@@ -4,6 +4,7 @@
 #include "autograd/engine.h"
 #include "autograd/limits.h"
 #include "base/memory.h"
+#include "dispatch/grad_hook.h"
 #include "dispatch/history.h"
 #include "dispatch/run.h"
 #include "dispatch/trace/trace.h"
@@ -260,6 +261,9 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
                                   next->defined);
     }
     cti_keep_host_lock(was_kept);
+    for (size_t i = 0; i < list.count && status == CT_OK && !plan->is_traced; i++)
+        if (list.items[i].slot->hooks)
+            status = cti_run_leaf_hooks(list.items[i].slot);
     cti_free(list.items, list.capacity * sizeof(deposit));
     return status;
 }

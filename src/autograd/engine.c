@@ -1,6 +1,7 @@
 #include "autograd/engine.h"
 
 #include "autograd/regions.h"
+#include "dispatch/grad_hook.h"
 #include "dispatch/history.h"
 #include "ops/family.h"
 #include "ops/strided.h"
@@ -151,6 +152,26 @@ static ct_status run_visit(const cti_plan *plan, cti_visit *visit) {
     return status;
 }
 
+/* The sums had no NaN before this node's rule added to them. */
+static ct_status check_for_nan(const cti_plan *plan, const cti_node *node) {
+    for (int i = 0; i < node->input_count; i++) {
+        const cti_visit *receiver = cti_receiver(plan, node, i);
+        ct_tensor *grad = receiver ? receiver->grads[node->values[i].tensor->node_output] : NULL;
+        if (!grad)
+            continue;
+        cti_scope_enter();
+        double found = ct_item(ct_any(ct_isnan(grad), NULL, 0, false));
+        cti_scope_leave(NULL);
+        if (isnan(found))
+            return cti_failed();
+        if (found != 0)
+            return cti_fail(CT_ERROR_STATE, "it returned nan values for its input %d%s%s", i,
+                            node->origin ? "; the op was called at " : "",
+                            node->origin ? node->origin : "");
+    }
+    return CT_OK;
+}
+
 static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
                             ct_tensor *const *cotangents, int count) {
     for (int i = 0; i < count; i++) {
@@ -160,9 +181,13 @@ static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
         cti_scope_enter();
         CTI_TRY(cti_return_status("backward", cti_deliver(visit, outputs[i], cotangents[i])));
     }
+    bool checks_nan = cti_detects_anomalies && !plan->is_traced;
     for (size_t place = 0; place < plan->count; place++) {
         cti_visit *visit = plan->order[place];
-        if (visit->leads_on && run_visit(plan, visit) != CT_OK)
+        if (visit->node->hooks && !plan->is_traced && (visit->leads_on || visit->is_wanted))
+            CTI_TRY(cti_run_grad_hooks(visit->node, visit->grads));
+        if (visit->leads_on && (run_visit(plan, visit) != CT_OK ||
+                                (checks_nan && check_for_nan(plan, visit->node) != CT_OK)))
             return cti_add_error_context("backward of %s", cti_node_name(visit->node));
         bool is_call = visit->node->kind == CTI_NODE_CUSTOM && visit->node->is_compiled_call;
         if (visit->leads_on && !plan->retains_graph && !is_call &&

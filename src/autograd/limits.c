@@ -80,10 +80,24 @@ static ct_status check_sources(const cti_plan *others, cti_node *merged) {
     return CT_OK;
 }
 
+static ct_status check_no_hooks(const cti_plan *plan) {
+    for (size_t i = 0; i < plan->count; i++) {
+        const cti_visit *visit = &plan->visits[i];
+        const cti_outsider *outsider = cti_find_outsider(cti_current_trace, visit->node);
+        const cti_node *real = outsider ? cti_node_of(outsider->real) : NULL;
+        if ((visit->is_wanted || visit->leads_on) && (visit->node->hooks || (real && real->hooks)))
+            return cti_fail(CT_ERROR_COMPILE,
+                            "the pass reaches a tensor with a hook, which a graph cannot hold; "
+                            "differentiate from outside the compiled function");
+    }
+    return CT_OK;
+}
+
 ct_status cti_check_traced_pass(const cti_plan *plan, const cti_request *request) {
     if (request->defined)
         return CT_OK;
     CTI_TRY(check_stops(plan, request));
+    CTI_TRY(check_no_hooks(plan));
     for (int i = request->barrier_count; i < request->input_count; i++) {
         cti_node *node = cti_node_of(request->inputs[i]);
         if (!cti_is_meeting(node))

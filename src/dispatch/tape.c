@@ -1,6 +1,7 @@
 #include "dispatch/tape.h"
 
 #include "base/memory.h"
+#include "dispatch/grad_hook.h"
 #include "dispatch/trace/hooks.h"
 #include <string.h>
 
@@ -13,6 +14,8 @@ struct cti_witness {
 };
 
 _Thread_local bool cti_grad_disabled;
+atomic_bool cti_detects_anomalies;
+const char *(*cti_locate_caller)(void);
 
 static _Thread_local struct {
     uint64_t sequence;
@@ -28,6 +31,10 @@ bool ct_set_grad_enabled(bool enabled) {
 
 bool ct_is_grad_enabled(void) {
     return !cti_grad_disabled;
+}
+
+bool ct_set_detect_anomaly(bool enabled) {
+    return atomic_exchange(&cti_detects_anomalies, enabled);
 }
 
 static void drop_witness(cti_attachment *attachment) {
@@ -149,6 +156,8 @@ static void destroy_node(cti_node *node) {
         node->retainers = retainer->next_retainer;
         cti_node_unref(retainer);
     }
+    while (node->hooks)
+        cti_hook_unlink(node->hooks);
     if (node->kind == CTI_NODE_CUSTOM && node->release)
         node->release(node->context);
     cti_free(node, node->bytes);
@@ -191,6 +200,8 @@ cti_node *cti_node_new(cti_node_kind kind, int input_count, int value_count, siz
     memset(node->values, 0, value_bytes);
     if (cti_tracing())
         cti_trace_node(node, cti_stamp);
+    else if (CTI_UNLIKELY(cti_detects_anomalies) && cti_locate_caller)
+        node->origin = cti_locate_caller();
     return node;
 }
 

@@ -49,6 +49,8 @@ typedef struct cti_node {
     size_t bytes;
     struct cti_node *next_dead;
     struct cti_node *retainers; /* leaves that collect an output's gradient, for retain_grad */
+    ct_hook *hooks;
+    const char *origin; /* where the host called the op, if anomalies were being detected */
     union {
         struct {
             cti_op *op;
@@ -82,6 +84,11 @@ typedef struct cti_node {
 } cti_node;
 
 extern _Thread_local bool cti_grad_disabled;
+
+extern atomic_bool cti_detects_anomalies;
+
+/* A binding's way to say which line is running, as a text that lasts. It may give NULL. */
+extern const char *(*cti_locate_caller)(void);
 
 static inline cti_node *cti_node_of(const ct_tensor *tensor) {
     return (cti_node *)tensor->node;

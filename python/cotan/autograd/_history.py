@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Self
+
+from cotan import _C
 from cotan._C import Tensor
 from cotan._methods import tensor_method, tensor_property
 from cotan.autograd import _backward
@@ -39,3 +43,38 @@ def backward(
 ) -> None:
     """Adds this tensor's gradient to ``.grad`` of the leaves, as ``autograd.backward`` does."""
     _backward.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+
+class HookHandle:
+    """Removes a tensor's hook: by ``remove``, or at the end of a ``with`` block."""
+
+    def __init__(self, name: str, tensor: Tensor, hook: object, after_accumulating: bool) -> None:
+        if not callable(hook):
+            raise TypeError(f"{name}(): 'hook' must be callable, not {type(hook).__name__}")
+        self._handle = _C._add_hook(tensor, hook, after_accumulating)
+
+    def remove(self) -> None:
+        """Removes the hook, unless it is gone already."""
+        _C._remove_hook(self._handle)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
+@tensor_method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Has ``hook(grad)`` called whenever a backward pass has this tensor's whole gradient.
+
+    It may return a gradient to use instead. A compiled function can neither register a hook nor
+    run a backward pass that reaches one.
+    """
+    return HookHandle("register_hook", self, hook, False)
+
+
+@tensor_method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], None]) -> HookHandle:
+    """Has ``hook(leaf)`` called after each backward pass that added to this leaf's ``.grad``."""
+    return HookHandle("register_post_accumulate_grad_hook", self, hook, True)
