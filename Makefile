@@ -15,7 +15,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
-        test-packaging test-demo test-slow test-random lint format bench clean help setup data \
+        test-packaging test-demo test-slow test-random conformance lint format bench clean help setup data \
         python-module test-build bytecode
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -35,6 +35,7 @@ needs.test-random := $(needs.python-module)
 needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
+needs.conformance := $(needs.python-module)
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
 needs.bench := $(needs.all) python c++
@@ -48,9 +49,16 @@ $(VENV)/requirements.txt: tools/requirements.txt | setup
 	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check -r $<
 	@cp $< $@
 
-$(PEERS)/ready: | setup
+$(PEERS)/ready: tools/setup_peers.sh | setup
 	tools/setup_peers.sh $(PEERS)
 	@touch $@
+
+peers := $(if $(PEERS_PYTHON),,$(PEERS)/ready)
+peers_python := "$(or $(PEERS_PYTHON),$(PEERS)/bin/python)"
+
+SAMPLES := build/samples
+$(SAMPLES)/index: $(addprefix tests/conformance/samples/,record.py calls.py portable.py) $(peers)
+	PYTHONPATH=tests/conformance $(peers_python) -m samples.record $(SAMPLES)
 
 data: setup
 	@[ -n "$$DATA" ] || [ -d $(DEBIAN_DATA) ] || \
@@ -106,9 +114,8 @@ demo: data ## train a network on Fashion-MNIST, from C; DATA= names a folder tha
 demo-python: data python-module ## the same, from Python
 	@PYTHONPATH=python $(VENV)/bin/python examples/fashion_mnist.py $(data_folder) $(EPOCHS)
 
-bench: python-module $(if $(PEERS_PYTHON),,$(PEERS)/ready) ## time Cotan beside PyTorch and JAX; see ARGS=--help
-	@PYTHONPATH=python $(VENV)/bin/python bench/run.py \
-	    --peers-python "$(or $(PEERS_PYTHON),$(PEERS)/bin/python)" $(ARGS)
+bench: python-module $(peers) ## time Cotan beside PyTorch and JAX; see ARGS=--help
+	@PYTHONPATH=python $(VENV)/bin/python bench/run.py --peers-python $(peers_python) $(ARGS)
 
 # ---- Checks ----
 
@@ -144,6 +151,10 @@ test-packaging: test-build ## install with pip and CMake, and use the result out
 
 test-demo: data test-build ## check the accuracy that both demos reach
 	FASHION_MNIST=$(data_folder) $(pytest) tests/demo $(ARGS)
+
+conformance: python-module $(SAMPLES)/index ## compare with PyTorch: its samples, whole models, files
+	PYTHONPATH=python:tests/conformance $(VENV)/bin/python -m samples.replay $(SAMPLES) $(ARGS)
+	$(if $(ARGS),,$(peers_python) -m pytest -q tests/conformance)
 
 lint: $(VENV)/requirements.txt setup ## check formatting, types, static analysis and the layers
 	@clang-format --dry-run --Werror $(C_FILES)
