@@ -1,14 +1,60 @@
-/* Layer normalization. */
+/* Layer normalization, and the group and RMS norms, which work on rows as it does. */
+#include "ops/layer_norm.h"
+
 #include "ops/family.h"
 #include "ops/norm.h"
+#include "ops/reduce.h"
+#include <float.h>
 
-static ct_status check_affine(const char *role, const ct_tensor *factor, const ct_tensor *x,
-                              const cti_arg *shape) {
+ct_status cti_check_eps(double eps) {
+    return eps >= 0 ? CT_OK : cti_fail(CT_ERROR_VALUE, "eps must be at least 0, not %g", eps);
+}
+
+ct_status cti_check_affine(const char *role, const ct_tensor *factor, const ct_tensor *x,
+                           cti_arg shape) {
     if (!factor)
         return CT_OK;
     if (factor->layout.dtype != cti_compute_dtype(x->layout.dtype))
         CTI_TRY(cti_require_dtype(role, factor, x->layout.dtype));
-    return cti_require_shape(role, factor, shape->count, shape->ints);
+    return cti_require_shape(role, factor, shape.count, shape.ints);
+}
+
+ct_tensor *cti_scale_and_shift(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, int axis) {
+    if (!x)
+        return NULL;
+    ct_tensor *scale = cti_along_axis(weight, axis, x->layout.rank);
+    ct_tensor *shift = cti_along_axis(bias, axis, x->layout.rank);
+    if (weight)
+        return bias ? ct_addcmul(shift, x, scale) : ct_mul(x, scale);
+    return bias ? ct_add(x, shift) : x;
+}
+
+/* The second mean takes out what rounding the first one left. The squares are l2_normalize's, which
+ * cannot overflow. */
+cti_standardized cti_standardize(ct_tensor *x, cti_arg dim, double eps) {
+    double count = (double)cti_reduced_count(x, &dim);
+    cti_standardized result = {.dim = dim};
+    x = cti_widen(x);
+    ct_tensor *pivot = ct_detach(ct_mean(x, CTI_DIMS(dim), true)), *distances = ct_sub(x, pivot);
+    ct_tensor *offset = ct_mean(distances, CTI_DIMS(dim), true), *norm;
+    result.mean = ct_add(pivot, offset);
+    result.centered = ct_sub(distances, offset);
+    ct_tensor *unit = cti_l2_normalize(result.centered, dim, eps * count, &norm);
+    result.values = ct_mul(unit, ct_scalar(sqrt(count)));
+    result.deviation = ct_div(norm, ct_scalar(sqrt(count)));
+    return result;
+}
+
+ct_tensor *cti_standardize_grad(const cti_standardized *x, ct_tensor *grad) {
+    ct_tensor *centered = ct_sub(grad, ct_mean(grad, CTI_DIMS(x->dim), true));
+    ct_tensor *radial = ct_mul(x->values, ct_mean(ct_mul(grad, x->values), CTI_DIMS(x->dim), true));
+    return ct_div(ct_sub(centered, radial), x->deviation);
+}
+
+static cti_arg last_axes(int count, int64_t *dims) {
+    for (int i = 0; i < count; i++)
+        dims[i] = -1 - i;
+    return CTI_INTS(dims, count);
 }
 
 /* `args` starts with (input, normalized_shape, weight). */
@@ -23,28 +69,9 @@ static ct_status infer_normalized(const cti_arg *args, double eps, cti_layout *o
         return cti_fail(CT_ERROR_SHAPE,
                         "normalized_shape is %s, but the input's shape %s does not end with it",
                         cti_shape_text(axes, args[1].ints).text, CTI_SHAPE(x));
-    if (!(eps >= 0))
-        return cti_fail(CT_ERROR_VALUE, "eps must be at least 0, not %g", eps);
-    CTI_TRY(check_affine("weight", args[2].tensor, x, &args[1]));
+    CTI_TRY(cti_check_eps(eps));
+    CTI_TRY(cti_check_affine("weight", args[2].tensor, x, args[1]));
     return cti_layout_init(output, x->layout.dtype, CTI_SHAPE_OF(x));
-}
-
-typedef struct standardized {
-    int64_t dims[CT_MAX_RANK];
-    ct_tensor *values, *deviation; /* sqrt(variance + eps) */
-} standardized;
-
-/* Through l2_normalize, whose squares cannot overflow. */
-static void standardize(standardized *result, ct_tensor *x, const cti_arg *shape, double eps) {
-    for (int i = 0; i < shape->count; i++)
-        result->dims[i] = -1 - i;
-    double count = (double)cti_product(shape->ints, shape->count);
-    x = cti_widen(x);
-    ct_tensor *centered = ct_sub(x, ct_mean(x, result->dims, shape->count, true)), *norm;
-    ct_tensor *unit =
-        cti_l2_normalize(centered, CTI_INTS(result->dims, shape->count), eps * count, &norm);
-    result->values = ct_mul(unit, ct_scalar(sqrt(count)));
-    result->deviation = ct_div(norm, ct_scalar(sqrt(count)));
 }
 
 static ct_status infer_backward(const cti_arg *args, cti_layout *outputs) {
@@ -60,16 +87,14 @@ static ct_status infer_backward(const cti_arg *args, cti_layout *outputs) {
 
 static ct_status layer_norm_backward(const cti_arg *args, ct_tensor **outputs) {
     int axes = args[2].count;
-    standardized x;
-    standardize(&x, args[1].tensor, &args[2], args[4].real);
+    int64_t dims[CT_MAX_RANK];
+    cti_standardized x = cti_standardize(args[1].tensor, last_axes(axes, dims), args[4].real);
     ct_tensor *grad = cti_widen(args[0].tensor);
     outputs[1] = cti_sum_to_shape(ct_mul(grad, x.values), axes, args[2].ints);
     outputs[2] = ct_clone(cti_sum_to_shape(grad, axes, args[2].ints));
     if (cti_present(&args[3]))
         grad = ct_mul(grad, args[3].tensor);
-    ct_tensor *centered = ct_sub(grad, ct_mean(grad, x.dims, axes, true));
-    ct_tensor *radial = ct_mul(x.values, ct_mean(ct_mul(grad, x.values), x.dims, axes, true));
-    outputs[0] = ct_to(ct_div(ct_sub(centered, radial), x.deviation), args[1].tensor->layout.dtype);
+    outputs[0] = ct_to(cti_standardize_grad(&x, grad), args[1].tensor->layout.dtype);
     return CT_OK;
 }
 
@@ -85,12 +110,12 @@ static cti_op op_layer_norm_backward = {
 
 static ct_status infer_layer_norm(const cti_arg *args, cti_layout *output) {
     CTI_TRY(infer_normalized(args, args[4].real, output));
-    return check_affine("bias", args[3].tensor, args[0].tensor, &args[1]);
+    return cti_check_affine("bias", args[3].tensor, args[0].tensor, args[1]);
 }
 
 static ct_tensor *layer_norm(const cti_arg *args) {
-    standardized x;
-    standardize(&x, args[0].tensor, &args[1], args[4].real);
+    int64_t dims[CT_MAX_RANK];
+    cti_standardized x = cti_standardize(args[0].tensor, last_axes(args[1].count, dims), args[4].real);
     ct_tensor *result = cti_present(&args[2]) ? ct_mul(x.values, args[2].tensor) : x.values;
     return cti_present(&args[3]) ? ct_add(result, args[3].tensor) : result;
 }
@@ -117,17 +142,87 @@ static cti_op op_layer_norm = {
     .saves = {[0] = INPUT_AND_WEIGHT, [2] = INPUT_AND_WEIGHT, [3] = INPUT_AND_WEIGHT},
 };
 
-ct_tensor *ct_layer_norm(ct_tensor *x, int axes, ct_tensor *weight, ct_tensor *bias, double eps) {
-    if (cti_check_tensor("layer_norm", x) != CT_OK ||
-        cti_check_optional("layer_norm", weight) != CT_OK ||
-        cti_check_optional("layer_norm", bias) != CT_OK)
-        return NULL;
+/* The sizes of the last `axes` axes of `x`, for the public function `name`. */
+static ct_status last_sizes(const char *name, const ct_tensor *x, int axes, cti_arg *shape) {
+    CTI_TRY(cti_check_tensor(name, x));
     if (axes < 1 || axes > x->layout.rank)
-        return cti_fail_null(CT_ERROR_INDEX, "layer_norm: a tensor of shape %s has no last %d axes",
-                             CTI_SHAPE(x), axes);
-    return CTI_CALL(op_layer_norm, CTI_TENSOR(x),
-                    CTI_INTS(x->layout.shape + x->layout.rank - axes, axes), cti_optional(weight),
-                    cti_optional(bias), CTI_FLOAT(eps));
+        return cti_fail(CT_ERROR_INDEX, "%s: a tensor of shape %s has no last %d axes", name,
+                        CTI_SHAPE(x), axes);
+    *shape = CTI_INTS(x->layout.shape + x->layout.rank - axes, axes);
+    return CT_OK;
 }
 
-cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, NULL};
+ct_tensor *ct_layer_norm(ct_tensor *x, int axes, ct_tensor *weight, ct_tensor *bias, double eps) {
+    cti_arg shape;
+    if (last_sizes("layer_norm", x, axes, &shape) != CT_OK)
+        return NULL;
+    return CTI_CALL(op_layer_norm, CTI_TENSOR(x), shape, cti_optional(weight), cti_optional(bias),
+                    CTI_FLOAT(eps));
+}
+
+static ct_tensor *rms_norm(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor, *weight = args[2].tensor, *norm;
+    double least = x->layout.dtype == CT_FLOAT64 ? DBL_EPSILON : FLT_EPSILON;
+    double eps = cti_present(&args[3]) ? args[3].real : least;
+    cti_layout output;
+    /* As in PyTorch, the weight may have any dtype. */
+    if (infer_normalized((cti_arg[]){args[0], args[1], CTI_ABSENT}, eps, &output) != CT_OK ||
+        (weight && cti_require_shape("weight", weight, args[1].count, args[1].ints) != CT_OK))
+        return NULL;
+    int64_t dims[CT_MAX_RANK];
+    double count = (double)cti_product(CTI_DIMS(args[1]));
+    ct_tensor *unit = cti_l2_normalize(cti_widen(x), last_axes(args[1].count, dims), eps * count, &norm);
+    ct_tensor *scale = ct_scalar(sqrt(count));
+    return ct_to(ct_mul(unit, weight ? ct_mul(ct_to(weight, cti_compute_dtype(output.dtype)), scale) : scale), output.dtype);
+}
+
+static cti_op op_rms_norm = {
+    .name = "rms_norm",
+    .signature = "Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None",
+    .doc = "Divides the last dimensions by sqrt(their mean square + eps), then scales them. `eps` defaults to the precision of the computing type.",
+    .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
+    .decompose = rms_norm,
+};
+
+ct_tensor *ct_rms_norm(ct_tensor *x, int axes, ct_tensor *weight, double eps) {
+    cti_arg shape;
+    if (last_sizes("rms_norm", x, axes, &shape) != CT_OK)
+        return NULL;
+    return CTI_CALL(op_rms_norm, CTI_TENSOR(x), shape, cti_optional(weight), CTI_FLOAT(eps));
+}
+
+static ct_status check_groups(const cti_arg *args) {
+    const ct_tensor *x = args[0].tensor;
+    int64_t groups = args[1].integer;
+    CTI_TRY(cti_require_float("the input", x));
+    if (x->layout.rank < 2 || groups < 1 || x->layout.shape[1] % groups != 0)
+        return cti_fail(CT_ERROR_SHAPE,
+                        "the input must be [batch, channels, ...] with channels that make %" PRId64
+                        " equal groups, but it is %s", groups, CTI_SHAPE(x));
+    CTI_TRY(cti_check_affine("weight", args[2].tensor, x, CTI_INTS(x->layout.shape + 1, 1)));
+    return cti_check_affine("bias", args[3].tensor, x, CTI_INTS(x->layout.shape + 1, 1));
+}
+
+static ct_tensor *group_norm(const cti_arg *args) {
+    if (check_groups(args) != CT_OK)
+        return NULL;
+    ct_tensor *x = args[0].tensor;
+    int64_t groups = args[1].integer;
+    int64_t shape[] = {x->layout.shape[0], groups, cti_product(x->layout.shape + 1, x->layout.rank - 1) / groups};
+    ct_tensor *rows = ct_layer_norm(ct_reshape(cti_widen(x), 3, shape), 1, ct_none(), ct_none(), args[4].real);
+    return ct_to(cti_scale_and_shift(ct_view(rows, CTI_SHAPE_OF(x)), args[2].tensor, args[3].tensor, 1), x->layout.dtype);
+}
+
+static cti_op op_group_norm = {
+    .name = "group_norm",
+    .signature = "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05",
+    .doc = "Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts each channel.",
+    .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
+    .decompose = group_norm,
+};
+
+ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias, double eps) {
+    return CTI_CALL(op_group_norm, CTI_TENSOR(x), CTI_INT(groups), cti_optional(weight), cti_optional(bias), CTI_FLOAT(eps));
+}
+
+cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, &op_rms_norm, &op_group_norm, NULL};

@@ -8,6 +8,7 @@ from typing import Any
 from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
+from cotan.nn._functional.normalization import *  # noqa: F403
 from cotan.nn._arguments import (
     Pair,
     check_named_padding,
@@ -50,11 +51,9 @@ __all__ = [
 avg_pool2d = ops.avg_pool2d
 elu_ = ops.elu_
 gelu = ops.gelu
-layer_norm = ops.layer_norm
 leaky_relu_ = ops.leaky_relu_
 linear = ops.linear
 log_softmax = ops.log_softmax
-normalize = ops.normalize
 one_hot = ops.one_hot
 relu_ = ops.relu_
 sigmoid = ops.sigmoid

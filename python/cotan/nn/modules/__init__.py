@@ -6,6 +6,8 @@
 import typing as _typing
 
 from cotan.nn.modules.activation import *
+from cotan.nn.modules.batchnorm import *
+from cotan.nn.modules.instancenorm import *
 from cotan.nn.modules.container import *
 from cotan.nn.modules.conv import *
 from cotan.nn.modules.dropout import *

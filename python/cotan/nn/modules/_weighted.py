@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import cotan as ct
 from cotan.nn import init
+from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
 Device = ct.device | str | None
@@ -24,3 +25,24 @@ def reset_by_fan_in(weight: Parameter, bias: Parameter | None) -> None:
     init.uniform_(weight, -bound, bound)
     if bias is not None:
         init.uniform_(bias, -bound, bound)
+
+
+def register_affine(
+    module: Module,
+    shape: Sequence[int],
+    weight: bool,
+    bias: bool,
+    device: Device,
+    dtype: ct.dtype | None,
+) -> None:
+    """Gives a normalization layer its weight and its bias, or None for them."""
+    for name, wanted in ("weight", weight), ("bias", weight and bias):
+        module.register_parameter(name, empty_parameter(shape, device, dtype) if wanted else None)
+
+
+def reset_affine(weight: Parameter | None, bias: Parameter | None) -> None:
+    """Sets the weight to 1 and the bias to 0."""
+    if weight is not None:
+        init.ones_(weight)
+    if bias is not None:
+        init.zeros_(bias)

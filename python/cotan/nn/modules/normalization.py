@@ -8,12 +8,15 @@ import cotan as ct
 from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
-from cotan.nn import init
-from cotan.nn.modules._weighted import Device, empty_parameter
+from cotan.nn.modules._weighted import Device, empty_parameter, register_affine, reset_affine
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
-__all__ = ["LayerNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+
+
+def _as_shape(sizes: int | Sequence[int]) -> tuple[int, ...]:
+    return tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
 
 
 class LayerNorm(Module):
@@ -36,20 +39,15 @@ class LayerNorm(Module):
         dtype: ct.dtype | None = None,
     ) -> None:
         super().__init__()
-        shape = normalized_shape if isinstance(normalized_shape, Iterable) else [normalized_shape]
-        self.normalized_shape = tuple(shape)
+        self.normalized_shape = _as_shape(normalized_shape)
         self.eps = eps
         self.elementwise_affine = elementwise_affine
-        for name, wanted in ("weight", elementwise_affine), ("bias", elementwise_affine and bias):
-            self.register_parameter(name, empty_parameter(shape, device, dtype) if wanted else None)
+        register_affine(self, self.normalized_shape, elementwise_affine, bias, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Sets the weight to 1 and the bias to 0."""
-        if self.weight is not None:
-            init.ones_(self.weight)
-        if self.bias is not None:
-            init.zeros_(self.bias)
+        reset_affine(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -57,3 +55,82 @@ class LayerNorm(Module):
     def extra_repr(self) -> str:
         settings = self._settings("eps", "elementwise_affine")
         return f"{self.normalized_shape}, {settings}, bias={self.bias is not None}"
+
+
+class RMSNorm(Module):
+    """Divides the last axes by sqrt(their mean square + eps), and multiplies by a learned weight.
+
+    `eps` defaults to the precision of the type that it computes in.
+    """
+
+    weight: Parameter | None
+
+    @accepts_spellings
+    def __init__(
+        self,
+        normalized_shape: int | Sequence[int],
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Device = None,
+        dtype: ct.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.normalized_shape = shape = _as_shape(normalized_shape)
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        weight = empty_parameter(shape, device, dtype) if elementwise_affine else None
+        self.register_parameter("weight", weight)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Sets the weight to 1."""
+        reset_affine(self.weight, None)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.rms_norm(x, self.normalized_shape, self.weight, self.eps)
+
+    def extra_repr(self) -> str:
+        return f"{self.normalized_shape}, {self._settings('eps', 'elementwise_affine')}"
+
+
+class GroupNorm(Module):
+    """Normalizes each sample of [batch, channels, ...] in `num_groups` equal groups of channels.
+
+    With `affine`, a learned weight and bias then scale and shift each channel.
+    """
+
+    weight: Parameter | None
+    bias: Parameter | None
+
+    @accepts_spellings
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Device = None,
+        dtype: ct.dtype | None = None,
+        *,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        if num_groups < 1 or num_channels % num_groups:
+            raise ValueError(f"GroupNorm: {num_groups=} must divide {num_channels=}")
+        self.num_groups = num_groups
+        self.num_channels = num_channels
+        self.eps = eps
+        self.affine = affine
+        register_affine(self, (num_channels,), affine, bias, device, dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Sets the weight to 1 and the bias to 0."""
+        reset_affine(self.weight, self.bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
+
+    def extra_repr(self) -> str:
+        settings = self._settings("eps", "affine")
+        return f"{self.num_groups}, {self.num_channels}, {settings}, bias={self.bias is not None}"

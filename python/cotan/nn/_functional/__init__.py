@@ -1,0 +1,1 @@
+"""The functions of `cotan.nn.functional`, one file per family."""
