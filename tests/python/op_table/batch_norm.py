@@ -38,6 +38,8 @@ def batch_standardize_backward(grad, x, weight, eps):
 
 def layer(axes_of):
     def reference(x, weight, bias, mean, variance, training, momentum, eps):
+        if x.size == 0:
+            return x
         if training:
             return affine(standardized(x, axes_of(x), eps), weight, bias)
         unit = (x - per_channel(mean, x, 0)) / np.sqrt(per_channel(variance, x, 1) + eps)
