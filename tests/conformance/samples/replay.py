@@ -31,7 +31,10 @@ def brief(value):
 
 
 def compiled(function):
-    return cotan.compile(lambda *args, **kwargs: function(*args, **kwargs))
+    def call(*args, **kwargs):  # ct.compile takes no builtin
+        return function(*args, **kwargs)
+
+    return cotan.compile(call)
 
 
 def outcome(entry, sample, wrap):
