@@ -6,19 +6,22 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from conditions import CORES, USUAL, Condition
 from contestants import CONTESTANTS
+from sizes import LARGE_STEPS, kind_of, work_of
 
 # What a contestant is known to say when it cannot run a row. Any other failure ends the run.
 REFUSALS = {("torch-compile", "pinn"): "double backward"}
 # ct.grad_norm gives Python floats from one kernel, so there is nothing to compile.
-NOT_ENTERED = {("cotan-compile", "grad_norm")}
+NOT_ENTERED = {("cotan-compile", "grad_norm"), *(("jax", row) for row in LARGE_STEPS)}
+MEASURE_LIMITS = ("cotan", "torch")
 TOLERANCE = 2e-4
 
 
@@ -40,11 +43,35 @@ def check_agreement(row: str, results: dict[str, list]) -> None:
 
 
 @dataclass
+class Result:
+    """A row's figures, by contestant."""
+
+    rounds: dict[str, list[float]]  # the seconds per call; one that refuses has none
+    memory: dict[str, float] = field(default_factory=dict)  # the peak, in MiB over the idle size
+    limit: float = 0  # the best speed of plain work in any round
+
+
+@contextmanager
+def busy_neighbour() -> Iterator[None]:
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+        try:
+            os.sched_setaffinity(neighbour.pid, CORES[-1:])
+            yield
+        finally:
+            neighbour.kill()
+
+
+@dataclass
 class Process:
     """A worker. It is stopped between requests, so that its idle threads cannot spin."""
 
     contestant: str
     child: subprocess.Popen
+    condition: Condition
+
+    def time_round(self, seconds: float) -> float:
+        with busy_neighbour() if self.condition.has_neighbour else nullcontext():
+            return self.ask("round", seconds)
 
     def ask(self, *request: Any) -> Any:
         self.child.send_signal(signal.SIGCONT)
@@ -83,44 +110,65 @@ class Contest:
         return environment
 
     @contextmanager
-    def start(self, contestant: str, **variables: str) -> Iterator[Process]:
+    def start(
+        self, contestant: str, condition: Condition = USUAL, **variables: str
+    ) -> Iterator[Process]:
         with subprocess.Popen(
             [self.interpreter(contestant), Path(__file__).with_name("worker.py"), contestant],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=self.environment() | variables,
+            env=self.environment() | dict(condition.variables) | variables,
         ) as child:
             try:
-                process = Process(contestant, child)
+                # It imports its framework, and starts its threads, only at the first request.
+                os.sched_setaffinity(child.pid, condition.cores or CORES)
+                process = Process(contestant, child, condition)
                 process.ask("version")  # so that its import is over before anything is timed
                 yield process
             finally:
                 child.kill()
 
-    def measure(self, rows: list[str], contestants: list[str]) -> dict[str, dict[str, list[float]]]:
-        """The seconds per call in each round, by row and contestant. One that refuses has none."""
+    def measure(
+        self, rows: list[str], contestants: list[str], condition: Condition = USUAL
+    ) -> dict[str, Result]:
+        """The rows in turn, in the same processes."""
         with ExitStack() as stack:
-            processes = [stack.enter_context(self.start(name)) for name in contestants]
+            processes = {
+                name: stack.enter_context(self.start(name, condition))
+                for name in contestants
+                if any((name, row) not in NOT_ENTERED for row in rows)
+            }
             return {row: self.measure_row(row, processes) for row in rows}
 
-    def measure_row(self, row: str, processes: list[Process]) -> dict[str, list[float]]:
+    def measure_under(self, row: str, contestant: str, conditions: list[Condition]) -> Result:
+        """One contestant against itself. The figures go by the conditions' titles."""
+        with ExitStack() as stack:
+            processes = {
+                each.title: stack.enter_context(self.start(contestant, each)) for each in conditions
+            }
+            return self.measure_row(row, processes, with_limit=False)
+
+    def measure_row(
+        self, row: str, processes: dict[str, Process], with_limit: bool = True
+    ) -> Result:
         print(f"timing {row}", file=sys.stderr, flush=True)
-        processes = [each for each in processes if (each.contestant, row) not in NOT_ENTERED]
-        times: dict[str, list[float]] = {process.contestant: [] for process in processes}
-        results = {}
-        for process in processes:
+        result, outputs = Result({name: [] for name in processes}), {}
+        for name, process in processes.items():
             try:
-                results[process.contestant] = process.ask("load", row)["results"]
+                loaded = process.ask("load", row)
+                outputs[name], result.memory[name] = loaded["results"], loaded["memory"]
             except BenchError as error:
-                refusal = REFUSALS.get((process.contestant, row))
+                refusal = REFUSALS.get((process.contestant, kind_of(row)))
                 if not refusal or refusal not in str(error):
                     raise
-        if results:
-            check_agreement(row, results)
-        order = [process for process in processes if process.contestant in results]
+        if outputs:
+            check_agreement(row, outputs)
+        order = list(outputs)
         for _ in range(self.rounds):
-            for process in order:
-                times[process.contestant].append(process.ask("round", self.seconds))
+            for name in order:
+                result.rounds[name].append(processes[name].time_round(self.seconds))
+                if with_limit and name in MEASURE_LIMITS and work_of(row):
+                    result.limit = max(result.limit, processes[name].ask("limit", row))
             order = order[1:] + order[:1]
-        return times
+        return result

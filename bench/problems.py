@@ -1,4 +1,4 @@
-"""What every contestant shares: the rows' sizes, their data and their starting weights.
+"""What every contestant shares: the rows' data and their starting weights.
 
 It imports NumPy alone, since each contestant runs in an interpreter of its own.
 """
@@ -11,19 +11,10 @@ from typing import Any
 
 import numpy as np
 
-STEP_ROWS = ("tiny", "loop", "pinn", "mlp", "cnn", "gpt")
-ROWS = ("add", *STEP_ROWS, "logsumexp", "normalize_rows", "normalize_4d", "adamax", "grad_norm")
+from sizes import ARRAYS, MODELS, PARAMETER_COUNT, PARAMETER_SHAPE, kind_of
 
 LEARNING_RATE = 1e-3
-TINY_WIDTHS, TINY_BATCH = (8, 4, 1), 2
-PINN_WIDTHS, PINN_POINTS = (1, 32, 32, 32, 1), 256
-MLP_WIDTHS, MLP_BATCH = (784, 256, 128, 10), 64
-LOOP_STATE, LOOP_DT, LOOP_DT_SWING = (16, 32), 0.02, 0.001
-CNN_IMAGES, CNN_CHANNELS, CNN_WIDTHS = (64, 1, 28, 28), (1, 32, 64), (3136, 128, 10)
-GPT_LAYERS, GPT_WIDTH, GPT_HEADS, GPT_CONTEXT, GPT_BATCH, GPT_VOCABULARY = 4, 128, 4, 64, 12, 65
-MATRIX = (2048, 2048)
-FEATURE_MAPS = (128, 1024, 14, 14)
-PARAMETER_COUNT, PARAMETER_SHAPE = 96, (512, 512)
+LOOP_DT, LOOP_DT_SWING = 0.02, 0.001
 
 
 @dataclass
@@ -34,6 +25,8 @@ class Workload:
     """Turns what `run` returned into something that NumPy takes, to compare the contestants."""
     rewind: Callable[[], Any] = lambda: None
     """Restores the weights, so that no round times a net that has learned its batch by heart."""
+    spare_bytes: int = 0
+    """The memory that only `rewind` needs."""
 
 
 def generator(name: str) -> np.random.Generator:
@@ -53,29 +46,28 @@ def initial_value(name: str, shape: tuple[int, ...]) -> np.ndarray:
 
 def batch(row: str) -> tuple[np.ndarray, ...]:
     """The arguments of a training row's loss."""
-    integers = generator(row).integers
-    match row:
+    size, integers = MODELS[row], generator(row).integers
+    match kind_of(row):
         case "tiny":
-            return normal("x", (TINY_BATCH, TINY_WIDTHS[0])), normal("y", (TINY_BATCH, 1))
+            return normal("x", (size.batch, size.widths[0])), normal("y", (size.batch, 1))
         case "loop":
-            return (normal("h", LOOP_STATE),)
+            return (normal("h", (size.batch, size.widths[0])),)
         case "pinn":
-            return (np.linspace(0, np.pi, PINN_POINTS, dtype=np.float32)[:, None].copy(),)
+            return (np.linspace(0, np.pi, size.batch, dtype=np.float32)[:, None].copy(),)
         case "mlp":
-            return normal("x", (MLP_BATCH, MLP_WIDTHS[0])), integers(MLP_WIDTHS[-1], size=MLP_BATCH)
-        case "cnn":
-            return normal("x", CNN_IMAGES), integers(CNN_WIDTHS[-1], size=CNN_IMAGES[0])
-        case "gpt":
-            tokens = integers(GPT_VOCABULARY, size=(GPT_BATCH, GPT_CONTEXT + 1))
-            return tokens[:, :-1].copy(), tokens[:, 1:].copy()
-    raise ValueError(f"{row} is no training row")
+            labels = integers(size.widths[-1], size=size.batch)
+            return normal("x", (size.batch, size.widths[0])), labels
+        case "cnn" | "resnet" as kind:
+            shape = size.batch, size.channels[0] if kind == "cnn" else 3, size.side, size.side
+            return normal("x", shape), integers(size.classes, size=size.batch)
+    tokens = integers(size.vocabulary, size=(size.batch, size.context + 1))
+    pair = tokens[:, :-1], tokens[:, 1:]
+    return tuple((each.T if kind_of(row) == "lstm" else each).copy() for each in pair)
 
 
 def operands(row: str) -> tuple[np.ndarray, ...]:
     """The arguments of a row that is one op."""
-    if row == "add":
-        return normal("a", (4,)), normal("b", (4,))
-    return (normal("x", FEATURE_MAPS if row == "normalize_4d" else MATRIX),)
+    return tuple(normal(name, ARRAYS[row]) for name in ("ab" if row == "add" else "x"))
 
 
 def many_tensors(name: str) -> list[np.ndarray]:

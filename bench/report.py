@@ -3,7 +3,10 @@
 import math
 from statistics import median
 
+from conditions import USUAL
+from contest import Result
 from contestants import CONTESTANTS, OURS
+from sizes import kind_of, work_of
 
 TITLES = {name: each.title for name, each in CONTESTANTS.items()}
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -32,16 +35,36 @@ def microseconds(rounds: Rounds, name: str) -> str:
     return with_spread([1e6 * time for time in rounds[name]]) if rounds[name] else "refuses"
 
 
-def lead(rounds: Rounds, ours: set[str], peers: set[str]) -> str:
+def fastest(rounds: Rounds, names: set[str]) -> float | None:
+    return min((median(rounds[name]) for name in names if rounds.get(name)), default=None)
+
+
+def lead(rounds: Rounds, ours: set[str], peers: set[str]) -> float | None:
     """The time of the fastest of `peers`, over that of the fastest of `ours`."""
-    own, theirs = (
-        [median(rounds[name]) for name in side if rounds.get(name)] for side in (ours, peers)
-    )
-    return f"{min(theirs) / min(own):.2f}{TIMES}" if own and theirs else "-"
+    own, theirs = fastest(rounds, ours), fastest(rounds, peers)
+    return theirs / own if own and theirs else None
 
 
-def best_lead(rounds: Rounds) -> str:
+def best_lead(rounds: Rounds) -> float | None:
     return lead(rounds, OURS, rounds.keys() - OURS)
+
+
+def times(ratio: float | None) -> str:
+    return f"{ratio:.2f}{TIMES}" if ratio else "-"
+
+
+def share_of_limit(row: str, result: Result) -> str:
+    work, seconds = work_of(row), fastest(result.rounds, OURS)
+    if not (work and seconds and result.limit):
+        return "-"
+    unit = "GFLOP/s" if work.limit == "arithmetic" else "GB/s"
+    return f"{work.amount / seconds / result.limit:.0%} of {figure(result.limit / 1e9)} {unit}"
+
+
+def peak_memory(result: Result) -> str:
+    """Of Cotan, `ct.compile` and PyTorch. The peers' compilers would count their own."""
+    peaks = (result.memory.get(name) for name in ("cotan", "cotan-compile", "torch"))
+    return " / ".join("-" if peak is None else f"{peak:,.{int(peak < 100)}f}" for peak in peaks)
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -55,38 +78,60 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(map(line, [header, rule, *rows]))
 
 
-def steps_table(results: dict[str, Rounds], contestants: list[str]) -> str:
-    header = ["µs", *map(TITLES.get, contestants), "eager against eager", "best against best"]
+def steps_table(results: dict[str, Result], contestants: list[str], title: str = "") -> str:
+    header = [
+        f"µs, {title}" if title else "µs",
+        *map(TITLES.get, contestants),
+        *("eager against eager", "best against best", "share of the limit"),
+        "peak MiB: Cotan / ct.compile / PyTorch",
+    ]
     rows = [
         [
-            f"`{row}`",
-            *(microseconds(rounds, name) for name in contestants),
-            lead(rounds, {"cotan"}, {"torch"}),
-            best_lead(rounds),
+            f"`{kind_of(row)}`",
+            *(microseconds(result.rounds, name) for name in contestants),
+            times(lead(result.rounds, {"cotan"}, {"torch"})),
+            times(best_lead(result.rounds)),
+            share_of_limit(row, result),
+            peak_memory(result),
         ]
-        for row, rounds in results.items()
+        for row, result in results.items()
     ]
     return table(header, rows)
 
 
-def matmul_table(results: dict[str, Rounds], contestants: list[str]) -> str:
+def slowdown_table(results: dict[tuple[str, str], Result]) -> str:
+    """For results by row and contestant, whose rounds go by condition."""
+    titles = [title for title in next(iter(results.values())).rounds if title != USUAL.title]
+    rows = [
+        [
+            f"`{row}`, {TITLES[contestant]}",
+            *(times(lead(result.rounds, {USUAL.title}, {title})) for title in titles),
+        ]
+        for (row, contestant), result in results.items()
+    ]
+    return table(["a step takes longer by", *(f"with {title}" for title in titles)], rows)
+
+
+def matmul_table(results: dict[str, Result], contestants: list[str]) -> str:
     rows = []
-    for row, rounds in results.items():
+    for row, result in results.items():
+        rounds = result.rounds
         _, size, transposes = row.split()
         gflop = 2e-9 * math.prod(map(int, size.split("x")))
         speeds = [with_spread([gflop / time for time in rounds[name]]) for name in contestants]
         label = f"{size.replace('x', TIMES)} {transposes}"
-        rows.append([label, *speeds, best_lead(rounds)])
+        rows.append([label, *speeds, times(best_lead(rounds))])
     return table(["GFLOP/s", *map(TITLES.get, contestants), "against the best"], rows)
 
 
-def ops_table(results: dict[str, Rounds], contestants: list[str]) -> str:
+def ops_table(results: dict[str, Result], contestants: list[str]) -> str:
     rows = []
-    for row, rounds in results.items():
+    for row, result in results.items():
+        rounds = result.rounds
         _, op, shape, layout = row.split()
         label = f"`{op}` {shape.replace('x', TIMES)} {layout}"
         rows.append(
-            [label, *(microseconds(rounds, name) for name in contestants), best_lead(rounds)]
+            [label, *(microseconds(rounds, name) for name in contestants), times(best_lead(rounds))]
         )
     return table(["µs", *map(TITLES.get, contestants), "against PyTorch"], rows)
 

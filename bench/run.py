@@ -14,16 +14,22 @@ from collections.abc import Iterator
 from itertools import product
 from pathlib import Path
 
+import chart
 import ops
 import report
-from contest import BenchError, Contest
+import sizes
+from conditions import DISTURBANCES, HANDICAPS, USUAL, Condition
+from contest import BenchError, Contest, Result
 from contestants import CONTESTANTS
-from problems import ROWS
+from sizes import COMMON_STEPS, ROWS
 from startup import measure_startup
 
 STEP_CONTESTANTS = ("cotan", "cotan-compile", "torch", "torch-compile", "jax")
 MATMUL_CONTESTANTS = ("cotan", "torch", "numpy")
 OP_CONTESTANTS = ("cotan", "torch")
+DISTURBED_CONTESTANTS = ("cotan", "cotan-compile", "torch")
+OTHER_SIZES = {"odd": "odd sizes", "large-batch": "ten times the batch"}
+VARIANTS = (*OTHER_SIZES, *HANDICAPS, *DISTURBANCES)
 DEFAULT_ROWS = (*ROWS, "matmul", "startup")
 SIZES = ("64", "128", "256", "512", "1024", "2048")
 TRANSPOSES = ("NN", "NT", "TN", "TT")
@@ -54,6 +60,7 @@ def parse_arguments() -> argparse.Namespace:
         )
 
     add_subset("--rows", DEFAULT_ROWS, "ops")
+    add_subset("--variants", ("usual",), *VARIANTS, "all")
     add_subset("--contestants", tuple(CONTESTANTS))
     add_subset("--ops", tuple(ops.OPS))
     parser.add_argument(
@@ -72,7 +79,12 @@ def parse_arguments() -> argparse.Namespace:
         "--seconds", type=float, default=0.25, help="of each turn (default: %(default)s)"
     )
     parser.add_argument("--peers-python", default=sys.executable, help="has PyTorch and JAX")
+    parser.add_argument("--chart", type=Path, help="an SVG file for the ratios of the first table")
     args = parser.parse_args()
+    if "all" in args.variants:
+        args.variants = ("usual", *VARIANTS)
+    if args.chart and not args.chart.parent.is_dir():
+        parser.error(f"there is no folder {args.chart.parent} for the chart")
     if args.rounds < 1 or not args.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
     if not shutil.which(args.peers_python):
@@ -94,6 +106,45 @@ def describe_run(contest: Contest, contestants: list[str]) -> str:
     )
 
 
+def measure_steps(
+    contest: Contest, rows: list[str], contestants: list[str], condition: Condition = USUAL
+) -> dict[str, Result]:
+    """In fresh processes for each row, so that none inherits another's heap or compiled code."""
+    return {row: contest.measure([row], contestants, condition)[row] for row in rows}
+
+
+def save_chart(path: Path, results: dict[str, Result]) -> None:
+    leads = {row: report.best_lead(result.rounds) for row, result in results.items()}
+    if not any(leads.values()):
+        raise BenchError("the chart needs a row that has both Cotan and a peer")
+    path.write_text(chart.draw({row: lead for row, lead in leads.items() if lead}), "utf-8")
+
+
+def step_sections(args: argparse.Namespace, contest: Contest, names: list[str]) -> Iterator[str]:
+    rows = [row for row in ROWS if row in args.rows]
+    if rows and "usual" in args.variants:
+        results = measure_steps(contest, rows, names)
+        yield report.steps_table(results, names)
+        if args.chart:
+            save_chart(args.chart, results)
+    for variant, title in OTHER_SIZES.items():
+        varied = [f"{row} {variant}" for row in rows]
+        varied = [row for row in varied if row in sizes.MODELS or row in sizes.ARRAYS]
+        if varied and variant in args.variants:
+            yield report.steps_table(measure_steps(contest, varied, names), names, title)
+    common = [row for row in rows if row in COMMON_STEPS]
+    for variant, condition in HANDICAPS.items():
+        if common and variant in args.variants:
+            results = measure_steps(contest, common, names, condition)
+            yield report.steps_table(results, names, condition.title)
+    conditions = [each for variant, each in DISTURBANCES.items() if variant in args.variants]
+    cases = [(row, name) for row in common for name in names if name in DISTURBED_CONTESTANTS]
+    if conditions and cases:
+        yield report.slowdown_table(
+            {case: contest.measure_under(*case, [USUAL, *conditions]) for case in cases}
+        )
+
+
 def sections(args: argparse.Namespace) -> Iterator[str]:
     contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
     steppers, multipliers, sweepers = (
@@ -102,10 +153,10 @@ def sections(args: argparse.Namespace) -> Iterator[str]:
     )
     yield describe_run(contest, args.contestants)
 
-    if steppers and (rows := [row for row in ROWS if row in args.rows]):
-        # Fresh processes for each row, so that none inherits another's heap or compiled code.
-        results = {row: contest.measure([row], steppers)[row] for row in rows}
-        yield report.steps_table(results, steppers)
+    if steppers:
+        yield from step_sections(args, contest, steppers)
+    if "usual" not in args.variants:
+        return
     if multipliers and "matmul" in args.rows:
         rows = [f"matmul {size} {each}" for size in args.sizes for each in args.transposes]
         yield report.matmul_table(contest.measure(rows, multipliers), multipliers)

@@ -9,13 +9,17 @@ import timeit
 import traceback
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
+import limits
 import ops
 import problems
+import sizes
 import workloads
 from contestants import CONTESTANTS
+from import_probe import peak_mib
 
 CHECKED_CALLS = 4
 CHECKED_ELEMENTS = 257
@@ -28,10 +32,17 @@ def sample(result) -> list[float]:
     return elements[positions.astype(np.int64)].tolist()
 
 
+def restart_peak() -> float:
+    """Makes the process's present size its peak, and gives it in MiB."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return peak_mib()
+
+
 class Worker:
     def __init__(self, contestant: str) -> None:
         self.contestant = CONTESTANTS[contestant]
         self.framework = import_module(self.contestant.framework)
+        self.idle_mib = restart_peak()
 
     def make(self, row: str) -> problems.Workload:
         match self.contestant.framework:
@@ -52,8 +63,9 @@ class Worker:
 
     def load(self, row: str) -> dict:
         """Sets a row up and makes its first calls, which compile it where there is a compiler."""
-        self.workload = None  # its memory is free for the next
+        self.workload = self.plain_work = None  # their memory is free for the next
         self.workload = self.make(row)
+        restart_peak()
         seconds, results = [], []
         for _ in range(CHECKED_CALLS):
             start = time.perf_counter()
@@ -61,7 +73,13 @@ class Worker:
             seconds.append(time.perf_counter() - start)
             results.append(sample(self.workload.read(result)))
         self.estimate = min(seconds)
-        return {"first_call": seconds[0], "results": results}
+        memory = peak_mib() - self.idle_mib - self.workload.spare_bytes / 2**20
+        return {"first_call": seconds[0], "results": results, "memory": memory}
+
+    def limit(self, row: str) -> float:
+        """The best speed that plain work of the row's kind reaches just now."""
+        self.plain_work = self.plain_work or limits.plain_work(self.framework, sizes.work_of(row))
+        return limits.best_speed(self.plain_work)
 
     def time_calls(self, seconds: float) -> float:
         calls = max(1, round(seconds / self.estimate))

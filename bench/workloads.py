@@ -1,11 +1,11 @@
 """The rows for Cotan and PyTorch, which run the same code. `fw` is the framework's module."""
 
-import math
 import operator
 from functools import partial
 from itertools import pairwise
 
 import problems as p
+import sizes
 from problems import Workload
 
 
@@ -19,13 +19,13 @@ def dense_layers(nn, widths, activation):
 # ---- Each training row gives a model, and its loss as a function of the batch. ----
 
 
-def tiny(fw):
-    model = dense_layers(fw.nn, p.TINY_WIDTHS, fw.nn.ReLU)
+def tiny(fw, size):
+    model = dense_layers(fw.nn, size.widths, fw.nn.ReLU)
     return model, lambda x, y: fw.nn.functional.l1_loss(model(x), y)
 
 
-def loop(fw):
-    linear = fw.nn.Linear(p.LOOP_STATE[1], p.LOOP_STATE[1])
+def loop(fw, size):
+    linear = fw.nn.Linear(*size.widths)
 
     def advance(h, t):  # a function of its own, so that torch.compile can take at least this
         dt = p.LOOP_DT + p.LOOP_DT_SWING * fw.tanh(h.mean())
@@ -40,8 +40,8 @@ def loop(fw):
     return linear, loss
 
 
-def pinn(fw):
-    model = dense_layers(fw.nn, p.PINN_WIDTHS, fw.nn.Tanh)
+def pinn(fw, size):
+    model = dense_layers(fw.nn, size.widths, fw.nn.Tanh)
 
     def loss(points):
         x = points.detach().requires_grad_()
@@ -53,34 +53,69 @@ def pinn(fw):
     return model, loss
 
 
-def mlp(fw):
-    model = dense_layers(fw.nn, p.MLP_WIDTHS, fw.nn.ReLU)
+def mlp(fw, size):
+    model = dense_layers(fw.nn, size.widths, fw.nn.ReLU)
     return model, lambda x, y: fw.nn.functional.cross_entropy(model(x), y)
 
 
-def cnn(fw):
+def cnn(fw, size):
     nn = fw.nn
     layers = []
-    for inputs, outputs in pairwise(p.CNN_CHANNELS):
+    for inputs, outputs in pairwise(size.channels):
         layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
-    model = nn.Sequential(*layers, nn.Flatten(), dense_layers(nn, p.CNN_WIDTHS, nn.ReLU))
+    model = nn.Sequential(*layers, nn.Flatten(), dense_layers(nn, size.widths, nn.ReLU))
     return model, lambda x, y: nn.functional.cross_entropy(model(x), y)
 
 
-def causal_attention(fw):
-    if hasattr(fw.nn.functional, "scaled_dot_product_attention"):
-        return partial(fw.nn.functional.scaled_dot_product_attention, is_causal=True)
-    future = fw.ones(p.GPT_CONTEXT, p.GPT_CONTEXT).tril() == 0
+def resnet(fw, size):
+    nn = fw.nn
 
-    def attend(q, k, v):
-        scores = q @ k.transpose(-2, -1) / math.sqrt(q.shape[-1])
-        return scores.masked_fill(future, -math.inf).softmax(-1) @ v
+    def normalized(inputs, outputs, taps, stride=1):
+        convolution = nn.Conv2d(inputs, outputs, taps, stride, taps // 2, bias=False)
+        return nn.Sequential(convolution, nn.BatchNorm2d(outputs))
 
-    return attend
+    class Block(nn.Module):
+        def __init__(self, inputs, outputs):
+            super().__init__()
+            stride = 1 if inputs == outputs else 2
+            self.first = normalized(inputs, outputs, 3, stride)
+            self.second = normalized(outputs, outputs, 3)
+            self.shortcut = normalized(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
+
+        def forward(self, x):
+            return fw.relu(self.second(fw.relu(self.first(x))) + self.shortcut(x))
+
+    layers = [normalized(3, size.stages[0], 3), nn.ReLU()]
+    for inputs, outputs in pairwise((size.stages[0], *size.stages)):
+        layers += [Block(inputs, outputs), Block(outputs, outputs)]
+    head = nn.Linear(size.stages[-1], size.classes)
+    model = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+    return model, lambda x, y: nn.functional.cross_entropy(model(x), y)
 
 
-def gpt(fw):
-    nn, width, attend = fw.nn, p.GPT_WIDTH, causal_attention(fw)
+def next_token_loss(fw, model):
+    return lambda x, y: fw.nn.functional.cross_entropy(model(x).flatten(0, 1), y.flatten())
+
+
+def lstm(fw, size):
+    nn = fw.nn
+
+    class Recurrent(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens = nn.Embedding(size.vocabulary, size.width)
+            self.layers = nn.LSTM(size.width, size.width, size.layers)
+            self.head = nn.Linear(size.width, size.vocabulary)
+
+        def forward(self, tokens):
+            return self.head(self.layers(self.tokens(tokens))[0])
+
+    model = Recurrent()
+    return model, next_token_loss(fw, model)
+
+
+def gpt(fw, size):
+    nn, width = fw.nn, size.width
 
     class Block(nn.Module):
         def __init__(self):
@@ -94,39 +129,42 @@ def gpt(fw):
         def forward(self, x):
             batch, context, _ = x.shape
             q, k, v = (
-                part.view(batch, context, p.GPT_HEADS, -1).transpose(1, 2)
+                part.view(batch, context, size.heads, -1).transpose(1, 2)
                 for part in self.qkv(self.norm1(x)).split(width, dim=2)
             )
-            x = x + self.project(attend(q, k, v).transpose(1, 2).reshape(x.shape))
+            attended = nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+            x = x + self.project(attended.transpose(1, 2).reshape(x.shape))
             return x + self.mlp(self.norm2(x))
 
     class Transformer(nn.Module):
         def __init__(self):
             super().__init__()
-            self.tokens = nn.Embedding(p.GPT_VOCABULARY, width)
-            self.positions = nn.Embedding(p.GPT_CONTEXT, width)
-            self.blocks = nn.Sequential(*(Block() for _ in range(p.GPT_LAYERS)))
+            self.tokens = nn.Embedding(size.vocabulary, width)
+            self.positions = nn.Embedding(size.context, width)
+            self.blocks = nn.Sequential(*(Block() for _ in range(size.layers)))
             self.norm = nn.LayerNorm(width)
-            self.head = nn.Linear(width, p.GPT_VOCABULARY)
+            self.head = nn.Linear(width, size.vocabulary)
 
         def forward(self, tokens):
             x = self.tokens(tokens) + self.positions(fw.arange(tokens.shape[1]))
             return self.head(self.norm(self.blocks(x)))
 
     model = Transformer()
-    return model, lambda x, y: nn.functional.cross_entropy(model(x).flatten(0, 1), y.flatten())
+    return model, next_token_loss(fw, model)
 
 
-MODELS = {model.__name__: model for model in (tiny, loop, pinn, mlp, cnn, gpt)}
+MODELS = {model.__name__: model for model in (tiny, loop, pinn, mlp, cnn, gpt, resnet, lstm)}
+MODELS["gpt_large"] = gpt
 
 
 def training_step(fw, compiled, row):
-    model, loss_of = MODELS[row](fw)
+    model, loss_of = MODELS[sizes.kind_of(row)](fw, sizes.MODELS[row])
     weights = {
         name: fw.tensor(p.initial_value(name, tuple(value.shape)))
-        for name, value in model.state_dict().items()
+        for name, value in model.named_parameters()
     }
-    model.load_state_dict(weights)
+    rewind = partial(model.load_state_dict, weights, strict=False)
+    rewind()
     batch = [fw.tensor(array) for array in p.batch(row)]
     if row == "tiny":
         optimizer = fw.optim.Adamax(model.parameters(), p.LEARNING_RATE)
@@ -146,7 +184,8 @@ def training_step(fw, compiled, row):
     elif compiled:  # torch.compile takes a step in pieces, and has no fused Adamax to beat
         loss_of = fw.compile(loss_of)
         update = fw.compile(update) if row == "tiny" else update
-    return Workload(lambda: step(*batch).item(), rewind=partial(model.load_state_dict, weights))
+    spare_bytes = sizes.FLOAT_BYTES * sum(weight.numel() for weight in weights.values())
+    return Workload(lambda: step(*batch).item(), rewind=rewind, spare_bytes=spare_bytes)
 
 
 # ---- The other rows ----
@@ -162,7 +201,7 @@ def single_op(fw, accelerate, row):
         "logsumexp": lambda x: fw.logsumexp(x, dim=1),
         "normalize_rows": lambda x: fw.nn.functional.normalize(x, dim=1),
         "normalize_4d": lambda x: fw.nn.functional.normalize(x, dim=2),
-    }[row]
+    }[sizes.kind_of(row)]
     return Workload(partial(accelerate(op), *map(fw.tensor, p.operands(row))), to_numpy)
 
 
@@ -190,7 +229,7 @@ def grad_norm(fw, accelerate):
 
 def make(fw, row, compiled):
     accelerate = fw.compile if compiled else lambda function: function
-    if row in MODELS:
+    if row in sizes.MODELS:
         return training_step(fw, compiled, row)
     if row.startswith("matmul"):
         return Workload(partial(operator.matmul, *p.matmul_operands(row, fw.tensor)), to_numpy)

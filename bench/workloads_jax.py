@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 import problems as p
+import sizes
 from problems import Workload
 
 # Every result is waited for at once, so handing the call to another thread would only cost time.
@@ -53,14 +54,14 @@ def cross_entropy(logits, labels):
 # ---- Each training row gives its parameters, and a loss of them and the batch. ----
 
 
-def tiny():
+def tiny(size):
     def loss(params, x, y):
         return jnp.abs(dense(params, jax.nn.relu, x) - y).mean()
 
-    return dense_layers(p.TINY_WIDTHS), loss
+    return dense_layers(size.widths), loss
 
 
-def loop():
+def loop(size):
     """JAX has no reverse mode through `while`, so this is a masked scan of the most trips."""
     most_trips = math.ceil(1 / (p.LOOP_DT - p.LOOP_DT_SWING))
 
@@ -73,10 +74,10 @@ def loop():
         (h, _), _ = jax.lax.scan(advance, (h, jnp.zeros(())), length=most_trips)
         return jnp.square(h).mean()
 
-    return layer("", p.LOOP_STATE[1], p.LOOP_STATE[1]), loss
+    return layer("", *size.widths), loss
 
 
-def pinn():
+def pinn(size):
     def loss(params, x):
         def with_slope(f):
             return lambda x: jax.jvp(f, (x,), (jnp.ones_like(x),))
@@ -84,17 +85,17 @@ def pinn():
         (u, _), (_, curvature) = with_slope(with_slope(partial(dense, params, jnp.tanh)))(x)
         return jnp.square(curvature + u).mean()
 
-    return dense_layers(p.PINN_WIDTHS), loss
+    return dense_layers(size.widths), loss
 
 
-def mlp():
+def mlp(size):
     def loss(params, x, y):
         return cross_entropy(dense(params, jax.nn.relu, x), y)
 
-    return dense_layers(p.MLP_WIDTHS), loss
+    return dense_layers(size.widths), loss
 
 
-def cnn():
+def cnn(size):
     def loss(params, x, y):
         convs, head = params
         x = x.transpose(0, 2, 3, 1)
@@ -109,19 +110,17 @@ def cnn():
             dense(head, jax.nn.relu, x.transpose(0, 3, 1, 2).reshape(len(x), -1)), y
         )
 
-    convs = [layer(f"{3 * i}.", b, a, 3, 3) for i, (a, b) in enumerate(pairwise(p.CNN_CHANNELS))]
-    return (convs, dense_layers(p.CNN_WIDTHS, f"{3 * len(convs) + 1}.")), loss
+    convs = [layer(f"{3 * i}.", b, a, 3, 3) for i, (a, b) in enumerate(pairwise(size.channels))]
+    return (convs, dense_layers(size.widths, f"{3 * len(convs) + 1}.")), loss
 
 
-def gpt():
-    width = p.GPT_WIDTH
+def gpt(size):
+    width = size.width
 
     def attend(qkv):
-        q, k, v = qkv.reshape(p.GPT_BATCH, p.GPT_CONTEXT, 3, p.GPT_HEADS, -1).transpose(
-            2, 0, 3, 1, 4
-        )
+        q, k, v = qkv.reshape(size.batch, size.context, 3, size.heads, -1).transpose(2, 0, 3, 1, 4)
         scores = q @ k.mT / math.sqrt(q.shape[-1])
-        scores = jnp.where(jnp.tri(p.GPT_CONTEXT, dtype=bool), scores, -jnp.inf)
+        scores = jnp.where(jnp.tri(size.context, dtype=bool), scores, -jnp.inf)
         return (jax.nn.softmax(scores) @ v).transpose(0, 2, 1, 3).reshape(-1, width)
 
     def loss(params, tokens, targets):
@@ -141,11 +140,11 @@ def gpt():
         )
 
     params = {
-        "tokens": p.initial_value("tokens.weight", (p.GPT_VOCABULARY, width)),
-        "positions": p.initial_value("positions.weight", (p.GPT_CONTEXT, width)),
-        "blocks": [block(f"blocks.{i}.") for i in range(p.GPT_LAYERS)],
+        "tokens": p.initial_value("tokens.weight", (size.vocabulary, width)),
+        "positions": p.initial_value("positions.weight", (size.context, width)),
+        "blocks": [block(f"blocks.{i}.") for i in range(size.layers)],
         "norm": layer("norm.", width),
-        "head": layer("head.", p.GPT_VOCABULARY, width),
+        "head": layer("head.", size.vocabulary, width),
     }
     return params, loss
 
@@ -179,7 +178,7 @@ def update(rule, state, grads):
 
 
 def training_step(row):
-    params, loss_of = MODELS[row]()
+    params, loss_of = MODELS[sizes.kind_of(row)](sizes.MODELS[row])
     arrays, tree = jax.tree.flatten(params)
     batch = [jnp.array(array) for array in p.batch(row)]
     state = initial_state(arrays)
@@ -222,7 +221,7 @@ def single_op(row):
             "normalize_rows": partial(normalize, axis=1),
             "normalize_4d": partial(normalize, axis=2),
             "grad_norm": total_norm,
-        }[row]
+        }[sizes.kind_of(row)]
     )
     arrays = p.many_tensors("grad") if row == "grad_norm" else p.operands(row)
     operands = [jnp.array(array) for array in arrays]
@@ -243,6 +242,6 @@ def adamax():
 
 
 def make(row):
-    if row in MODELS:
+    if row in sizes.MODELS:
         return training_step(row)
     return adamax() if row == "adamax" else single_op(row)

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/usage.h"
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -65,6 +66,7 @@ static ct_allocator host = {sizeof host, system_allocate, system_deallocate, NUL
 static atomic_size_t reserved;
 static atomic_size_t cache_limit = SIZE_MAX > UINT32_MAX ? (size_t)(4ULL << 30) : (size_t)1 << 29;
 static _Thread_local small_cache thread_cache;
+static _Thread_local size_t taken_here;
 static pthread_key_t thread_exit;
 static bool has_thread_exit;
 static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
@@ -73,6 +75,7 @@ static struct {
     pthread_mutex_t lock;
     large_block *bins[BINS], *newest;
     size_t cached, in_use, peak;
+    size_t recent_peak; /* since the profiler last asked */
 } large = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void give_back(void *block, size_t bytes) {
@@ -176,6 +179,41 @@ static void shrink_cache(size_t bytes) {
     }
 }
 
+/* These two are called with the lock held. */
+static void count_taken(size_t bytes) {
+    taken_here += bytes;
+    large.in_use += bytes;
+    large.peak = large.in_use > large.peak ? large.in_use : large.peak;
+    large.recent_peak = large.in_use > large.recent_peak ? large.in_use : large.recent_peak;
+}
+
+static void count_freed(size_t bytes) {
+    taken_here -= bytes;
+    large.in_use -= bytes;
+}
+
+/* Keeps the counts in a build that caches nothing. */
+static void count_uncached(void (*count)(size_t), size_t bytes) {
+    if (bytes <= SMALL_BYTES)
+        return;
+    pthread_once(&hooks_once, install_hooks);
+    lock_large();
+    count(bytes);
+    unlock_large();
+}
+
+size_t cti_take_memory_peak(void) {
+    lock_large();
+    size_t peak = large.recent_peak;
+    large.recent_peak = large.in_use;
+    unlock_large();
+    return peak;
+}
+
+size_t cti_memory_taken_here(void) {
+    return taken_here;
+}
+
 static __attribute__((noinline)) void *alloc_large(size_t asked) {
     if (asked > SIZE_MAX / 4)
         return cti_fail_null(CT_ERROR_MEMORY, "out of memory: could not allocate %zu bytes", asked);
@@ -196,8 +234,7 @@ static __attribute__((noinline)) void *alloc_large(size_t asked) {
             return NULL;
         lock_large();
     }
-    large.in_use += bytes;
-    large.peak = large.in_use > large.peak ? large.in_use : large.peak;
+    count_taken(bytes);
     unlock_large();
     return block;
 }
@@ -209,7 +246,7 @@ static __attribute__((noinline)) void free_large(large_block *block, size_t byte
     push_block(&large.bins[bin], block, BY_BIN);
     push_block(&large.newest, block, BY_AGE);
     large.cached += bytes;
-    large.in_use -= bytes;
+    count_freed(bytes);
     shrink_cache(cache_limit);
     unlock_large();
 }
@@ -219,8 +256,11 @@ static size_t small_class(size_t bytes) {
 }
 
 void *cti_alloc(size_t bytes) {
-    if (!CACHING)
-        return take(bytes ? bytes : 1, bytes);
+    if (!CACHING) {
+        void *block = take(bytes ? bytes : 1, bytes);
+        count_uncached(count_taken, block ? bytes : 0);
+        return block;
+    }
     if (bytes > SMALL_BYTES)
         return alloc_large(bytes);
     size_t class = small_class(bytes);
@@ -238,6 +278,7 @@ void cti_free(void *block, size_t bytes) {
         return;
     if (!CACHING) {
         give_back(block, bytes ? bytes : 1);
+        count_uncached(count_freed, bytes);
         return;
     }
     if (bytes > SMALL_BYTES) {

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/platform.h"
+#include "base/profile.h"
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -34,6 +35,7 @@ static struct {
     cti_task_fn *run;
     void *context;
     int workers;
+    atomic_int helpers; /* that took a task of this job, counted only for the profiler */
 
     _Alignas(CTI_ALIGNMENT) atomic_bool owned;
     atomic_int sleepers;
@@ -62,15 +64,20 @@ static bool spin(unsigned *spins) {
     return false;
 }
 
-static void do_tasks(int worker) {
+/* Returns whether any task was left for it. */
+static bool do_tasks(int worker) {
+    bool worked = false;
     for (int turn = 0; turn < pool.workers; turn++) {
         task_range *range = &pool.ranges[(worker + turn) % pool.workers];
         while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
             int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
-            if (task < range->end)
-                pool.run(pool.context, task, worker);
+            if (task >= range->end)
+                break;
+            pool.run(pool.context, task, worker);
+            worked = true;
         }
     }
+    return worked;
 }
 
 static bool has_news(uint64_t last_job) {
@@ -104,8 +111,8 @@ static void *work(void *own_range) {
         last_job = gate >> GATE_JOB_SHIFT;
         if (!(gate & GATE_OPEN))
             continue;
-        if (worker < pool.workers)
-            do_tasks(worker);
+        if (worker < pool.workers && do_tasks(worker) && cti_profiling())
+            pool.helpers++;
         atomic_fetch_sub(&pool.gate, 1);
     }
     return NULL;
@@ -174,6 +181,8 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     if (workers <= 1 || !try_to_own()) {
         for (int64_t task = 0; task < tasks; task++)
             run(context, task, 0);
+        if (cti_profiling())
+            cti_count_tasks(tasks, 1);
         return;
     }
     if (pool.started < workers - 1)
@@ -181,6 +190,7 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     pool.run = run;
     pool.context = context;
     pool.workers = workers;
+    atomic_store_explicit(&pool.helpers, 0, memory_order_relaxed);
     for (int worker = 0; worker < workers; worker++) {
         atomic_store_explicit(&pool.ranges[worker].next, tasks * worker / workers,
                               memory_order_relaxed);
@@ -189,10 +199,12 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     atomic_fetch_add(&pool.gate, ((uint64_t)1 << GATE_JOB_SHIFT) + GATE_OPEN);
     if (pool.sleepers > 0)
         wake_sleepers();
-    do_tasks(0);
+    bool worked = do_tasks(0);
     atomic_fetch_sub(&pool.gate, GATE_OPEN);
     for (unsigned spins = 0; pool.gate & GATE_INSIDE;)
         spin(&spins);
+    if (cti_profiling())
+        cti_count_tasks(tasks, worked + pool.helpers);
     disown();
 }
 

@@ -5,6 +5,7 @@
 #include "compiler/stack.h"
 #include "compiler/statements.h"
 #include "compiler/steps.h"
+#include "ir/work.h"
 #include <cotan/graph.h>
 #include <string.h>
 
@@ -204,9 +205,34 @@ static ct_status poll_interrupt(cti_frame *frame) {
     return CT_OK;
 }
 
-static ct_status run_steps(cti_frame *frame, const cti_step *step) {
+/* The statement that the profiler is timing. */
+typedef struct watch {
+    const cti_step *first; /* of its steps, or NULL for none */
+    cti_stretch stretch;
+} watch;
+
+static void switch_watch(watch *w, const cti_frame *frame, const cti_step *next) {
+    const cti_statement *statement = w->first ? w->first->origin : NULL;
+    if (next && next->origin == statement)
+        return;
+    if (statement && statement->loop)
+        cti_record_loop(&w->stretch, statement);
+    else if (statement)
+        cti_record_call(&w->stretch, statement->op, frame->args + w->first->call.first_arg,
+                        statement->arg_count,
+                        frame->tensors + w->first->call.first_tensor + statement->operands.count);
+    w->first = next;
+    if (next && next->origin)
+        cti_begin_stretch(&w->stretch);
+}
+
+/* It is built twice, so that without a watch no step asks about the profiler. */
+static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *frame,
+                                                                 const cti_step *step, watch *w) {
     cti_storage *bases = frame->bases;
     for (;; step++) {
+        if (w)
+            switch_watch(w, frame, step);
         switch (step->work) {
         case CTI_WORK_MAP:
             step->map.run(at(bases, step->to), at(bases, step->from[0]), at(bases, step->from[1]),
@@ -245,6 +271,16 @@ static ct_status run_steps(cti_frame *frame, const cti_step *step) {
     }
 }
 
+static __attribute__((cold, noinline)) ct_status run_profiled(cti_frame *frame,
+                                                              const cti_step *steps) {
+    ct_profile_label *call = ct_profile_begin("compiled call");
+    watch w = {0};
+    ct_status status = run_steps(frame, steps, &w);
+    switch_watch(&w, frame, NULL);
+    ct_profile_end(call);
+    return status;
+}
+
 ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs) {
     cti_frame *frame = atomic_exchange_explicit(&executable->idle, NULL, memory_order_acquire);
     if (!frame && !(frame = new_frame(executable)))
@@ -257,7 +293,8 @@ ct_status cti_execute(cti_executable *executable, void *const *inputs, void **ou
     frame->until_clock = CLOCK_NANOSECONDS;
     frame->polled_at = 0;
 
-    ct_status status = run_steps(frame, executable->steps);
+    ct_status status = cti_profiling() ? run_profiled(frame, executable->steps)
+                                       : run_steps(frame, executable->steps, NULL);
 
     const int *pairs = executable->stack_outputs.items;
     for (int i = 0; status == CT_OK && i < executable->stack_outputs.count; i += 2)

@@ -11,6 +11,7 @@ enum {
     IS_WEAK = 1 << 4,
     IS_UNVERSIONED = 1 << 5,
     IS_READ_ONLY = 1 << 6,
+    IS_HOOKED = 1 << 7,
 };
 
 static bool is_leaf(const cti_node *node) {
@@ -23,7 +24,7 @@ static inline unsigned traits_of(ct_tensor *tensor) {
                       (tensor->storage->read_only ? IS_READ_ONLY : 0);
     if (!tensor->node)
         return traits;
-    return traits | REQUIRES_GRAD |
+    return traits | REQUIRES_GRAD | (cti_node_of(tensor)->hooks ? IS_HOOKED : 0) |
            (is_leaf(cti_node_of(tensor))             ? IS_LEAF
             : is_leaf(cti_node_of(cti_root(tensor))) ? VIEWS_LEAF
                                                      : 0);

@@ -24,6 +24,7 @@ typedef struct lowering {
     cti_table views, numbers;
     double nanoseconds; /* of the steps so far, roughly, with each loop's body once */
     double in_effects;
+    const cti_statement *origin;
     int depth;
     opening openings[CTI_MAX_NESTING];
     cti_address slots[CTI_LOOP_MAX_SLOTS];  /* where each is read, at this point of a plan */
@@ -35,6 +36,7 @@ static ct_status add_step(lowering *l, cti_step step) {
     cti_executable *made = l->made;
     if (made->step_count == made->step_capacity)
         CTI_TRY(cti_reserve(&made->steps, &made->step_capacity, made->step_count + 1, sizeof step));
+    step.origin = l->origin;
     made->steps[made->step_count++] = step;
     l->nanoseconds += STEP_NANOSECONDS;
     return CT_OK;
@@ -317,7 +319,10 @@ static ct_status add_actions(lowering *l, const cti_schedule *schedule) {
     for (const cti_action *action = schedule->first; action; action = action->next) {
         for (int i = 0; i < action->count; i++)
             CTI_TRY(assign_base(l, cti_settled(action->places[i])));
+        bool computes = action->kind == CTI_ACT_RUN && action->statement->kind <= CTI_DO_KERNEL;
+        l->origin = computes ? action->statement : NULL;
         CTI_TRY(add_action(l, action));
+        l->origin = NULL;
     }
     for (int i = 0; i < outputs; i++) {
         if (!schedule->outputs[i])

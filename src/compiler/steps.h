@@ -37,6 +37,7 @@ typedef enum cti_work {
 typedef struct cti_step {
     cti_work work;
     cti_address to, from[3];
+    const cti_statement *origin; /* the loop program or kernel that it is a step of, or NULL */
     union {
         cti_map_call map;
         cti_move_call move;

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "base/isa.h"
+#include "ir/work.h"
 
 enum { LONG_KERNEL_ELEMENTS = 1 << 16 };
 
@@ -121,6 +122,23 @@ static ct_status run_reduction(const cti_call *call, ct_tensor *output) {
     return run_loop(call, &loop, &input, output);
 }
 
+static inline ct_status run_call(const cti_call *call, ct_tensor *const *outputs) {
+    cti_op *op = call->op;
+    return op->opcode        ? run_elementwise(call, outputs[0])
+           : op->reduction   ? run_reduction(call, outputs[0])
+           : call->is_traced ? cti_trace_kernel(op, call->args, call->count, outputs)
+                             : kernel_of(op)->run(call->args, outputs);
+}
+
+static __attribute__((cold, noinline)) ct_status run_profiled(const cti_call *call,
+                                                              ct_tensor *const *outputs) {
+    cti_stretch stretch;
+    cti_begin_stretch(&stretch);
+    ct_status status = run_call(call, outputs);
+    cti_record_call(&stretch, call->op, call->args, call->count, outputs);
+    return status;
+}
+
 ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
     CTI_TRY(cti_require_isa());
     cti_op *op = call->op;
@@ -131,10 +149,8 @@ ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
         return CT_OK;
     bool is_long = call->elements + produced >= LONG_KERNEL_ELEMENTS && !call->is_traced;
     void *token = is_long ? cti_enter_long_work() : NULL;
-    ct_status status = op->opcode        ? run_elementwise(call, outputs[0])
-                       : op->reduction   ? run_reduction(call, outputs[0])
-                       : call->is_traced ? cti_trace_kernel(op, call->args, call->count, outputs)
-                                         : kernel_of(op)->run(call->args, outputs);
+    ct_status status =
+        cti_profiling() && !call->is_traced ? run_profiled(call, outputs) : run_call(call, outputs);
     cti_leave_long_work(token);
     return status;
 }

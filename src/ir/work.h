@@ -1,0 +1,13 @@
+/* How much work a kernel or a loop program does, for the profiler. */
+#ifndef COTAN_IR_WORK_H
+#define COTAN_IR_WORK_H
+
+#include "base/profile.h"
+#include "ir/graph.h"
+
+/* These end a stretch in which the work ran. */
+void cti_record_call(const cti_stretch *stretch, const cti_op *op, const cti_arg *args, int count,
+                     ct_tensor *const *outputs);
+void cti_record_loop(const cti_stretch *stretch, const cti_statement *statement);
+
+#endif
