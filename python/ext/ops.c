@@ -173,8 +173,9 @@ static bool add_op(cti_op *descriptor) {
         return false;
     }
     op->op = descriptor;
-    return ctp_prepare_op(op) && add_form(op, false, descriptor->flags & CTI_METHOD) &&
-           (!(descriptor->flags & CTI_IN_PLACE) || add_form(op, true, true));
+    bool is_method = descriptor->flags & CTI_METHOD;
+    return ctp_prepare_op(op) && add_form(op, false, is_method) &&
+           (!(descriptor->flags & CTI_IN_PLACE) || add_form(op, true, is_method));
 }
 
 /* ---- The table ---- */

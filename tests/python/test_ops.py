@@ -267,7 +267,7 @@ def has_dynamic_shape(sample):
         return len(args) + len(sample.case.kwargs) == 1
     if name == "arange":
         return bool(leaves(args, (T, np.ndarray)))
-    return name in {"nonzero", "masked_select"}
+    return name == "nonzero" or sample.case.has_dynamic_shape
 
 
 @each_row
@@ -312,7 +312,7 @@ MAY_SHARE = {
 }
 
 
-@rows_where(lambda name: name not in MAY_SHARE and OPS[name]["outputs"] > 0)
+@rows_where(lambda name: not (name in MAY_SHARE or ROWS[name].may_share) and OPS[name]["outputs"])
 def test_only_views_share_memory_with_their_input(row):
     is_view = bool({"view", "returns_list"} & OPS[row.name]["flags"])
     for sample in samples(row.name):

@@ -51,6 +51,7 @@ class Case:
     def __init__(self, *args, **kwargs):
         self.args, self.kwargs = args, kwargs
         self.dtypes, self.error, self.order = ALL, None, 2
+        self.has_dynamic_shape = False
 
     def __repr__(self):
         texts = [*map(repr, self.args), *(f"{k}={v!r}" for k, v in self.kwargs.items())]
@@ -66,6 +67,11 @@ class Case:
         self.order = 0
         return self
 
+    def dynamic(self):
+        """For a call whose tensors' values decide a shape, which a graph must refuse."""
+        self.has_dynamic_shape = True
+        return self
+
     def raises(self, error):
         self.error = error
         return self
@@ -78,6 +84,7 @@ class Row:
     cases: tuple
     takes: tuple = ALL  # the first case must raise DTypeError in any other dtype
     around: Callable = field(default=lambda op: op)  # turns the op into the function under test
+    may_share: bool = False  # it may return an argument, or a view of one, and may not
 
 
 ROWS = {}
