@@ -1,11 +1,10 @@
 /* Optimizer steps over PyTorch's groups and state dicts, and gradient norms. */
 #include "graphs.h"
+#include "lbfgs.h"
 
 #include "dispatch/control.h"
 #include "ir/update.h"
 #include "optim/step.h"
-
-enum { KIND_COUNT = CT_ADAMAX + 1 };
 
 enum key {
     PARAMS,
@@ -19,17 +18,21 @@ enum key {
     AMSGRAD,
     MAXIMIZE,
     DECOUPLED,
+    CENTERED,
+    MOMENTUM_DECAY,
+    ALPHA,
+    RHO,
+    LR_DECAY,
+    INITIAL_SUM,
     KEY_COUNT
 };
 
 static PyObject *keys[KEY_COUNT];
-static PyObject *state_names[KIND_COUNT][CTI_MAX_STATE]; /* NULL past a kind's last */
+static PyObject *state_names[CTI_OPTIMIZER_KINDS][CTI_MAX_STATE]; /* NULL past a kind's last */
 
 static int kind_converter(PyObject *name, void *kind) {
-    static const char *const names[KIND_COUNT] = {
-        [CT_SGD] = "sgd", [CT_ADAM] = "adam", [CT_ADAMW] = "adamw", [CT_ADAMAX] = "adamax"};
-    for (int i = 0; PyUnicode_Check(name) && i < KIND_COUNT; i++)
-        if (PyUnicode_CompareWithASCIIString(name, names[i]) == 0) {
+    for (int i = 0; PyUnicode_Check(name) && i < CTI_OPTIMIZER_KINDS; i++)
+        if (PyUnicode_CompareWithASCIIString(name, cti_optimizer_kinds[i].name) == 0) {
             *(ct_optimizer_kind *)kind = (ct_optimizer_kind)i;
             return true;
         }
@@ -68,24 +71,37 @@ static bool read_betas(PyObject *group, ct_optimizer_options *options) {
     return ok;
 }
 
-/* `decoupled_weight_decay` turns the kind from Adam to AdamW, or back. */
-static bool read_group(PyObject *group, ct_optimizer_kind *kind, ct_optimizer_options *options) {
+/* A kind reads only its own settings, since users keep theirs in the same dict. */
+static bool read_own_settings(PyObject *group, ct_optimizer_kind kind,
+                              ct_optimizer_options *options) {
+    switch (kind) {
+    case CT_SGD:
+        return read_number(group, MOMENTUM, &options->momentum) &&
+               read_number(group, DAMPENING, &options->dampening) &&
+               read_flag(group, NESTEROV, &options->nesterov);
+    case CT_RMSPROP:
+        return read_number(group, MOMENTUM, &options->momentum) &&
+               read_number(group, ALPHA, &options->alpha) &&
+               read_flag(group, CENTERED, &options->centered);
+    case CT_ADADELTA: return read_number(group, RHO, &options->rho);
+    case CT_ADAGRAD:
+        return read_number(group, LR_DECAY, &options->lr_decay) &&
+               read_number(group, INITIAL_SUM, &options->initial_accumulator_value);
+    default:
+        return read_betas(group, options) && read_flag(group, AMSGRAD, &options->amsgrad) &&
+               read_flag(group, DECOUPLED, &options->decoupled_weight_decay) &&
+               (kind != CT_NADAM || read_number(group, MOMENTUM_DECAY, &options->momentum_decay));
+    }
+}
+
+static bool read_group(PyObject *group, ct_optimizer_kind kind, ct_optimizer_options *options) {
     if (!PyDict_Check(group))
         return ctp_wrong_type(group, "a dict", "a group of parameters");
-    ct_optimizer_options_init(options, *kind);
-    bool decoupled = *kind == CT_ADAMW;
-    bool ok = read_number(group, LR, &options->lr) && read_betas(group, options) &&
-              read_number(group, EPS, &options->eps) &&
-              read_number(group, WEIGHT_DECAY, &options->weight_decay) &&
-              read_number(group, MOMENTUM, &options->momentum) &&
-              read_number(group, DAMPENING, &options->dampening) &&
-              read_flag(group, NESTEROV, &options->nesterov) &&
-              read_flag(group, AMSGRAD, &options->amsgrad) &&
-              read_flag(group, MAXIMIZE, &options->maximize) &&
-              read_flag(group, DECOUPLED, &decoupled);
-    if (*kind == CT_ADAM || *kind == CT_ADAMW)
-        *kind = decoupled ? CT_ADAMW : CT_ADAM;
-    return ok;
+    ct_optimizer_options_init(options, kind);
+    return read_number(group, LR, &options->lr) && read_number(group, EPS, &options->eps) &&
+           read_number(group, WEIGHT_DECAY, &options->weight_decay) &&
+           read_flag(group, MAXIMIZE, &options->maximize) &&
+           read_own_settings(group, kind, options);
 }
 
 static PyObject *check_optimizer_group(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -93,25 +109,25 @@ static PyObject *check_optimizer_group(PyObject *Py_UNUSED(module), PyObject *ar
     ct_optimizer_options options;
     PyObject *group = NULL;
     if (!PyArg_ParseTuple(args, "O&O:check_optimizer_group", kind_converter, &kind, &group) ||
-        !read_group(group, &kind, &options))
+        !read_group(group, kind, &options))
         return NULL;
     return ctp_none_or_raise(cti_check_optimizer_options(kind, &options));
 }
 
 /* ---- Settings that a graph reads at each call ---- */
 
-/* What a graph depends on: which update op it calls, and with which state. */
+/* What a graph depends on: which state its update op is given. */
 static long structure_of(ct_optimizer_kind kind, const ct_optimizer_options *options) {
-    long structure = kind;
+    long structure = 0;
     for (int index = 0; index < CTI_MAX_STATE; index++)
         structure = 2 * structure + cti_keeps_state(kind, options, index);
     return structure;
 }
 
-static bool read_valid_group(PyObject *group, ct_optimizer_kind *kind,
+static bool read_valid_group(PyObject *group, ct_optimizer_kind kind,
                              ct_optimizer_options *options) {
     return read_group(group, kind, options) &&
-           ctp_check(cti_check_optimizer_options(*kind, options));
+           ctp_check(cti_check_optimizer_options(kind, options));
 }
 
 static PyObject *group_settings(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -120,16 +136,15 @@ static PyObject *group_settings(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *group = NULL;
     if (!PyArg_ParseTuple(args, "O&O:group_settings", kind_converter, &kind, &group))
         return NULL;
-    int given_kind = kind;
     void *paused = cti_pause_tracing();
     PyObject *tensor = NULL;
-    if (read_valid_group(group, &kind, &options))
+    if (read_valid_group(group, kind, &options))
         tensor = ctp_wrap(cti_tensor_empty(CT_FLOAT64, 1, &(int64_t){CTI_SETTING_COUNT}));
     cti_resume_tracing(paused);
     if (!tensor)
         return NULL;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(tensor)));
-    return Py_BuildValue("Nil[]", tensor, given_kind, structure_of(kind, &options));
+    return Py_BuildValue("Nil[]", tensor, (int)kind, structure_of(kind, &options));
 }
 
 /* `seen` has the keys and the values by turns. */
@@ -174,7 +189,7 @@ bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
         return true;
     ct_optimizer_kind kind = (ct_optimizer_kind)PyLong_AsLong(PyTuple_GetItem(settings, 1));
     ct_optimizer_options options;
-    if (!read_valid_group(group, &kind, &options) ||
+    if (!read_valid_group(group, kind, &options) ||
         structure_of(kind, &options) != PyLong_AsLong(PyTuple_GetItem(settings, 2)))
         return false;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(PyTuple_GetItem(settings, 0))));
@@ -184,7 +199,6 @@ bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
 /* ---- A step ---- */
 
 typedef struct parameter_group {
-    ct_optimizer_kind kind;
     ct_optimizer_options options;
     PyObject *params;    /* a tuple */
     ct_tensor *settings; /* these two are for tracing, as in cti_optimizer_slot */
@@ -247,12 +261,11 @@ static bool store_new_state(const batch *work, int index, PyObject *state) {
     return ok;
 }
 
-static bool step_kind(batch *work, const parameter_group *groups, Py_ssize_t count,
-                      PyObject *state) {
+static bool step_batch(batch *work, const parameter_group *groups, Py_ssize_t count,
+                       PyObject *state) {
     bool ok = true;
-    work->count = 0;
     for (const parameter_group *group = groups; group < groups + count; group++) {
-        Py_ssize_t size = group->kind == work->kind ? PyTuple_Size(group->params) : 0;
+        Py_ssize_t size = PyTuple_Size(group->params);
         for (Py_ssize_t i = 0; ok && i < size; i++)
             ok = add_slot(work, PyTuple_GetItem(group->params, i), group, state);
     }
@@ -266,29 +279,25 @@ static bool step_kind(batch *work, const parameter_group *groups, Py_ssize_t cou
     return ok;
 }
 
-static bool step_groups(const parameter_group *groups, Py_ssize_t count, PyObject *state) {
+static bool step_groups(ct_optimizer_kind kind, const parameter_group *groups, Py_ssize_t count,
+                        PyObject *state) {
     size_t params = 1;
     for (Py_ssize_t i = 0; i < count; i++)
         params += (size_t)PyTuple_Size(groups[i].params);
-    batch work = {.slots = PyMem_Malloc(params * sizeof *work.slots),
+    batch work = {.kind = kind,
+                  .slots = PyMem_Malloc(params * sizeof *work.slots),
                   .owners = PyMem_Malloc(params * sizeof *work.owners)};
     bool ok = work.slots && work.owners;
     if (!ok)
         PyErr_NoMemory();
-    /* There is one kind, unless only some of Adam's groups decouple their weight decay. */
-    for (int kind = 0; ok && kind < KIND_COUNT; kind++) {
-        work.kind = (ct_optimizer_kind)kind;
-        ok = step_kind(&work, groups, count, state);
-    }
+    ok = ok && step_batch(&work, groups, count, state);
     PyMem_Free(work.owners);
     PyMem_Free(work.slots);
     return ok;
 }
 
 static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group *group) {
-    group->kind = kind;
-    /* Checked here, since groups of two kinds take two calls of the library. */
-    if (!given || !read_valid_group(given, &group->kind, &group->options))
+    if (!given || !read_valid_group(given, kind, &group->options))
         return false;
     PyObject *params = PyObject_GetItem(given, keys[PARAMS]);
     group->params = params ? PySequence_Tuple(params) : NULL;
@@ -315,7 +324,7 @@ static PyObject *optimizer_step(PyObject *Py_UNUSED(module), PyObject *args) {
              (tensor == Py_None || ctp_tensor_converter(tensor, (void *)&groups[i].settings)) &&
              open_group(PyList_GetItem(given, i), kind, &groups[i]);
     }
-    ok = ok && step_groups(groups, count, state);
+    ok = ok && step_groups(kind, groups, count, state);
     for (Py_ssize_t i = 0; i < count; i++)
         Py_XDECREF(groups[i].params);
     PyMem_Free(groups);
@@ -422,18 +431,24 @@ bool ctp_init_optim(PyObject *module) {
         [AMSGRAD] = "amsgrad",
         [MAXIMIZE] = "maximize",
         [DECOUPLED] = "decoupled_weight_decay",
+        [CENTERED] = "centered",
+        [MOMENTUM_DECAY] = "momentum_decay",
+        [ALPHA] = "alpha",
+        [RHO] = "rho",
+        [LR_DECAY] = "lr_decay",
+        [INITIAL_SUM] = "initial_accumulator_value",
     };
     for (int key = 0; key < KEY_COUNT; key++) {
         keys[key] = PyUnicode_InternFromString(key_names[key]);
         if (!keys[key])
             return false;
     }
-    for (int kind = 0; kind < KIND_COUNT; kind++)
+    for (int kind = 0; kind < CTI_OPTIMIZER_KINDS; kind++)
         for (int i = 0; i < CTI_MAX_STATE && cti_state_name(kind, i); i++) {
             state_names[kind][i] = PyUnicode_InternFromString(cti_state_name(kind, i));
             if (!state_names[kind][i])
                 return false;
         }
-    return PyModule_AddFunctions(module, functions) == 0 &&
+    return PyModule_AddFunctions(module, functions) == 0 && ctp_init_lbfgs(module) &&
            PyModule_AddIntConstant(module, "SETTING_LR", CTI_SETTING_LR) == 0;
 }

@@ -9,6 +9,9 @@
 
 enum { MAX_STATE = 3 };
 
+/* What an entry in a list of state is like. ABSENT ends an op's lists. */
+typedef enum state_form { ABSENT, FULL, OPTIONAL, NUMBER } state_form;
+
 static bool is_unused(const ct_tensor *state, const ct_tensor *param) {
     return state->layout.rank == 1 && state->numel == 0 &&
            !cti_same_shape(&state->layout, &param->layout);
@@ -20,9 +23,22 @@ static ct_status check_like(const char *role, const ct_tensor *tensor, ct_dtype 
     return cti_require_shape(role, tensor, rank, shape);
 }
 
-/* The last list of state may hold unused entries, if `last_is_optional`. */
-static ct_status check_lists(const cti_arg *args, int state_count, bool last_is_optional) {
-    int lists = CTI_UPDATE_STATE + state_count;
+static int count_states(const state_form *forms) {
+    int count = 0;
+    while (count < MAX_STATE && forms[count] != ABSENT)
+        count++;
+    return count;
+}
+
+static ct_status check_state(const ct_tensor *state, state_form form, const ct_tensor *param) {
+    if (form == OPTIONAL && is_unused(state, param))
+        return CT_OK;
+    return check_like("a parameter's state", state, cti_compute_dtype(param->layout.dtype),
+                      form == NUMBER ? 0 : param->layout.rank, param->layout.shape);
+}
+
+static ct_status check_lists(const cti_arg *args, const state_form *forms) {
+    int lists = CTI_UPDATE_STATE + count_states(forms);
     for (int list = 1; list < lists; list++)
         if (args[list].count != args[0].count)
             return cti_fail(CT_ERROR_VALUE, "the lists must be equally long");
@@ -36,9 +52,7 @@ static ct_status check_lists(const cti_arg *args, int state_count, bool last_is_
                            &(int64_t){CTI_SETTING_COUNT}));
         CTI_TRY(check_like("a step", args[CTI_UPDATE_STEPS].tensors[i], CT_FLOAT32, 0, NULL));
         for (int list = CTI_UPDATE_STATE; list < lists; list++)
-            if (!(last_is_optional && list == lists - 1 && is_unused(args[list].tensors[i], param)))
-                CTI_TRY(check_like("a parameter's state", args[list].tensors[i],
-                                   cti_compute_dtype(dtype), CTI_SHAPE_OF(param)));
+            CTI_TRY(check_state(args[list].tensors[i], forms[list - CTI_UPDATE_STATE], param));
     }
     return CT_OK;
 }
@@ -83,31 +97,109 @@ static void sgd_rule(update *u) {
     descend(u, direction, setting(u, CTI_SETTING_LR));
 }
 
+static ct_tensor *plus_eps(const update *u, ct_tensor *x) {
+    return ct_add(x, rounded(u, setting(u, CTI_SETTING_EPS)));
+}
+
+/* These two give a running mean after one more value. */
+
+static ct_tensor *mean_with(const update *u, ct_tensor *mean, ct_tensor *value, int beta) {
+    return ct_lerp(mean, value, rounded(u, one_minus(setting(u, beta))));
+}
+
+static ct_tensor *mean_square_with(const update *u, ct_tensor *mean, ct_tensor *value) {
+    ct_tensor *beta2 = setting(u, CTI_SETTING_BETA2);
+    return ct_addcmul(ct_mul(mean, rounded(u, beta2)), ct_mul(value, rounded(u, one_minus(beta2))),
+                      value);
+}
+
 /* Updates the mean of the gradients, and steps along it divided by `scale`. */
-static void descend_scaled(update *u, ct_tensor *scale) {
-    u->state[0] =
-        ct_lerp(u->state[0], u->grad, rounded(u, one_minus(setting(u, CTI_SETTING_BETA1))));
-    descend(u, ct_div(u->state[0], scale),
-            ct_div(setting(u, CTI_SETTING_LR), bias_correction(u, CTI_SETTING_BETA1)));
+static void descend_scaled(update *u, ct_tensor *scale, ct_tensor *rate) {
+    u->state[0] = mean_with(u, u->state[0], u->grad, CTI_SETTING_BETA1);
+    descend(u, ct_div(u->state[0], scale), ct_div(rate, bias_correction(u, CTI_SETTING_BETA1)));
+}
+
+static ct_tensor *unbiased_root(const update *u, ct_tensor *squares) {
+    return plus_eps(
+        u, ct_div(ct_sqrt(squares), rounded(u, ct_sqrt(bias_correction(u, CTI_SETTING_BETA2)))));
 }
 
 static void adam_rule(update *u) {
-    ct_tensor *beta2 = setting(u, CTI_SETTING_BETA2);
-    ct_tensor *squares = u->state[1] =
-        ct_addcmul(ct_mul(u->state[1], rounded(u, beta2)),
-                   ct_mul(u->grad, rounded(u, one_minus(beta2))), u->grad);
+    ct_tensor *squares = u->state[1] = mean_square_with(u, u->state[1], u->grad);
     if (!ct_is_none(u->state[2]))
         squares = u->state[2] = ct_maximum(u->state[2], squares);
-    ct_tensor *root =
-        ct_div(ct_sqrt(squares), rounded(u, ct_sqrt(bias_correction(u, CTI_SETTING_BETA2))));
-    descend_scaled(u, ct_add(root, rounded(u, setting(u, CTI_SETTING_EPS))));
+    descend_scaled(u, unbiased_root(u, squares), setting(u, CTI_SETTING_LR));
 }
 
 static void adamax_rule(update *u) {
     ct_tensor *decayed = ct_mul(u->state[1], rounded(u, setting(u, CTI_SETTING_BETA2)));
-    u->state[1] =
-        ct_maximum(decayed, ct_add(ct_abs(u->grad), rounded(u, setting(u, CTI_SETTING_EPS))));
-    descend_scaled(u, u->state[1]);
+    u->state[1] = ct_maximum(decayed, plus_eps(u, ct_abs(u->grad)));
+    descend_scaled(u, u->state[1], setting(u, CTI_SETTING_LR));
+}
+
+static ct_tensor *nadam_momentum(const update *u, int steps_ahead) {
+    ct_tensor *step = ct_add(ct_to(u->step, CT_FLOAT64), ct_scalar(steps_ahead));
+    ct_tensor *fading =
+        ct_pow(ct_scalar(CTI_NADAM_BASE), ct_mul(step, setting(u, CTI_SETTING_STEP_DECAY)));
+    return ct_mul(setting(u, CTI_SETTING_BETA1), one_minus(ct_mul(fading, ct_scalar(0.5))));
+}
+
+static void nadam_rule(update *u) {
+    u->state[0] = mean_with(u, u->state[0], u->grad, CTI_SETTING_BETA1);
+    u->state[1] = mean_square_with(u, u->state[1], u->grad);
+    ct_tensor *now = nadam_momentum(u, 0), *next = nadam_momentum(u, 1);
+    u->state[2] = rounded(u, ct_mul(u->state[2], now));
+    ct_tensor *product = ct_to(u->state[2], CT_FLOAT64);
+    ct_tensor *of_grad = rounded(u, ct_div(one_minus(now), one_minus(product)));
+    ct_tensor *of_mean = rounded(u, ct_div(next, one_minus(ct_mul(product, next))));
+    ct_tensor *blend = ct_addcmul(ct_mul(u->grad, of_grad), u->state[0], of_mean);
+    descend(u, ct_div(blend, unbiased_root(u, u->state[1])), setting(u, CTI_SETTING_LR));
+}
+
+/* (length - 4) (length - 2) / length */
+static ct_tensor *radam_spread(ct_tensor *length) {
+    return ct_div(ct_mul(ct_sub(length, ct_scalar(4)), ct_sub(length, ct_scalar(2))), length);
+}
+
+static void radam_rule(update *u) {
+    u->state[1] = mean_square_with(u, u->state[1], u->grad);
+    ct_tensor *beta2 = setting(u, CTI_SETTING_BETA2), *power = ct_pow(beta2, u->step);
+    ct_tensor *limit = ct_sub(ct_div(ct_scalar(2), one_minus(beta2)), ct_scalar(1));
+    ct_tensor *length =
+        ct_sub(limit, ct_div(ct_mul(ct_add(u->step, u->step), power), one_minus(power)));
+    ct_tensor *adapts = ct_gt(length, ct_scalar(CTI_RADAM_LEAST_LENGTH));
+    ct_tensor *gain =
+        ct_sqrt(ct_mul(ct_div(radam_spread(length), radam_spread(limit)), one_minus(power)));
+    descend_scaled(u, ct_where(adapts, plus_eps(u, ct_sqrt(u->state[1])), ct_scalar(1)),
+                   ct_mul(setting(u, CTI_SETTING_LR), ct_where(adapts, gain, ct_scalar(1))));
+}
+
+static void rmsprop_rule(update *u) {
+    ct_tensor *spread = u->state[0] = mean_square_with(u, u->state[0], u->grad);
+    if (!ct_is_none(u->state[2])) {
+        u->state[2] = mean_with(u, u->state[2], u->grad, CTI_SETTING_BETA2);
+        spread = ct_maximum(ct_sub(spread, ct_square(u->state[2])), ct_scalar(0));
+    }
+    ct_tensor *direction = ct_div(u->grad, plus_eps(u, ct_sqrt(spread)));
+    if (!ct_is_none(u->state[1]))
+        direction = u->state[1] =
+            ct_addcmul(direction, u->state[1], rounded(u, setting(u, CTI_SETTING_BETA1)));
+    descend(u, direction, setting(u, CTI_SETTING_LR));
+}
+
+static void adadelta_rule(update *u) {
+    u->state[0] = mean_square_with(u, u->state[0], u->grad);
+    ct_tensor *ratio = ct_div(ct_sqrt(plus_eps(u, u->state[1])), ct_sqrt(plus_eps(u, u->state[0])));
+    ct_tensor *delta = ct_mul(ratio, u->grad);
+    u->state[1] = mean_square_with(u, u->state[1], delta);
+    descend(u, delta, setting(u, CTI_SETTING_LR));
+}
+
+static void adagrad_rule(update *u) {
+    u->state[0] = ct_addcmul(u->state[0], u->grad, u->grad);
+    ct_tensor *slowing = ct_mul(ct_sub(u->step, ct_scalar(1)), setting(u, CTI_SETTING_STEP_DECAY));
+    descend(u, ct_div(u->grad, plus_eps(u, ct_sqrt(u->state[0]))),
+            ct_div(setting(u, CTI_SETTING_LR), ct_add(slowing, ct_scalar(1))));
 }
 
 static void begin_update(update *u, const cti_arg *args, int state_count, int i) {
@@ -156,14 +248,15 @@ static ct_status apply_rule(const cti_arg *args, int state_count, void (*rule)(u
     return status;
 }
 
-#define UPDATE(id, state_count, last_is_optional, state_lists)                                     \
+#define UPDATE(id, state_lists, ...)                                                               \
+    static const state_form id##_forms[MAX_STATE] = {__VA_ARGS__};                                 \
     static ct_status infer_##id(const cti_arg *args, cti_layout *outputs) {                        \
         (void)outputs;                                                                             \
-        return check_lists(args, state_count, last_is_optional);                                   \
+        return check_lists(args, id##_forms);                                                      \
     }                                                                                              \
     static ct_status decompose_##id(const cti_arg *args, ct_tensor **outputs) {                    \
         (void)outputs;                                                                             \
-        return apply_rule(args, state_count, id##_rule);                                           \
+        return apply_rule(args, count_states(id##_forms), id##_rule);                              \
     }                                                                                              \
     cti_op cti_##id##_update = {                                                                   \
         .name = #id "_update",                                                                     \
@@ -175,8 +268,18 @@ static ct_status apply_rule(const cti_arg *args, int state_count, void (*rule)(u
         .decompose_many = decompose_##id,                                                          \
     };
 
-UPDATE(sgd, 1, true, "Tensor[] momentum_buffers")
-UPDATE(adam, 3, true, "Tensor[] exp_avgs, Tensor[] exp_avg_sqs, Tensor[] max_exp_avg_sqs")
-UPDATE(adamax, 2, false, "Tensor[] exp_avgs, Tensor[] exp_infs")
+#define MOMENTS "Tensor[] exp_avgs, Tensor[] exp_avg_sqs"
 
-cti_op *const cti_update_ops[] = {&cti_sgd_update, &cti_adam_update, &cti_adamax_update, NULL};
+UPDATE(sgd, "Tensor[] momentum_buffers", OPTIONAL)
+UPDATE(adam, MOMENTS ", Tensor[] max_exp_avg_sqs", FULL, FULL, OPTIONAL)
+UPDATE(adamax, "Tensor[] exp_avgs, Tensor[] exp_infs", FULL, FULL)
+UPDATE(nadam, MOMENTS ", Tensor[] mu_products", FULL, FULL, NUMBER)
+UPDATE(radam, MOMENTS, FULL, FULL)
+UPDATE(rmsprop, "Tensor[] square_avgs, Tensor[] momentum_buffers, Tensor[] grad_avgs", FULL,
+       OPTIONAL, OPTIONAL)
+UPDATE(adadelta, "Tensor[] square_avgs, Tensor[] acc_deltas", FULL, FULL)
+UPDATE(adagrad, "Tensor[] sums", FULL)
+
+cti_op *const cti_update_ops[] = {&cti_sgd_update,      &cti_adam_update,    &cti_adamax_update,
+                                  &cti_nadam_update,    &cti_radam_update,   &cti_rmsprop_update,
+                                  &cti_adadelta_update, &cti_adagrad_update, NULL};

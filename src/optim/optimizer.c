@@ -69,23 +69,13 @@ static ct_status read_options(const char *function, const ct_optimizer *optimize
 
 /* Fills the slots after the last, which count only once all is well. */
 static ct_status stage_params(ct_optimizer *optimizer, ct_tensor *const *params, int count) {
-    if (count < 0 || (count > 0 && !params))
-        return cti_fail(CT_ERROR_VALUE,
-                        "optimizer: the parameters are NULL, or their count is negative");
+    CTI_TRY(cti_check_parameters("optimizer", params, count));
     size_t first = optimizer->slot_count;
     if (cti_reserve(&optimizer->slots, &optimizer->slot_capacity, first + (size_t)count,
                     sizeof(cti_optimizer_slot)) != CT_OK)
         return cti_name_error("optimizer");
     for (int i = 0; i < count; i++) {
-        CTI_TRY(cti_check_tensor("optimizer", params[i]));
-        if (!cti_is_float(params[i]->layout.dtype))
-            return cti_fail(CT_ERROR_DTYPE, "optimizer: parameter %d is %s, not a float", i,
-                            CTI_DTYPE(params[i]));
-        if (!ct_is_leaf(params[i]))
-            return cti_fail(
-                CT_ERROR_VALUE,
-                "optimizer: parameter %d is not a leaf; it is the result of a recorded op", i);
-        if (find_slot(optimizer, first + (size_t)i, params[i]))
+        if (find_slot(optimizer, first, params[i]))
             return cti_fail(CT_ERROR_VALUE, "optimizer: parameter %d was already given", i);
         optimizer->slots[first + (size_t)i] =
             (cti_optimizer_slot){.param = params[i], .birth = optimizer->birth};

@@ -5,77 +5,6 @@
 #include "dispatch/trace/merge.h"
 #include "ir/update.h"
 #include "ops/family.h"
-#include "ops/update.h"
-
-enum { STEP }; /* the first state of every kind */
-
-static const struct {
-    const char *name;
-    cti_op *op;
-    int state_count;
-    const char *state_names[CTI_MAX_STATE];
-} kinds[] = {
-    [CT_SGD] = {"SGD", &cti_sgd_update, 2, {"step", "momentum_buffer"}},
-    [CT_ADAM] = {"Adam", &cti_adam_update, 4, {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"}},
-    [CT_ADAMW] = {"AdamW",
-                  &cti_adam_update,
-                  4,
-                  {"step", "exp_avg", "exp_avg_sq", "max_exp_avg_sq"}},
-    [CT_ADAMAX] = {"Adamax", &cti_adamax_update, 3, {"step", "exp_avg", "exp_inf"}},
-};
-
-const char *cti_state_name(ct_optimizer_kind kind, int index) {
-    return index < kinds[kind].state_count ? kinds[kind].state_names[index] : NULL;
-}
-
-void ct_optimizer_options_init(ct_optimizer_options *options, ct_optimizer_kind kind) {
-    *options = (ct_optimizer_options){.size = sizeof *options,
-                                      .lr = kind == CT_ADAMAX ? 0.002 : 0.001,
-                                      .weight_decay = kind == CT_ADAMW ? 0.01 : 0,
-                                      .beta1 = 0.9,
-                                      .beta2 = 0.999,
-                                      .eps = 1e-8};
-}
-
-static ct_status check_setting(ct_optimizer_kind kind, const char *name, double value,
-                               double limit) {
-    if (value >= 0 && value < limit)
-        return CT_OK;
-    return cti_fail(CT_ERROR_VALUE, "%s: Invalid %s: %g is not in [0, %g)", kinds[kind].name, name,
-                    value, limit);
-}
-
-ct_status cti_check_optimizer_options(ct_optimizer_kind kind, const ct_optimizer_options *options) {
-    if ((unsigned)kind >= CTI_COUNT(kinds))
-        return cti_fail(CT_ERROR_VALUE, "optimizer: %d is not a kind of optimizer", (int)kind);
-    CTI_TRY(check_setting(kind, "learning rate", options->lr, INFINITY));
-    CTI_TRY(check_setting(kind, "weight_decay", options->weight_decay, INFINITY));
-    if (kind != CT_SGD) {
-        CTI_TRY(check_setting(kind, "beta parameter at index 0", options->beta1, 1));
-        CTI_TRY(check_setting(kind, "beta parameter at index 1", options->beta2, 1));
-        return check_setting(kind, "epsilon", options->eps, INFINITY);
-    }
-    if (options->nesterov && (options->momentum <= 0 || options->dampening != 0))
-        return cti_fail(CT_ERROR_VALUE,
-                        "SGD: Nesterov momentum requires a momentum and zero dampening");
-    return check_setting(kind, "momentum", options->momentum, INFINITY);
-}
-
-void cti_write_settings(ct_optimizer_kind kind, const ct_optimizer_options *options,
-                        double *settings) {
-    const double values[CTI_SETTING_COUNT] = {
-        [CTI_SETTING_LR] = options->lr,
-        [CTI_SETTING_BETA1] = kind == CT_SGD ? options->momentum : options->beta1,
-        [CTI_SETTING_BETA2] = kind == CT_SGD ? options->dampening : options->beta2,
-        [CTI_SETTING_EPS] = options->eps,
-        [CTI_SETTING_GRAD_SIGN] = options->maximize ? -1 : 1,
-        [CTI_SETTING_NESTEROV] = options->nesterov,
-    };
-    for (int i = 0; i < CTI_SETTING_COUNT; i++)
-        settings[i] = values[i];
-    settings[kind == CT_ADAMW ? CTI_SETTING_DECOUPLED_DECAY : CTI_SETTING_WEIGHT_DECAY] =
-        options->weight_decay;
-}
 
 static ct_tensor *settings_tensor(ct_optimizer_kind kind, const cti_optimizer_slot *slot) {
     if (cti_check_optimizer_options(kind, slot->options) != CT_OK)
@@ -87,30 +16,34 @@ static ct_tensor *settings_tensor(ct_optimizer_kind kind, const cti_optimizer_sl
     return ct_tensor_from(settings, CT_FLOAT64, 1, &(int64_t){CTI_SETTING_COUNT});
 }
 
-/* SGD counts steps only to tell its first, which differs from the rest only with dampening. */
-bool cti_keeps_state(ct_optimizer_kind kind, const ct_optimizer_options *options, int index) {
-    if (kind == CT_SGD)
-        return options->momentum != 0 && (index != STEP || options->dampening != 0);
-    return index < CTI_MAX_STATE - 1 || options->amsgrad;
+static bool is_product(ct_optimizer_kind kind, int index) {
+    return kind == CT_NADAM && index == CTI_MAX_STATE - 1;
 }
 
-static void state_layout(cti_layout *layout, const ct_tensor *param, int index) {
-    if (index == STEP)
-        *layout = (cti_layout){.dtype = CT_FLOAT32};
+static void state_layout(cti_layout *layout, ct_optimizer_kind kind, const ct_tensor *param,
+                         int index) {
+    ct_dtype dtype = cti_compute_dtype(param->layout.dtype);
+    if (index == CTI_STEP_STATE || is_product(kind, index))
+        *layout = (cti_layout){.dtype = index == CTI_STEP_STATE ? CT_FLOAT32 : dtype};
     else
-        cti_layout_like(layout, cti_compute_dtype(param->layout.dtype), &param->layout);
+        cti_layout_like(layout, dtype, &param->layout);
+}
+
+static double first_value(ct_optimizer_kind kind, const cti_optimizer_slot *slot, int index) {
+    if (index == CTI_STEP_STATE) /* SGD's buffer may have been kept without a count */
+        return kind == CT_SGD && slot->state[1];
+    return kind == CT_ADAGRAD ? slot->options->initial_accumulator_value : is_product(kind, index);
 }
 
 static ct_tensor *state_for(ct_optimizer_kind kind, const cti_optimizer_slot *slot, int index) {
     bool kept = cti_keeps_state(kind, slot->options, index);
     if (slot->state[index] && kept)
         return slot->state[index];
-    if (index != STEP && !kept)
+    if (index != CTI_STEP_STATE && !kept)
         return ct_empty(cti_compute_dtype(slot->param->layout.dtype), 1, &(int64_t){0});
     cti_layout layout;
-    state_layout(&layout, slot->param, index);
-    bool has_momentum = kind == CT_SGD && index == STEP && slot->state[1];
-    return cti_filled(&layout, ct_scalar(has_momentum));
+    state_layout(&layout, kind, slot->param, index);
+    return cti_filled(&layout, ct_scalar(first_value(kind, slot, index)));
 }
 
 /* The one-pass kernel needs a gradient that lies in memory as its parameter does. */
@@ -127,7 +60,7 @@ static ct_tensor *matching_gradient(const ct_tensor *param) {
 /* `lists` has room for each of the op's lists, with `active` tensors in each. */
 static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count,
                         ct_tensor **lists, int64_t active) {
-    int list_count = CTI_UPDATE_STEPS + kinds[kind].state_count;
+    int list_count = CTI_UPDATE_STEPS + cti_optimizer_kinds[kind].state_count;
     const ct_optimizer_options *options = NULL;
     ct_tensor *settings = NULL, **column = lists;
     for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
@@ -142,20 +75,20 @@ static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int c
         column[CTI_UPDATE_PARAMS * active] = slot->param;
         column[CTI_UPDATE_GRADS * active] = matching_gradient(slot->param);
         column[CTI_UPDATE_SETTINGS * active] = settings;
-        for (int index = 0; index < kinds[kind].state_count; index++)
+        for (int index = 0; index < cti_optimizer_kinds[kind].state_count; index++)
             column[(CTI_UPDATE_STEPS + index) * active] = state_for(kind, slot, index);
         column++;
     }
     cti_arg args[CTI_MAX_ARGS];
     for (int list = 0; list < list_count; list++)
         args[list] = CTI_TENSORS(lists + list * active, (int)active);
-    CTI_TRY(cti_apply(kinds[kind].op, args, list_count, NULL));
+    CTI_TRY(cti_apply(cti_optimizer_kinds[kind].op, args, list_count, NULL));
 
     column = lists;
     for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
         if (column == lists + active || *column != slot->param)
             continue;
-        for (int index = 0; index < kinds[kind].state_count; index++)
+        for (int index = 0; index < cti_optimizer_kinds[kind].state_count; index++)
             if (!slot->state[index] && cti_keeps_state(kind, slot->options, index))
                 slot->state[index] = cti_ref(column[(CTI_UPDATE_STEPS + index) * active]);
         column++;
@@ -182,7 +115,7 @@ static ct_status make_missing_state(ct_optimizer_kind kind, cti_optimizer_slot *
     uint32_t birth = slot->birth >= cti_first_stamp ? slot->birth : 0;
     void *paused = cti_pause_tracing();
     ct_status status = CT_OK;
-    for (int index = 0; index < kinds[kind].state_count && status == CT_OK; index++) {
+    for (int index = 0; index < cti_optimizer_kinds[kind].state_count && status == CT_OK; index++) {
         if (slot->state[index] || !cti_keeps_state(kind, slot->options, index))
             continue;
         cti_scope_enter();
@@ -247,14 +180,14 @@ ct_status cti_optimizer_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, 
 
 ct_tensor *cti_copy_state(ct_optimizer_kind kind, ct_tensor *param, int index, ct_tensor *value) {
     cti_layout layout;
-    state_layout(&layout, param, index);
+    state_layout(&layout, kind, param, index);
     cti_scope_enter();
-    if (index == STEP && value->numel == 1)
+    if (layout.rank == 0 && value->numel == 1)
         value = ct_view(ct_detach(value), 0, NULL);
     bool fits = value && cti_require_shape(cti_state_name(kind, index), value, layout.rank,
                                            layout.shape) == CT_OK;
     ct_tensor *copy = cti_scope_leave(fits ? cti_filled(&layout, value) : NULL);
     if (!copy)
-        cti_name_error(kinds[kind].name);
+        cti_name_error(cti_optimizer_kinds[kind].name);
     return copy;
 }

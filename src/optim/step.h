@@ -2,9 +2,7 @@
 #ifndef COTAN_OPTIM_STEP_H
 #define COTAN_OPTIM_STEP_H
 
-#include <cotan/optim.h>
-
-enum { CTI_MAX_STATE = 4 };
+#include "optim/kinds.h"
 
 typedef struct cti_optimizer_slot {
     ct_tensor *param;
@@ -18,19 +16,6 @@ typedef struct cti_optimizer_slot {
      * reference that no scope owns, for the caller to keep. The others are borrowed. */
     ct_tensor *state[CTI_MAX_STATE];
 } cti_optimizer_slot;
-
-/* "step", "exp_avg" and so on, or NULL past the kind's last. */
-const char *cti_state_name(ct_optimizer_kind kind, int index);
-
-/* Fails, naming the setting, for a negative learning rate and the like. */
-ct_status cti_check_optimizer_options(ct_optimizer_kind kind, const ct_optimizer_options *options);
-
-/* Stores the CTI_SETTING_COUNT numbers that the update ops read. */
-void cti_write_settings(ct_optimizer_kind kind, const ct_optimizer_options *options,
-                        double *settings);
-
-/* Whether these options call for the state at `index`. */
-bool cti_keeps_state(ct_optimizer_kind kind, const ct_optimizer_options *options, int index);
 
 /* Updates the parameters that have a gradient: all of them, or on failure none. No parameter may
  * appear twice. */

@@ -147,8 +147,8 @@ static ct_tensor *random_settings(int kind) {
 static void mixed_parameters_follow_the_formulas(void **state) {
     (void)state;
     static const int64_t rows[MAX_PARAMS] = {1, 0, 7001, 5, 700, 86, 0};
-    FOR_EACH_ISA for (int trial = 0; trial < 4 * CTI_UPDATE_KINDS; trial++) {
-        call update = {.kind = trial % CTI_UPDATE_KINDS};
+    FOR_EACH_ISA for (int trial = 0; trial < 4 * CTI_COUNT(ops); trial++) {
+        call update = {.kind = trial % CTI_COUNT(ops)};
         ct_tensor *groups[] = {random_settings(update.kind), random_settings(update.kind)};
         for (int i = 0; i < MAX_PARAMS; i++) {
             ct_tensor *settings = groups[i / 4];
@@ -203,7 +203,7 @@ static double times(ct_dtype dtype, double value, double factor) {
 static void subnormal_moments_are_not_flushed(void **state) {
     (void)state;
     ct_tensor *settings = settings_of(usual);
-    FOR_EACH_ISA for (int trial = 0; trial < 2 * CTI_UPDATE_KINDS; trial++) {
+    FOR_EACH_ISA for (int trial = 0; trial < 2 * CTI_COUNT(ops); trial++) {
         ct_dtype dtype = trial % 2 ? CT_FLOAT64 : CT_FLOAT32;
         call update = {.kind = trial / 2};
         add_param(&update, dtype, 100, settings, update.kind == CTI_SGD ? 1 : 2);
@@ -239,9 +239,9 @@ static void subnormal_moments_are_not_flushed(void **state) {
 static void avoiding_subnormals_changes_no_bit(void **state) {
     (void)state;
     enum { COUNT = 512, ARRAYS = 2 + CTI_MAX_UPDATE_STATE };
-    FOR_EACH_ISA for (int trial = 0; trial < 40 * CTI_UPDATE_KINDS; trial++) {
+    FOR_EACH_ISA for (int trial = 0; trial < 40 * CTI_COUNT(ops); trial++) {
         ct_dtype dtype = trial % 2 ? CT_FLOAT64 : CT_FLOAT32;
-        int least = trial % 2 ? -1074 : -149, kind = trial % CTI_UPDATE_KINDS;
+        int least = trial % 2 ? -1074 : -149, kind = trial % CTI_COUNT(ops);
         ct_tensor *routes[2];
         for (int careful = 0; careful < 2; careful++)
             routes[careful] = blank_tensor(dtype, 2, (int64_t[]){ARRAYS, COUNT});

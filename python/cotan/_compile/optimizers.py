@@ -25,6 +25,12 @@ def guard_method(trace: Trace, name: str, optimizer: Any) -> None:
     """Guards what one of the methods of Cotan's optimizers will read."""
     if name in ("zero_grad", "step"):
         _groups(trace, optimizer)
+        places.attribute(optimizer, "_hooks")  # the first hook replaces `step`
+    elif name == "_step_with_hooks":
+        places.attribute(optimizer, "_plain_step")
+        hooks = places.attribute(optimizer, "_hooks")
+        for occasion in operators.iterate(hooks):
+            operators.iterate(places.item(hooks, occasion))
     elif name in ("add_param_group", "load_state_dict") and trace.reads.slot_of(optimizer):
         raise CompileError(f"a compiled function cannot call {name}; do that outside")
     else:

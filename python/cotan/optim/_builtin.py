@@ -13,6 +13,9 @@ from cotan import _C, Tensor
 from cotan._spellings import accepts_spellings
 from cotan.optim.optimizer import Optimizer, Params
 
+# The state that only some settings call for.
+_OPTIONAL_STATE = ("step", "momentum_buffer", "max_exp_avg_sq", "grad_avg")
+
 
 class _Builtin(Optimizer):
     _kind: str
@@ -24,21 +27,27 @@ class _Builtin(Optimizer):
         super().__init__(params, defaults)
 
     def _check_group(self, group: dict[str, Any]) -> None:
-        if group["differentiable"]:
+        if group.get("differentiable"):
             raise NotImplementedError(
                 f"{type(self).__name__}: Cotan does not implement differentiable=True"
             )
         _C.check_optimizer_group(self._kind, group)
 
     def _loaded_state(self, param: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
-        state = {
-            name: _C.copy_optimizer_state(self._kind, param, name, value)
-            for name, value in saved.items()
-            if value is not None  # older checkpoints have that for an unused momentum
-        }
-        if state and (missing := [name for name in self._joint_state if name not in state]):
+        # Older checkpoints have None for an unused momentum.
+        saved = {name: value for name, value in saved.items() if value is not None}
+        state = {}
+        if type(self).step is not _Builtin.step:  # a subclass's own step may keep other state
+            known = (*self._joint_state, *_OPTIONAL_STATE)
+            state = super()._loaded_state(param, {k: v for k, v in saved.items() if k not in known})
+        elif saved and (missing := [name for name in self._joint_state if name not in saved]):
             raise ValueError(f"{type(self).__name__}: a parameter's saved state lacks {missing}")
-        return state
+        return {
+            name: state[name]
+            if name in state
+            else _C.copy_optimizer_state(self._kind, param, name, value)
+            for name, value in saved.items()
+        }
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, or on failure none.
@@ -68,7 +77,7 @@ class SGD(_Builtin):
     `maximize` negates the gradient. With `dampening` the state also holds a "step".
     """
 
-    _kind = "sgd"
+    _kind = "SGD"
 
     def __init__(
         self,
@@ -110,7 +119,7 @@ class Adam(_Builtin):
     `decoupled_weight_decay` makes it `AdamW`. The state of half parameters is float32.
     """
 
-    _kind = "adam"
+    _kind = "Adam"
     _joint_state = ("step", "exp_avg", "exp_avg_sq")
 
     @accepts_spellings
@@ -148,6 +157,8 @@ class Adam(_Builtin):
 
 class AdamW(Adam):
     """`Adam` whose weight decay bypasses the running means: first p *= 1 - lr * weight_decay."""
+
+    _kind = "AdamW"
 
     @accepts_spellings
     def __init__(
@@ -196,7 +207,7 @@ class Adamax(_Builtin):
     `maximize` negates the gradient. The state of half parameters is float32.
     """
 
-    _kind = "adamax"
+    _kind = "Adamax"
     _joint_state = ("step", "exp_avg", "exp_inf")
 
     @accepts_spellings
@@ -224,3 +235,215 @@ class Adamax(_Builtin):
             differentiable=differentiable,
             capturable=capturable,
         )
+
+
+class NAdam(_Builtin):
+    """`Adam` with Nesterov's momentum: it steps by a blend of `exp_avg` and the latest gradient.
+
+    The momentum at step t is beta1 * (1 - 0.96^(t * momentum_decay) / 2), and `mu_product` is the
+    product of those so far. `decoupled_weight_decay` decays as `AdamW` does.
+    """
+
+    _kind = "NAdam"
+    _joint_state = ("step", "exp_avg", "exp_avg_sq", "mu_product")
+
+    @accepts_spellings
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 2e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum_decay: float = 4e-3,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=tuple(betas),
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum_decay=momentum_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+        )
+
+
+class RAdam(_Builtin):
+    """`Adam` that warms itself up.
+
+    While `exp_avg_sq` stands for at most five gradients, it steps by the unbiased `exp_avg` alone.
+    Then it takes Adam's step, scaled down by how uncertain `exp_avg_sq` still is.
+    `decoupled_weight_decay` decays as `AdamW` does.
+    """
+
+    _kind = "RAdam"
+    _joint_state = ("step", "exp_avg", "exp_avg_sq")
+
+    @accepts_spellings
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        decoupled_weight_decay: bool = False,
+        *,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        capturable: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            betas=tuple(betas),
+            eps=eps,
+            weight_decay=weight_decay,
+            decoupled_weight_decay=decoupled_weight_decay,
+            foreach=foreach,
+            maximize=maximize,
+            capturable=capturable,
+            differentiable=differentiable,
+        )
+
+
+class RMSprop(_Builtin):
+    """Steps by the gradient over the root of its running mean square.
+
+        g = grad + weight_decay * p
+        square_avg = alpha * square_avg + (1 - alpha) * g^2
+        momentum_buffer = momentum * momentum_buffer + g / (sqrt(square_avg) + eps)
+        p -= lr * momentum_buffer
+
+    `centered` keeps the running mean too, as `grad_avg`, and takes the root of the variance.
+    """
+
+    _kind = "RMSprop"
+    _joint_state = ("step", "square_avg")
+
+    @accepts_spellings
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        capturable: bool = False,
+        foreach: bool | None = None,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            alpha=alpha,
+            eps=eps,
+            weight_decay=weight_decay,
+            momentum=momentum,
+            centered=centered,
+            capturable=capturable,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+
+class Adadelta(_Builtin):
+    """Scales the gradient by the ratio of the recent steps' size to the recent gradients'.
+
+    g = grad + weight_decay * p
+    square_avg = rho * square_avg + (1 - rho) * g^2
+    delta = g * sqrt(acc_delta + eps) / sqrt(square_avg + eps)
+    acc_delta = rho * acc_delta + (1 - rho) * delta^2
+    p -= lr * delta
+    """
+
+    _kind = "Adadelta"
+    _joint_state = ("step", "square_avg", "acc_delta")
+
+    @accepts_spellings
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+        foreach: bool | None = None,
+        *,
+        capturable: bool = False,
+        maximize: bool = False,
+        differentiable: bool = False,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            rho=rho,
+            eps=eps,
+            weight_decay=weight_decay,
+            foreach=foreach,
+            capturable=capturable,
+            maximize=maximize,
+            differentiable=differentiable,
+        )
+
+
+class Adagrad(_Builtin):
+    """Steps by the gradient over the root of the sum of all of its squares so far.
+
+        g = grad + weight_decay * p
+        sum += g^2
+        p -= lr / (1 + (step - 1) * lr_decay) * g / (sqrt(sum) + eps)
+
+    The sum starts at `initial_accumulator_value`. The state exists from the start.
+    """
+
+    _kind = "Adagrad"
+    _joint_state = ("step", "sum")
+
+    @accepts_spellings
+    def __init__(
+        self,
+        params: Params,
+        lr: float | Tensor = 1e-2,
+        lr_decay: float = 0,
+        weight_decay: float = 0,
+        initial_accumulator_value: float = 0,
+        eps: float = 1e-10,
+        foreach: bool | None = None,
+        *,
+        maximize: bool = False,
+        differentiable: bool = False,
+        fused: bool | None = None,
+    ) -> None:
+        super().__init__(
+            params,
+            lr=lr,
+            lr_decay=lr_decay,
+            weight_decay=weight_decay,
+            initial_accumulator_value=initial_accumulator_value,
+            eps=eps,
+            foreach=foreach,
+            maximize=maximize,
+            differentiable=differentiable,
+            fused=fused,
+        )
+        for group in self.param_groups:
+            for param in group["params"]:
+                start = group["initial_accumulator_value"]
+                total = ct.full_like(param, start, dtype=ct.promote_types(param.dtype, ct.float32))
+                self.state[param] = {"step": ct.zeros((), dtype=ct.float32), "sum": total}

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from types import MethodType
+from typing import Any, Self
 
 import cotan as ct
-from cotan import Tensor
+from cotan import _C, Tensor
 from cotan._gradients import clear_gradients
 from cotan._nested import map_leaves
 
 __all__ = ["Optimizer", "required"]
 
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
+Hook = Callable[..., Any]
 
 
 class _Required:
@@ -30,6 +32,22 @@ def _copied(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
+class _HookHandle:
+    """Removes a hook: by `remove`, or at the end of a `with` block."""
+
+    def __init__(self, hooks: OrderedDict[_HookHandle, Hook]) -> None:
+        self._hooks = hooks
+
+    def remove(self) -> None:
+        self._hooks.pop(self, None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.remove()
+
+
 class Optimizer:
     """Updates parameters from their gradients. A subclass defines `step`.
 
@@ -42,6 +60,9 @@ class Optimizer:
         param_groups: a dict for each group. Its settings may be changed between steps.
         state: for each parameter, a dict of what is kept from step to step.
     """
+
+    # By occasion. None until there is one, so that a subclass need not call `__init__`.
+    _hooks: dict[str, OrderedDict[_HookHandle, Hook]] | None = None
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -89,6 +110,10 @@ class Optimizer:
         if params and all(isinstance(entry, tuple) and len(entry) == 2 for entry in params):
             listing = {"params": [p for _, p in params], "param_names": [n for n, _ in params]}
         self._check_params(listing["params"])
+        if self.param_groups and ("param_names" in self.param_groups[0]) != (
+            "param_names" in param_group | listing
+        ):
+            raise ValueError(f"{name}: either all groups name their parameters, or none does")
         group = param_group | listing
         for key, default in self.defaults.items():
             if group.setdefault(key, default) is required:
@@ -109,12 +134,72 @@ class Optimizer:
         """
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
+    def _register(self, occasion: str, hook: Hook, prepend: bool = False) -> _HookHandle:
+        if _C.is_tracing():
+            raise ct.CompileError("a compiled function cannot add a hook to an optimizer")
+        if self._hooks is None:
+            self._hooks = {}
+            # On the object, so that hooks run once however subclasses chain their steps.
+            self._plain_step = self.step
+            vars(self)["step"] = MethodType(Optimizer._step_with_hooks, self)
+        hooks = self._hooks.setdefault(occasion, OrderedDict())
+        handle = _HookHandle(hooks)
+        hooks[handle] = hook
+        hooks.move_to_end(handle, last=not prepend)
+        return handle
+
+    def _hooks_for(self, occasion: str) -> list[Hook]:
+        hooks = (self._hooks or {}).get(occasion)
+        return [_C.traced(hook) for hook in hooks.values()] if hooks else []
+
+    def _passed_through(self, occasion: str, state_dict: Any) -> Any:
+        for hook in self._hooks_for(occasion):
+            if (changed := hook(self, state_dict)) is not None:
+                state_dict = changed
+        return state_dict
+
+    def _step_with_hooks(self, *args: Any, **kwargs: Any) -> Any:
+        args = (self, *args)  # as PyTorch's hooks get them
+        for hook in self._hooks_for("before step"):
+            if (changed := hook(self, args, kwargs)) is not None:
+                args, kwargs = changed
+        result = _C.traced(self._plain_step)(*args[1:], **kwargs)
+        for hook in self._hooks_for("after step"):
+            hook(self, args, kwargs)
+        return result
+
+    def register_step_pre_hook(self, hook: Hook) -> _HookHandle:
+        """Calls `hook(optimizer, args, kwargs)` before each step. It may return the last two anew."""
+        return self._register("before step", hook)
+
+    def register_step_post_hook(self, hook: Hook) -> _HookHandle:
+        """Calls `hook(optimizer, args, kwargs)` after each step."""
+        return self._register("after step", hook)
+
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+        """Calls `hook(optimizer)` before `state_dict`."""
+        return self._register("before saving", hook, prepend)
+
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+        """Calls `hook(optimizer, state_dict)` on what `state_dict` gives. It may return another."""
+        return self._register("after saving", hook, prepend)
+
+    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+        """Calls `hook(optimizer, state_dict)` on what is to be loaded. It may return another."""
+        return self._register("before loading", hook, prepend)
+
+    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+        """Calls `hook(optimizer)` after `load_state_dict`."""
+        return self._register("after loading", hook, prepend)
+
     def state_dict(self) -> dict[str, Any]:
         """The "state" and the "param_groups", with each parameter replaced by its number.
 
         The tensors are the optimizer's own, so later steps change them. To keep a snapshot, save
         it or use `copy.deepcopy`.
         """
+        for hook in self._hooks_for("before saving"):
+            hook(self)
         params = (param for group in self.param_groups for param in group["params"])
         numbers = {param: number for number, param in enumerate(params)}
         groups = [
@@ -123,7 +208,10 @@ class Optimizer:
             for group in self.param_groups
         ]
         state = {numbers.get(key, key): copy.copy(value) for key, value in self.state.items()}
-        return {"state": state, "param_groups": groups}
+        saved: dict[str, Any] = self._passed_through(
+            "after saving", {"state": state, "param_groups": groups}
+        )
+        return saved
 
     def _loaded_state(self, param: Tensor, saved: Mapping[str, Any]) -> dict[str, Any]:
         """A copy of a parameter's saved state, in the form that `step` needs."""
@@ -143,6 +231,7 @@ class Optimizer:
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Takes a copy of the state and the settings. A load that fails changes nothing."""
         caller = f"{type(self).__name__}.load_state_dict"
+        state_dict = self._passed_through("before loading", copy.copy(state_dict))
         if not isinstance(state_dict, Mapping) or {"state", "param_groups"} - state_dict.keys():
             raise ValueError(f"{caller}: expected a dict with 'state' and 'param_groups'")
         saved_groups = state_dict["param_groups"]
@@ -165,7 +254,14 @@ class Optimizer:
                 raise ValueError(f"{caller}: no group has parameter {key}, which has state")
             else:  # a subclass may keep more than its parameters' state
                 state[key] = map_leaves(_copied, saved)
-        self.param_groups, self.state = groups, state
+        self.__setstate__({"state": state, "param_groups": groups})
+        for hook in self._hooks_for("after loading"):
+            hook(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # As in PyTorch, a copy has no hooks.
+        of_hooks = ("_hooks", "_plain_step", "step")
+        return {name: value for name, value in vars(self).items() if name not in of_hooks}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Subclasses written for PyTorch extend this method.

@@ -11,7 +11,10 @@
 
 enum { UNIT = 256 /* the elements in an item of work */, HALF_PIECE = 1024 };
 
-static const int state_counts[CTI_UPDATE_KINDS] = {[CTI_SGD] = 1, [CTI_ADAM] = 3, [CTI_ADAMAX] = 2};
+/* The lists of state that have the parameters' shapes. NAdam's products follow its two. */
+static const int state_counts[CTI_UPDATE_KINDS] = {
+    [CTI_SGD] = 1,   [CTI_ADAM] = 3,    [CTI_ADAMAX] = 2,   [CTI_NADAM] = 2,
+    [CTI_RADAM] = 2, [CTI_RMSPROP] = 3, [CTI_ADADELTA] = 2, [CTI_ADAGRAD] = 1};
 
 typedef struct update_job {
     cti_update_kind optimizer;
@@ -52,6 +55,34 @@ static double setting(const ct_tensor *settings, int which) {
     return ((const double *)cti_data(settings))[which * settings->layout.strides[0]];
 }
 
+static void rectify(cti_update_rule *rule, double step) {
+    double power = pow(rule->beta2, step), limit = 2 / (1 - rule->beta2) - 1;
+    double length = limit - 2 * step * power / (1 - power);
+    rule->unbias2 = 1;
+    rule->unscaled = !(length > CTI_RADAM_LEAST_LENGTH);
+    if (rule->unscaled)
+        rule->eps = 1;
+    else
+        rule->rate *= sqrt((length - 4) * (length - 2) / length /
+                           ((limit - 4) * (limit - 2) / limit) * (1 - power));
+}
+
+/* Also advances the product of the momenta so far. */
+static void blend_moments(cti_update_rule *rule, const ct_tensor *settings, double step,
+                          const ct_tensor *product) {
+    double decay = setting(settings, CTI_SETTING_STEP_DECAY);
+    double now = rule->beta1 * (1 - pow(CTI_NADAM_BASE, step * decay) / 2);
+    double next = rule->beta1 * (1 - pow(CTI_NADAM_BASE, (step + 1) * decay) / 2);
+    double *wide = cti_data(product), so_far = 0;
+    float *narrow = cti_data(product);
+    if (product->layout.dtype == CT_FLOAT64)
+        so_far = *wide *= now;
+    else
+        so_far = *narrow = (float)(*narrow * now);
+    rule->of_grad = (1 - now) / (1 - so_far);
+    rule->of_mean = next / (1 - so_far * next);
+}
+
 static cti_update_rule rule_for(cti_update_kind optimizer, const ct_tensor *settings, double step) {
     double lr = setting(settings, CTI_SETTING_LR);
     cti_update_rule rule = {.grad_sign = setting(settings, CTI_SETTING_GRAD_SIGN),
@@ -66,10 +97,14 @@ static cti_update_rule rule_for(cti_update_kind optimizer, const ct_tensor *sett
                             .avoid_subnormals = subnormals_are_slow()};
     rule.gain1 = 1 - (optimizer == CTI_SGD ? rule.beta2 : rule.beta1);
     rule.gain2 = 1 - rule.beta2;
-    if (optimizer != CTI_SGD)
+    if (optimizer == CTI_ADAM || optimizer == CTI_ADAMAX || optimizer == CTI_RADAM)
         rule.rate /= 1 - pow(rule.beta1, step);
-    if (optimizer == CTI_ADAM)
+    if (optimizer == CTI_ADAM || optimizer == CTI_NADAM)
         rule.unbias2 = 1 / sqrt(1 - pow(rule.beta2, step));
+    if (optimizer == CTI_RADAM)
+        rectify(&rule, step);
+    if (optimizer == CTI_ADAGRAD)
+        rule.rate /= 1 + (step - 1) * setting(settings, CTI_SETTING_STEP_DECAY);
     return rule;
 }
 
@@ -141,6 +176,9 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
             job.rules[i] = job.rules[i - 1];
         else
             job.rules[i] = rule_for(optimizer, settings[i], step);
+        if (optimizer == CTI_NADAM)
+            blend_moments(&job.rules[i], settings[i], step,
+                          args[CTI_UPDATE_STATE + state_counts[CTI_NADAM]].tensors[i]);
         previous = step;
         job.starts[i + 1] =
             job.starts[i] + cti_ceil_div(args[CTI_UPDATE_PARAMS].tensors[i]->numel, UNIT);
@@ -163,10 +201,20 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
 DEFINE_KERNEL(sgd_update, CTI_SGD)
 DEFINE_KERNEL(adam_update, CTI_ADAM)
 DEFINE_KERNEL(adamax_update, CTI_ADAMAX)
+DEFINE_KERNEL(nadam_update, CTI_NADAM)
+DEFINE_KERNEL(radam_update, CTI_RADAM)
+DEFINE_KERNEL(rmsprop_update, CTI_RMSPROP)
+DEFINE_KERNEL(adadelta_update, CTI_ADADELTA)
+DEFINE_KERNEL(adagrad_update, CTI_ADAGRAD)
 
 const cti_kernel cti_cpu_update_kernels[] = {
     {"sgd_update", sgd_update_accepts, sgd_update},
     {"adam_update", adam_update_accepts, adam_update},
     {"adamax_update", adamax_update_accepts, adamax_update},
+    {"nadam_update", nadam_update_accepts, nadam_update},
+    {"radam_update", radam_update_accepts, radam_update},
+    {"rmsprop_update", rmsprop_update_accepts, rmsprop_update},
+    {"adadelta_update", adadelta_update_accepts, adadelta_update},
+    {"adagrad_update", adagrad_update_accepts, adagrad_update},
     {0},
 };

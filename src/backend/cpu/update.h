@@ -4,7 +4,17 @@
 
 #include "backend/cpu/variant.h"
 
-typedef enum cti_update_kind { CTI_SGD, CTI_ADAM, CTI_ADAMAX, CTI_UPDATE_KINDS } cti_update_kind;
+typedef enum cti_update_kind {
+    CTI_SGD,
+    CTI_ADAM,
+    CTI_ADAMAX,
+    CTI_NADAM,
+    CTI_RADAM,
+    CTI_RMSPROP,
+    CTI_ADADELTA,
+    CTI_ADAGRAD,
+    CTI_UPDATE_KINDS
+} cti_update_kind;
 
 enum { CTI_MAX_UPDATE_STATE = 3 };
 
@@ -14,9 +24,11 @@ typedef struct cti_update_rule {
     double shrink; /* the parameter's factor */
     double rate;   /* the learning rate, over the first moment's bias correction */
     double beta1, beta2, eps;
-    double gain1, gain2; /* the gradient's factor in each moment */
-    double unbias2;      /* the factor of the second moment's root */
+    double gain1, gain2;     /* the gradient's factor in each moment */
+    double unbias2;          /* the factor of the second moment's root */
+    double of_grad, of_mean; /* NAdam's blend */
     bool nesterov, first_step;
+    bool unscaled;         /* RAdam's first steps divide by `eps` alone */
     bool avoid_subnormals; /* changes only the speed */
 } cti_update_rule;
 

@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     decay: float = 0
     decoupled_decay: float = 0
     nesterov: float = 0
+    step_decay: float = 0.25
 
 
 PLAIN, DECAYED = Settings(), Settings(sign=-1, decay=0.25, decoupled_decay=0.125)
@@ -78,14 +79,67 @@ def adamax(param, grad, s, steps, mean, peak):
     return *descended(param, grad, s, steps, mean, peak), peak
 
 
+def nadam(param, grad, s, steps, mean, squares, product):
+    param, grad = decayed(param, grad, s)
+    now, following = (s.beta1 * (1 - 0.96 ** ((steps + k) * s.step_decay) / 2) for k in (1, 2))
+    mean, squares = (
+        s.beta1 * mean + (1 - s.beta1) * grad,
+        s.beta2 * squares + (1 - s.beta2) * grad**2,
+    )
+    product = product * now
+    blend = (1 - now) / (1 - product) * grad + following / (1 - product * following) * mean
+    scale = np.sqrt(squares / (1 - s.beta2 ** (steps + 1))) + s.eps
+    return param - s.lr * blend / scale, mean, squares, product
+
+
+def radam(param, grad, s, steps, mean, squares):
+    param, grad = decayed(param, grad, s)
+    squares, power = s.beta2 * squares + (1 - s.beta2) * grad**2, s.beta2 ** (steps + 1)
+    limit = 2 / (1 - s.beta2) - 1
+    length, scale = limit - 2 * (steps + 1) * power / (1 - power), 1
+    if length > 5:
+        trust = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+        scale = (np.sqrt(squares) + s.eps) / (trust * (1 - power)) ** 0.5
+    return *descended(param, grad, s, steps, mean, scale), squares
+
+
+def rmsprop(param, grad, s, steps, squares, momentum=None, mean=None):
+    param, grad = decayed(param, grad, s)
+    spread = squares = s.beta2 * squares + (1 - s.beta2) * grad**2
+    if mean is not None:
+        mean = s.beta2 * mean + (1 - s.beta2) * grad
+        spread = np.maximum(squares - mean**2, 0)
+    direction = grad / (np.sqrt(spread) + s.eps)
+    if momentum is not None:
+        direction = momentum = s.beta1 * momentum + direction
+    return param - s.lr * direction, squares, *(x for x in (momentum, mean) if x is not None)
+
+
+def adadelta(param, grad, s, steps, squares, deltas):
+    param, grad = decayed(param, grad, s)
+    squares = s.beta2 * squares + (1 - s.beta2) * grad**2
+    delta = grad * np.sqrt((deltas + s.eps) / (squares + s.eps))
+    return param - s.lr * delta, squares, s.beta2 * deltas + (1 - s.beta2) * delta**2
+
+
+def adagrad(param, grad, s, steps, total):
+    param, grad = decayed(param, grad, s)
+    total = total + grad**2
+    return param - s.lr / (1 + steps * s.step_decay) * grad / (np.sqrt(total) + s.eps), total
+
+
 def case(shape, settings, steps, *domains):
     return Case(T(*shape), T(*shape), settings, steps, *(T(*shape, **each) for each in domains))
 
 
-SCALED = [
-    *(case(shape, PLAIN, 2, {}, SQUARES) for shape in SHAPES),
-    case((ODD,), DECAYED, 0, {}, SQUARES),
-]
+def cases(*domains):
+    return [
+        *(case(shape, PLAIN, 2, *domains) for shape in SHAPES),
+        case((ODD,), DECAYED, 0, *domains),
+    ]
+
+
+SCALED = cases({}, SQUARES)
 
 row(
     "sgd_update",
@@ -106,3 +160,32 @@ row(
     around=stepped(3),
 )
 row("adamax_update", adamax, *SCALED, takes=FLOATS, around=stepped(2))
+row(
+    "nadam_update",
+    nadam,
+    *(
+        Case(T(*s), T(*s), DECAYED, 2, T(*s), T(*s, **SQUARES), T(low=0.25, high=0.75))
+        for s in SHAPES
+    ),
+    takes=FLOATS,
+    around=stepped(3),
+)
+row(
+    "radam_update",
+    radam,
+    *SCALED,
+    case((ODD,), Settings(beta2=0.875), 20, {}, SQUARES),
+    takes=FLOATS,
+    around=stepped(2),
+)
+row(
+    "rmsprop_update",
+    rmsprop,
+    *cases(SQUARES),
+    case((ODD,), PLAIN, 2, SQUARES, {}),
+    case((ODD,), PLAIN, 2, SQUARES, {}, {"low": -0.25, "high": 0.25}),
+    takes=FLOATS,
+    around=stepped(3),
+)
+row("adadelta_update", adadelta, *cases(SQUARES, SQUARES), takes=FLOATS, around=stepped(2))
+row("adagrad_update", adagrad, *cases(SQUARES), takes=FLOATS, around=stepped(1))

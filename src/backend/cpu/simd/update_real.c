@@ -17,10 +17,10 @@ typedef struct decay {
 } decay;
 
 typedef struct factors {
-    vec grad_sign, weight_decay, shrink, minus_rate, eps, gain1, gain2, unbias2;
+    vec grad_sign, weight_decay, shrink, minus_rate, eps, gain1, gain2, unbias2, of_grad, of_mean;
     decay first, second;
     vec idle_moment, idle_square; /* below these, one has no effect */
-    bool decays_weight, nesterov, first_step, careful;
+    bool decays_weight, nesterov, first_step, unscaled, careful;
 } factors;
 
 VEC_INLINE vec subnormal_limit(bool wanted) {
@@ -42,6 +42,8 @@ VEC_INLINE factors factors_of(const cti_update_rule *rule, double least_divisor)
         .gain1 = vec_splat((real)rule->gain1),
         .gain2 = vec_splat((real)rule->gain2),
         .unbias2 = vec_splat((real)rule->unbias2),
+        .of_grad = vec_splat((real)rule->of_grad),
+        .of_mean = vec_splat((real)rule->of_mean),
         .first = decay_by(rule->beta1),
         .second = decay_by(rule->beta2),
         .idle_moment = subnormal_limit(fabs(rule->rate) < MODEST_FACTOR * least_divisor),
@@ -49,6 +51,7 @@ VEC_INLINE factors factors_of(const cti_update_rule *rule, double least_divisor)
         .decays_weight = rule->weight_decay != 0,
         .nesterov = rule->nesterov,
         .first_step = rule->first_step,
+        .unscaled = rule->unscaled,
     };
 }
 
@@ -73,6 +76,13 @@ VEC_INLINE vec effective(vec moment, vec param, const factors *with) {
                  ~((vec_abs(moment) < with->idle_moment) & (vec_abs(param) > MODEST_VALUE)));
 }
 
+/* Adds `value` to a running mean of squares, and returns that. */
+VEC_INLINE vec add_square(const factors *with, void *squares, cursor at, vec value) {
+    vec square = decayed(take(squares, at), with->second, with) + value * with->gain2 * value;
+    put(squares, at, square);
+    return square;
+}
+
 /* These return the new parameter. */
 
 VEC_INLINE vec sgd_step(const factors *with, void *const *state, cursor at, vec param, vec grad) {
@@ -89,16 +99,15 @@ VEC_INLINE vec sgd_step(const factors *with, void *const *state, cursor at, vec 
 
 VEC_INLINE vec adam_step(const factors *with, void *const *state, cursor at, vec param, vec grad) {
     vec average = decayed(take(state[0], at), with->first, with) + grad * with->gain1;
-    vec square = decayed(take(state[1], at), with->second, with) + grad * with->gain2 * grad;
+    vec square = add_square(with, state[1], at, grad);
     put(state[0], at, average);
-    put(state[1], at, square);
     if (state[2]) {
         square = vec_maximum(take(state[2], at), square);
         put(state[2], at, square);
     }
     if (with->careful)
         square = (vec)((ivec)square & ~(square < with->idle_square));
-    vec divisor = vec_fma(vec_sqrt(square), with->unbias2, with->eps);
+    vec divisor = with->unscaled ? with->eps : vec_fma(vec_sqrt(square), with->unbias2, with->eps);
     return vec_fma(effective(average, param, with) / divisor, with->minus_rate, param);
 }
 
@@ -111,6 +120,47 @@ VEC_INLINE vec adamax_step(const factors *with, void *const *state, cursor at, v
     return vec_fma(effective(average, param, with) / peak, with->minus_rate, param);
 }
 
+VEC_INLINE vec nadam_step(const factors *with, void *const *state, cursor at, vec param, vec grad) {
+    vec average = decayed(take(state[0], at), with->first, with) + grad * with->gain1;
+    put(state[0], at, average);
+    vec divisor = vec_fma(vec_sqrt(add_square(with, state[1], at, grad)), with->unbias2, with->eps);
+    vec blend = vec_fma(average, with->of_mean, grad * with->of_grad);
+    return vec_fma(blend / divisor, with->minus_rate, param);
+}
+
+VEC_INLINE vec rmsprop_step(const factors *with, void *const *state, cursor at, vec param,
+                            vec grad) {
+    vec spread = add_square(with, state[0], at, grad);
+    if (state[2]) {
+        vec average = take(state[2], at);
+        average = vec_fma(grad - average, with->gain2, average);
+        put(state[2], at, average);
+        /* Under a steady gradient, rounding can take the variance below 0. */
+        spread = vec_maximum(spread - average * average, vec_splat(0));
+    }
+    vec direction = grad / (vec_sqrt(spread) + with->eps);
+    if (state[1]) {
+        direction = vec_fma(take(state[1], at), with->first.factor, direction);
+        put(state[1], at, direction);
+    }
+    return vec_fma(direction, with->minus_rate, param);
+}
+
+VEC_INLINE vec adadelta_step(const factors *with, void *const *state, cursor at, vec param,
+                             vec grad) {
+    vec root = vec_sqrt(add_square(with, state[0], at, grad) + with->eps);
+    vec delta = vec_sqrt(take(state[1], at) + with->eps) / root * grad;
+    add_square(with, state[1], at, delta);
+    return vec_fma(delta, with->minus_rate, param);
+}
+
+VEC_INLINE vec adagrad_step(const factors *with, void *const *state, cursor at, vec param,
+                            vec grad) {
+    vec sum = vec_fma(grad, grad, take(state[0], at));
+    put(state[0], at, sum);
+    return vec_fma(grad / (vec_sqrt(sum) + with->eps), with->minus_rate, param);
+}
+
 VEC_INLINE void update_vector(cti_update_kind optimizer, const factors *with,
                               const cti_update_arrays *arrays, cursor at) {
     vec param = take(arrays->param, at) * with->shrink;
@@ -118,9 +168,13 @@ VEC_INLINE void update_vector(cti_update_kind optimizer, const factors *with,
     if (with->decays_weight)
         grad = vec_fma(param, with->weight_decay, grad);
     put(arrays->param, at,
-        optimizer == CTI_SGD    ? sgd_step(with, arrays->state, at, param, grad)
-        : optimizer == CTI_ADAM ? adam_step(with, arrays->state, at, param, grad)
-                                : adamax_step(with, arrays->state, at, param, grad));
+        optimizer == CTI_SGD        ? sgd_step(with, arrays->state, at, param, grad)
+        : optimizer == CTI_ADAM     ? adam_step(with, arrays->state, at, param, grad)
+        : optimizer == CTI_ADAMAX   ? adamax_step(with, arrays->state, at, param, grad)
+        : optimizer == CTI_NADAM    ? nadam_step(with, arrays->state, at, param, grad)
+        : optimizer == CTI_RMSPROP  ? rmsprop_step(with, arrays->state, at, param, grad)
+        : optimizer == CTI_ADADELTA ? adadelta_step(with, arrays->state, at, param, grad)
+                                    : adagrad_step(with, arrays->state, at, param, grad));
 }
 
 VEC_INLINE bool has_subnormal(vec moment) {
@@ -132,7 +186,9 @@ VEC_INLINE void update(cti_update_kind optimizer, const cti_update_rule *rule,
     factors plain = factors_of(rule, optimizer == CTI_SGD ? 1 : rule->eps), careful = plain;
     careful.careful = true;
     cursor at = {.lanes = VEC_LANES};
-    if (rule->avoid_subnormals && (optimizer != CTI_SGD || arrays.state[0])) {
+    bool has_careful_route =
+        optimizer == CTI_SGD || optimizer == CTI_ADAM || optimizer == CTI_ADAMAX;
+    if (has_careful_route && rule->avoid_subnormals && arrays.state[0]) {
         for (; at.offset + VEC_LANES <= count; at.offset += VEC_LANES) {
             if (has_subnormal(take(arrays.state[0], at)))
                 update_vector(optimizer, &careful, &arrays, at);
@@ -147,17 +203,26 @@ VEC_INLINE void update(cti_update_kind optimizer, const cti_update_rule *rule,
         update_vector(optimizer, &plain, &arrays, at);
 }
 
-static void sgd(const cti_update_rule *rule, const cti_update_arrays *arrays, int64_t count) {
-    update(CTI_SGD, rule, *arrays, count);
-}
+#define DEFINE_UPDATE(name, optimizer)                                                             \
+    static void name(const cti_update_rule *rule, const cti_update_arrays *arrays,                 \
+                     int64_t count) {                                                              \
+        update(optimizer, rule, *arrays, count);                                                   \
+    }
 
-static void adam(const cti_update_rule *rule, const cti_update_arrays *arrays, int64_t count) {
-    update(CTI_ADAM, rule, *arrays, count);
-}
+DEFINE_UPDATE(sgd, CTI_SGD)
+DEFINE_UPDATE(adam, CTI_ADAM)
+DEFINE_UPDATE(adamax, CTI_ADAMAX)
+DEFINE_UPDATE(nadam, CTI_NADAM)
+DEFINE_UPDATE(rmsprop, CTI_RMSPROP)
+DEFINE_UPDATE(adadelta, CTI_ADADELTA)
+DEFINE_UPDATE(adagrad, CTI_ADAGRAD)
 
-static void adamax(const cti_update_rule *rule, const cti_update_arrays *arrays, int64_t count) {
-    update(CTI_ADAMAX, rule, *arrays, count);
-}
-
-const cti_update_code CTI_PER_REAL(cti_updates) = {
-    {[CTI_SGD] = sgd, [CTI_ADAM] = adam, [CTI_ADAMAX] = adamax}};
+/* RAdam is Adam with other numbers in its rule. */
+const cti_update_code CTI_PER_REAL(cti_updates) = {{[CTI_SGD] = sgd,
+                                                    [CTI_ADAM] = adam,
+                                                    [CTI_ADAMAX] = adamax,
+                                                    [CTI_NADAM] = nadam,
+                                                    [CTI_RADAM] = adam,
+                                                    [CTI_RMSPROP] = rmsprop,
+                                                    [CTI_ADADELTA] = adadelta,
+                                                    [CTI_ADAGRAD] = adagrad}};
