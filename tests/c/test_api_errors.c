@@ -1,7 +1,7 @@
 /* Bad input gives an error that names the op. */
 #include "api_support.h"
 
-#include "backend/cpu/cpu.c" /* NOLINT(bugprone-suspicious-include): for its list of tables */
+#include "backend/cpu/cpu.h"
 #include "dispatch/dispatch.h"
 #include "ir/signature.h"
 #include "ops/registry.h"
@@ -255,9 +255,8 @@ TEST(test_every_signature_parses_and_refuses_missing_tensors) {
 
 /* A misspelled name would silently leave a composite on its slow path. */
 TEST(test_kernels_and_ops_match) {
-    const cti_kernel *const tables[] = {KERNEL_TABLES(LIST_TABLE)};
-    for (int i = 0; i < COUNT(tables); i++)
-        for (const cti_kernel *kernel = tables[i]; kernel->op; kernel++)
+    for (const cti_kernel *const *table = cti_cpu_kernel_tables; *table; table++)
+        for (const cti_kernel *kernel = *table; kernel->op; kernel++)
             if (!op_named(kernel->op) || !op_named(kernel->op)->infer)
                 fail_msg("no op runs the kernel %s", kernel->op);
     for (int i = 0; cti_op_at(i); i++) {

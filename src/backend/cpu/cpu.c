@@ -7,7 +7,7 @@
 #include "cpu_kernel_tables.h"
 #undef TABLE
 
-static const cti_kernel *const tables[] = {
+const cti_kernel *const cti_cpu_kernel_tables[] = {
 #define TABLE(name) name,
 #include "cpu_kernel_tables.h"
 #undef TABLE
@@ -15,7 +15,7 @@ static const cti_kernel *const tables[] = {
 };
 
 static const cti_kernel *find_kernel(const char *op) {
-    for (const cti_kernel *const *table = tables; *table; table++)
+    for (const cti_kernel *const *table = cti_cpu_kernel_tables; *table; table++)
         for (const cti_kernel *kernel = *table; kernel->op; kernel++)
             if (strcmp(kernel->op, op) == 0)
                 return kernel;

@@ -6,6 +6,9 @@
 
 extern const cti_backend cti_cpu_backend;
 
+/* Every table of kernels, then NULL. */
+extern const cti_kernel *const cti_cpu_kernel_tables[];
+
 ct_status cti_cpu_run_loop(const cti_loop *loop, ct_tensor *const *inputs,
                            ct_tensor *const *outputs);
 
