@@ -16,7 +16,7 @@
 
 /* The channels are cut into groups. Where those are few, the rows are cut into parts too, by a rule
  * that reads only the shape. */
-enum { LEAST_PLANE = 48, ENOUGH_GROUPS = 16, BLOCKS_WANTED = 64, LEAST_BLOCK = 1 << 15 };
+enum { LEAST_PLANE = CTI_BATCH_COLUMNS / 2 + 1, ENOUGH_GROUPS = 16, BLOCKS_WANTED = 64, LEAST_BLOCK = 1 << 15 };
 
 typedef struct batch_job {
     const cti_batch_norm_code *code;
