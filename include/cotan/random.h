@@ -38,12 +38,30 @@ CT_API ct_tensor *ct_randint(int64_t low, int64_t high, int rank, const int64_t 
 /* The numbers 0 to count - 1 in a random order, as int64. */
 CT_API ct_tensor *ct_randperm(int64_t count, ct_generator *generator);
 
-/* 1 with each element's probability, and else 0. One below 0 or NaN gives 0, and one above 1, 1. */
+/* 1 with each element's probability, and else 0. */
 CT_API ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator);
+
+/* `count` positions in a vector, or in each row of a matrix, as int64. Each is as likely as its
+ * weight. The weights must be finite and at least 0, and enough of them above 0. */
+CT_API ct_tensor *ct_multinomial(ct_tensor *weights, int64_t count, bool replacement,
+                                 ct_generator *generator);
+
+/* A draw for each element of the parameters. Those of the first two pass no gradient. A gamma draw
+ * has scale 1, and a first derivative by its shape. */
+CT_API ct_tensor *ct_normal(ct_tensor *mean, ct_tensor *std, ct_generator *generator);
+CT_API ct_tensor *ct_poisson(ct_tensor *rates, ct_generator *generator);
+CT_API ct_tensor *ct_standard_gamma(ct_tensor *shapes, ct_generator *generator);
 
 /* Uniform in [low, high), and normal. For a leaf that requires grad, turn grad mode off. */
 CT_API ct_status ct_uniform_(ct_tensor *x, double low, double high, ct_generator *generator);
 CT_API ct_status ct_normal_(ct_tensor *x, double mean, double std, ct_generator *generator);
+
+/* More fills. An exponential number is never 0. A geometric one counts the trials up to the first
+ * success, from 1. `mean` and `std` are those of the logarithm. */
+CT_API ct_status ct_exponential_(ct_tensor *x, double rate, ct_generator *generator);
+CT_API ct_status ct_geometric_(ct_tensor *x, double p, ct_generator *generator);
+CT_API ct_status ct_log_normal_(ct_tensor *x, double mean, double std, ct_generator *generator);
+CT_API ct_status ct_cauchy_(ct_tensor *x, double median, double sigma, ct_generator *generator);
 
 #ifdef __cplusplus
 }

@@ -1,4 +1,4 @@
-"""Generators of random numbers."""
+"""Generators of random numbers, and the spellings of some draws."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ import os
 from typing import Any, Self, SupportsIndex
 
 from cotan import _C, _dtypes
-from cotan._C import Tensor
+from cotan._C import Tensor, ops
+from cotan._checks import checked_tensor
 from cotan._errors import ArgumentError
+from cotan._methods import tensor_method
 from cotan._placement import CPU, DeviceLike, check_placement
 
 __all__ = [
@@ -17,11 +19,13 @@ __all__ = [
     "get_rng_state",
     "initial_seed",
     "manual_seed",
+    "randint_like",
     "seed",
     "set_rng_state",
 ]
 
 _STATE_BYTES = 16
+_SIGNIFICAND_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 
 
 class Generator(_C.GeneratorBase):
@@ -105,3 +109,74 @@ def get_rng_state() -> Tensor:
 def set_rng_state(new_state: Tensor) -> None:
     """Puts the default generator back to what ``get_rng_state`` returned."""
     default_generator.set_state(new_state)
+
+
+def randint_like(
+    input: Tensor, low: int | None = None, high: int | None = None, **options: Any
+) -> Tensor:
+    """``randint_like(input, low=0, high)``: ``randint`` in the shape and dtype of ``input``."""
+    if high is None:
+        low, high = 0, low
+    if high is None:
+        raise TypeError("randint_like() is missing the argument 'high'")
+    options["dtype"] = options.get("dtype") or checked_tensor("randint_like", "input", input).dtype
+    return ops.randint(low or 0, high, input.shape, **options)
+
+
+def _past_greatest_integer(dtype: _dtypes.dtype) -> int:
+    if dtype.is_floating_point:
+        return (1 << _SIGNIFICAND_BITS[dtype.name]) + 1
+    return 2 if dtype is _dtypes.bool else min(_dtypes.iinfo(dtype).max + 1, 2**63 - 1)
+
+
+@tensor_method
+def random_(
+    self: Tensor, *bounds: int | None, generator: Generator | None = None, **named: int | None
+) -> Tensor:
+    """``random_(to)`` or ``random_(from, to)``: fills the tensor with integers in [from, to).
+
+    By default they run from 0 as far as the dtype holds every integer.
+    """
+    names = ("to",) if len(bounds) == 1 and "to" not in named else ("from", "to")
+    given = dict(zip(names, bounds), **named)
+    if len(given) != len(bounds) + len(named) or not given.keys() <= {"from", "to"}:
+        raise TypeError("random_() takes the bounds 'from' and 'to', and a generator")
+    low, high = given.get("from") or 0, given.get("to")
+    high = _past_greatest_integer(self.dtype) if high is None else high
+    return self.copy_(ops.randint(low, high, self.shape, generator=generator, dtype=self.dtype))
+
+
+@tensor_method
+def bernoulli_(
+    self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None
+) -> Tensor:
+    """Sets each element to 1 with probability ``p``, and else to 0."""
+    return self.copy_(ops.bernoulli(self, p, generator=generator))
+
+
+@tensor_method
+def exponential_(self: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with exponential random numbers of mean ``1 / lambd``. None is 0."""
+    return ops.exponential_(self, lambd, generator=generator)
+
+
+@tensor_method
+def geometric_(self: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fills the tensor with counts of trials up to the first success, which start at 1."""
+    return ops.geometric_(self, p, generator=generator)
+
+
+@tensor_method
+def log_normal_(
+    self: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with numbers whose logarithms are normal, of this mean and deviation."""
+    return ops.log_normal_(self, mean, std, generator=generator)
+
+
+@tensor_method
+def cauchy_(
+    self: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None
+) -> Tensor:
+    """Fills the tensor with Cauchy random numbers."""
+    return ops.cauchy_(self, median, sigma, generator=generator)

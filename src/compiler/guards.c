@@ -1,6 +1,7 @@
 /* What a program needs of the tensors that it is called with. */
 #include "compiler/boundary.h"
 #include "dispatch/history.h"
+#include <cotan/autocast.h>
 #include <string.h>
 
 enum {
@@ -151,6 +152,8 @@ const char *cti_program_mismatch(const cti_program *program, ct_tensor *const *a
         return "grad mode";
     if (program->default_dtype != ct_get_default_dtype())
         return "the default dtype";
+    if (program->autocast != ct_get_autocast())
+        return "autocast";
     if (program->isa != ct_get_isa())
         return "the instruction set";
     for (int i = 0; i < program->guards.count; i++) {

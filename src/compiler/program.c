@@ -1,6 +1,7 @@
 /* Traces a function, and compiles the trace. */
 #include "compiler/boundary.h"
 #include "dispatch/dispatch.h"
+#include <cotan/autocast.h>
 
 cti_program *cti_program_ref(cti_program *program) {
     cti_count_up(&program->refs);
@@ -50,6 +51,7 @@ cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_co
                                  .fuses = fuses,
                                  .grad_enabled = ct_is_grad_enabled(),
                                  .default_dtype = ct_get_default_dtype(),
+                                 .autocast = ct_get_autocast(),
                                  .isa = ct_get_isa()};
     }
     cti_description d = {.program = program,
@@ -95,16 +97,18 @@ static ct_status call_function(const attempt *a, cti_trace *trace, cti_tensor_li
         CTI_TRY(cti_offer_residuals(trace, a->forward->residual_values.items,
                                     a->forward->residual_values.count));
     bool was_enabled = ct_is_grad_enabled();
-    ct_dtype default_dtype = ct_get_default_dtype();
+    ct_dtype default_dtype = ct_get_default_dtype(), autocast = ct_get_autocast();
     ct_status status = a->function(a->context, seen, outputs);
-    bool has_changed_mode =
-        ct_set_grad_enabled(was_enabled) != was_enabled || ct_get_default_dtype() != default_dtype;
+    bool has_changed_mode = ct_set_grad_enabled(was_enabled) != was_enabled ||
+                            ct_get_default_dtype() != default_dtype ||
+                            ct_get_autocast() != autocast;
     CTI_TRY(ct_set_default_dtype(default_dtype));
+    CTI_TRY(ct_set_autocast(autocast));
     if (status != CT_OK && status != ct_error_status())
         ct_set_error(status, "compile: the function failed without a message");
     if (status == CT_OK && has_changed_mode)
-        return cti_fail(CT_ERROR_COMPILE, "compile: the function leaves grad mode or the default "
-                                          "dtype changed; set it back before it returns");
+        return cti_fail(CT_ERROR_COMPILE, "compile: the function leaves grad mode, autocast or the "
+                                          "default dtype changed; set it back before it returns");
     return status;
 }
 

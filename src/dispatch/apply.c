@@ -1,9 +1,12 @@
 /* Applies an op to new outputs. */
 #include "base/memory.h"
 #include "dispatch/history.h"
+#include "dispatch/intercept.h"
 #include "dispatch/promote.h"
 #include "dispatch/trace/hooks.h"
 #include "tensor/scope.h"
+
+_Thread_local ct_status (*cti_interceptor)(cti_call *call, ct_tensor **outputs);
 
 /* As cti_name_error, in a form that static analysis knows to be a failure. */
 static ct_status named_failure(const cti_op *op) {
@@ -180,7 +183,9 @@ ct_status cti_finish_call(cti_call *call, ct_tensor **outputs) {
 ct_status cti_apply(cti_op *op, const cti_arg *args, int count, ct_tensor **outputs) {
     cti_call call;
     CTI_TRY(cti_begin_call(&call, op, args, count));
-    return cti_finish_call(&call, outputs) == CT_OK ? CT_OK : cti_name_error(op->name);
+    ct_status status = CTI_UNLIKELY(cti_interceptor != NULL) ? cti_interceptor(&call, outputs)
+                                                             : cti_finish_call(&call, outputs);
+    return status == CT_OK ? CT_OK : cti_name_error(op->name);
 }
 
 ct_status cti_apply_list(cti_op *op, const cti_arg *args, int count, cti_tensor_list *outputs) {

@@ -1,4 +1,6 @@
 /* Generators, and the ops that draw from them. */
+#include "ops/random.h"
+
 #include "base/memory.h"
 #include "base/platform.h"
 #include "dispatch/trace/hooks.h"
@@ -90,13 +92,13 @@ void ct_manual_seed(uint64_t seed) {
     ct_generator_set_state(NULL, seed, 0);
 }
 
-static ct_status check_key(const ct_tensor *key) {
+ct_status cti_check_key(const ct_tensor *key) {
     CTI_TRY(cti_require_dtype("the key", key, CT_INT64));
     return cti_require_shape("the key", key, 1, &(int64_t){STATE_WORDS});
 }
 
 static ct_status infer_next_key(const cti_arg *args, cti_layout *output) {
-    CTI_TRY(check_key(args[0].tensor));
+    CTI_TRY(cti_check_key(args[0].tensor));
     return cti_layout_init(output, CT_INT64, CTI_SHAPE_OF(args[0].tensor));
 }
 
@@ -108,18 +110,17 @@ static cti_op op_next_key = {
     .infer = infer_next_key,
 };
 
-/* `generator` is a `Generator?` argument. */
-static cti_arg next_key(const cti_arg *generator) {
+cti_arg cti_next_key(const cti_arg *generator) {
     ct_tensor *state = cti_present(generator) ? generator->tensor : cti_generator_state(NULL);
     return CTI_TENSOR(CTI_CALL(op_next_key, CTI_TENSOR(state)));
 }
 
-static cti_arg generator_arg(ct_generator *generator) {
+cti_arg cti_generator_arg(ct_generator *generator) {
     return CTI_TENSOR(cti_generator_state(generator));
 }
 
 static ct_status infer_draw(const cti_arg *args, ct_dtype dtype, cti_layout *output) {
-    CTI_TRY(check_key(args[0].tensor));
+    CTI_TRY(cti_check_key(args[0].tensor));
     return cti_layout_init(output, dtype, args[1].count, args[1].ints);
 }
 
@@ -176,6 +177,10 @@ static cti_op op_random_mask = {
     .infer = infer_mask,
 };
 
+ct_tensor *cti_random_mask(ct_tensor *key, int rank, const int64_t *shape, double p) {
+    return CTI_CALL(op_random_mask, CTI_TENSOR(key), CTI_INTS(shape, rank), CTI_FLOAT(p));
+}
+
 /* Numbers for a tensor of `dtype`, in its computing type. */
 static ct_tensor *draw_floats(cti_op *op, cti_arg size, ct_dtype dtype, const cti_arg *generator) {
     cti_layout layout;
@@ -185,12 +190,21 @@ static ct_tensor *draw_floats(cti_op *op, cti_arg size, ct_dtype dtype, const ct
         return cti_fail_null(CT_ERROR_DTYPE, "the dtype must be a floating point one, not %s",
                              ct_dtype_name(dtype));
     ct_tensor *numbers =
-        CTI_CALL(*op, next_key(generator), size, CTI_INT(cti_compute_dtype(dtype)));
+        CTI_CALL(*op, cti_next_key(generator), size, CTI_INT(cti_compute_dtype(dtype)));
     if (op != &op_random_uniform || !cti_is_half(dtype))
         return numbers;
     /* Rounding to nearest would give 1 now and then. */
     ct_tensor *levels = ct_scalar(dtype == CT_FLOAT16 ? 1 << 11 : 1 << 8);
     return ct_div(ct_floor(ct_mul(numbers, levels)), levels);
+}
+
+ct_tensor *cti_draw_uniform(cti_arg size, ct_dtype dtype, const cti_arg *generator) {
+    return draw_floats(&op_random_uniform, size, cti_is_half(dtype) ? CT_FLOAT32 : dtype,
+                       generator);
+}
+
+ct_tensor *cti_draw_normal(cti_arg size, ct_dtype dtype, const cti_arg *generator) {
+    return draw_floats(&op_random_normal, size, dtype, generator);
 }
 
 /* Defines `name` and `name_like`. */
@@ -219,7 +233,8 @@ static ct_tensor *draw_floats(cti_op *op, cti_arg size, ct_dtype dtype, const ct
         .decompose = draw_##id##_like,                                                             \
     };                                                                                             \
     ct_tensor *ct_##id(ct_dtype dtype, int rank, const int64_t *shape, ct_generator *generator) {  \
-        return CTI_CALL(op_##id, CTI_INTS(shape, rank), generator_arg(generator), CTI_INT(dtype)); \
+        return CTI_CALL(op_##id, CTI_INTS(shape, rank), cti_generator_arg(generator),              \
+                        CTI_INT(dtype));                                                           \
     }
 
 FLOAT_FACTORY(rand, op_random_uniform, "Uniform random numbers in [0, 1)")
@@ -240,7 +255,7 @@ static ct_tensor *randint(const cti_arg *args) {
     if (args[0].integer < args[1].integer &&
         check_integers_fit(args[0].integer, args[1].integer - 1, dtype) != CT_OK)
         return NULL;
-    return ct_to(CTI_CALL(op_random_integers, next_key(&args[3]), args[2], args[0], args[1]),
+    return ct_to(CTI_CALL(op_random_integers, cti_next_key(&args[3]), args[2], args[0], args[1]),
                  dtype);
 }
 
@@ -255,7 +270,7 @@ static cti_op op_randint = {
 ct_tensor *ct_randint(int64_t low, int64_t high, int rank, const int64_t *shape,
                       ct_generator *generator) {
     return CTI_CALL(op_randint, CTI_INT(low), CTI_INT(high), CTI_INTS(shape, rank),
-                    generator_arg(generator), CTI_ABSENT);
+                    cti_generator_arg(generator), CTI_ABSENT);
 }
 
 /* Sorting random keys gives the same order on any device, which a sequential shuffle would not. */
@@ -264,8 +279,8 @@ static ct_tensor *randperm(const cti_arg *args) {
     if (args[0].integer > 0 && check_integers_fit(0, args[0].integer - 1, dtype) != CT_OK)
         return NULL;
     ct_tensor *keys =
-        CTI_CALL(op_random_integers, next_key(&args[1]), CTI_INTS(&args[0].integer, 1), CTI_INT(0),
-                 CTI_INT((int64_t)1 << 62));
+        CTI_CALL(op_random_integers, cti_next_key(&args[1]), CTI_INTS(&args[0].integer, 1),
+                 CTI_INT(0), CTI_INT((int64_t)1 << 62));
     ct_tensor *order = NULL;
     ct_sort(keys, 0, false, &order);
     return ct_to(order, dtype);
@@ -280,35 +295,14 @@ static cti_op op_randperm = {
 };
 
 ct_tensor *ct_randperm(int64_t count, ct_generator *generator) {
-    return CTI_CALL(op_randperm, CTI_INT(count), generator_arg(generator), CTI_ABSENT);
-}
-
-static ct_tensor *bernoulli(const cti_arg *args) {
-    ct_tensor *p = args[0].tensor;
-    if (cti_require_float("the probabilities", p) != CT_OK)
-        return NULL;
-    ct_tensor *numbers = draw_floats(&op_random_uniform, cti_shape_arg(p),
-                                     cti_compute_dtype(p->layout.dtype), &args[1]);
-    return ct_to(ct_lt(numbers, p), p->layout.dtype);
-}
-
-static cti_op op_bernoulli = {
-    .name = "bernoulli",
-    .signature = "Tensor input, *, Generator? generator=None",
-    .doc = "1 where a uniform number in [0, 1) is below the element, and else 0.",
-    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
-    .decompose = bernoulli,
-};
-
-ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator) {
-    return CTI_CALL(op_bernoulli, CTI_TENSOR(probabilities), generator_arg(generator));
+    return CTI_CALL(op_randperm, CTI_INT(count), cti_generator_arg(generator), CTI_ABSENT);
 }
 
 /* Numbers for all of `x`, in its computing type. */
 static ct_tensor *draw_for(ct_tensor *x, cti_op *source, ct_generator *generator) {
     if (cti_check_target(x, false) != CT_OK)
         return NULL;
-    cti_arg state = generator_arg(generator);
+    cti_arg state = cti_generator_arg(generator);
     ct_dtype dtype = x->layout.dtype;
     return draw_floats(source, cti_shape_arg(x), cti_is_half(dtype) ? CT_FLOAT32 : dtype, &state);
 }
@@ -389,7 +383,7 @@ static ct_tensor *dropout(const cti_arg *args) {
     if (cti_require_float("the input", x) != CT_OK)
         return NULL;
     ct_tensor *kept =
-        CTI_CALL(op_random_mask, next_key(&args[3]), cti_shape_arg(x), CTI_FLOAT(1 - p));
+        CTI_CALL(op_random_mask, cti_next_key(&args[3]), cti_shape_arg(x), CTI_FLOAT(1 - p));
     return CTI_CALL(op_masked_scale, args[0], CTI_TENSOR(kept), CTI_FLOAT(p < 1 ? 1 / (1 - p) : 0));
 }
 
@@ -404,11 +398,19 @@ static cti_op op_dropout = {
 
 ct_tensor *ct_dropout(ct_tensor *x, double p, bool training, ct_generator *generator) {
     return CTI_CALL(op_dropout, CTI_TENSOR(x), CTI_FLOAT(p), CTI_INT(training),
-                    generator_arg(generator));
+                    cti_generator_arg(generator));
+}
+
+ct_tensor *cti_dropout(ct_tensor *x, double p, const cti_arg *generator) {
+    return CTI_CALL(op_dropout, CTI_TENSOR(x), CTI_FLOAT(p), CTI_INT(true), *generator);
 }
 
 cti_op *const cti_random_ops[] = {
-    &op_next_key, &op_random_uniform, &op_random_normal, &op_random_integers, &op_random_mask,
-    &op_rand,     &op_rand_like,      &op_randn,         &op_randn_like,      &op_randint,
-    &op_randperm, &op_bernoulli,      &op_masked_scale,  &op_dropout,         NULL,
+    &op_next_key,      &op_random_uniform,
+    &op_random_normal, &op_random_integers,
+    &op_random_mask,   &op_rand,
+    &op_rand_like,     &op_randn,
+    &op_randn_like,    &op_randint,
+    &op_randperm,      &op_masked_scale,
+    &op_dropout,       NULL,
 };

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
-from typing import Any, Literal, overload
+from typing import Any, Literal, NamedTuple
 
-from cotan import _C
+from cotan import _C, _runner
 from cotan._C import Tensor
 from cotan._compile import calls, origins, recipes
 from cotan._compile.origins import Location
@@ -18,6 +19,13 @@ from cotan._errors import ArgumentError, CompileError
 
 _MOST_GRAPHS = 64
 _TRACES_BEFORE_WARNING = 8
+_MODES = (None, "default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+class Options(NamedTuple):
+    decompose: bool
+    fuse: bool
+    fullgraph: bool = False
 
 
 class Graph:
@@ -184,11 +192,13 @@ class CompiledFunction(_C.CompiledBase):
     __wrapped__: Callable[..., Any]
     trace_count: int
 
-    def __init__(self, function: Callable[..., Any], decompose: bool, fuse: bool) -> None:
+    def __init__(self, function: Callable[..., Any], *options: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self.trace_count = 0
-        self._options = (decompose, fuse)
+        self._options = Options(*options)
         self._latest: _Precedent | None = None
+        self._runs_eagerly = hasattr(function, "_is_never_compiled")
+        _functions.add(self)
 
     def _call_in_place(self, /, *args: Any, **kwargs: Any) -> Any:
         if _C.is_tracing() and not active():  # a graph is being built by hand
@@ -204,9 +214,9 @@ class CompiledFunction(_C.CompiledBase):
                 f"{self!r} has been traced {self.trace_count} times, and now again because "
                 f"{latest.change_in(call)} has changed. Pass numbers that change as tensors, and "
                 "keep to a few shapes.",
-                stacklevel=3,
+                stacklevel=4,
             )
-        entry = call.compile(*self._options)
+        entry = call.compile(self._options.decompose, self._options.fuse)
         self.trace_count += 1
         if self.trace_count % _MOST_GRAPHS == _TRACES_BEFORE_WARNING:
             self._latest = _Precedent(call, entry)
@@ -216,9 +226,24 @@ class CompiledFunction(_C.CompiledBase):
         self._entries.insert(0, entry)
         del self._entries[_MOST_GRAPHS:]
 
+    def _trace_or_give_up(self, call: _Call) -> _C.Entry | None:
+        try:
+            return self._trace(call)
+        except CompileError as error:
+            if self._options.fullgraph or not _runner.is_active:
+                raise
+            # PyTorch programs expect to carry on. Tracing has left nothing changed.
+            self._runs_eagerly = True
+            warnings.warn(f"{self!r} runs eagerly: {error}", stacklevel=3)
+            return None
+
     def _trace_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._runs_eagerly:
+            return self.__wrapped__(*args, **kwargs)
         call = _Call(self.__wrapped__, args, kwargs)
-        entry = self._trace(call)
+        entry = self._trace_or_give_up(call)
+        if entry is None:
+            return self.__wrapped__(*args, **kwargs)
         if call.raised is None:
             self._keep(entry)
         result = entry.run([slot.given for slot in call.trace.reads.slots])
@@ -259,6 +284,15 @@ class CompiledFunction(_C.CompiledBase):
         return f"<compiled {name}>"
 
 
+_functions: weakref.WeakSet[CompiledFunction] = weakref.WeakSet()
+
+
+def forget_graphs() -> None:
+    for function in list(_functions):
+        function._entries.clear()
+        function._latest = None
+
+
 class _BoundFunction(functools.partial[Any]):
     """A compiled method of one object. The objects of a class share its traces' count."""
 
@@ -274,12 +308,17 @@ class _BoundFunction(functools.partial[Any]):
         return graph
 
 
-@overload
-def compile(f: Callable[..., Any], *, decompose: bool = False, fuse: bool = True) -> Any: ...
-@overload
-def compile(*, decompose: bool = False, fuse: bool = True) -> Callable[[Any], Any]: ...
 def compile(
-    f: Callable[..., Any] | None = None, *, decompose: bool = False, fuse: bool = True
+    f: Callable[..., Any] | None = None,
+    *,
+    decompose: bool = False,
+    fuse: bool = True,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str = "inductor",
+    mode: str | None = None,
+    options: dict[str, Any] | None = None,
+    disable: bool = False,
 ) -> Any:
     """Makes a function, a method or a module run as one graph. It also works as a decorator.
 
@@ -294,16 +333,28 @@ def compile(
         f: what to compile.
         decompose: lower every composite op to primitives.
         fuse: join elementwise ops and reductions into one pass over memory.
+        fullgraph: raise `CompileError` under `python -m cotan` too, which otherwise warns once
+            and runs the function eagerly.
+        dynamic, backend, mode, options: PyTorch's hints about speed, which change nothing.
+        disable: return `f` as it is.
     """
+    if mode not in _MODES:
+        raise ArgumentError(f"compile: the mode must be one of {_MODES}, not {mode!r}")
+    if not isinstance(backend, str):
+        raise NotImplementedError("compile: backend= must be a name; Cotan runs its own graphs")
     if f is None:
-        return functools.partial(compile, decompose=decompose, fuse=fuse)
+        return functools.partial(
+            compile, decompose=decompose, fuse=fuse, fullgraph=fullgraph, disable=disable
+        )
     if not callable(f):
         raise TypeError(f"compile: expected a function or a module, not {type(f).__name__}")
+    if disable:
+        return f
     if not is_module(f):
-        return CompiledFunction(f, decompose, fuse)
+        return CompiledFunction(f, decompose, fuse, fullgraph)
     from cotan._compile.module import compiled_module
 
-    return compiled_module(f, decompose, fuse)
+    return compiled_module(f, decompose, fuse, fullgraph)
 
 
 def set_mode(mode: Literal["graph", "eager"]) -> None:

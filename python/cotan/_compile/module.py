@@ -22,6 +22,11 @@ class _Compiled:
         count: int = self._compiled.trace_count
         return count
 
+    @property
+    def _orig_mod(self) -> Any:
+        """The module that was compiled, under PyTorch's name for it."""
+        return self._compiled.__wrapped__
+
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
         graph: Graph = self._compiled.graph(*args, **kwargs)
@@ -34,11 +39,11 @@ class _Compiled:
         return compiled_module(copy.copy(self._compiled.__wrapped__), *self._compiled._options)
 
 
-def compiled_module(module: Any, decompose: bool, fuse: bool) -> Any:
+def compiled_module(module: Any, *options: bool) -> Any:
     """A module that shares all attributes with `module`, and whose calls are compiled."""
     if isinstance(module, _Compiled):
         module = module._compiled.__wrapped__
-    compiled, base = CompiledFunction(module, decompose, fuse), type(module)
+    compiled, base = CompiledFunction(module, *options), type(module)
     members: dict[str, Any] = dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
     members |= {"__module__": base.__module__, "__doc__": base.__doc__}
     twin: Any = object.__new__(

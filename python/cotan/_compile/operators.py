@@ -364,5 +364,7 @@ def managing(manager: Any) -> Any:
         return _Managing(watching.__enter__, leave)
     if not (hasattr(type(manager), "__enter__") and hasattr(type(manager), "__exit__")):
         return manager
+    for name in getattr(type(manager), "_guarded_attributes", ()):
+        places.attribute(manager, name)
     enter, exit = (places.special(manager, name) for name in ("__enter__", "__exit__"))
     return _Managing(enter or manager.__enter__, exit or manager.__exit__)

@@ -17,7 +17,11 @@ _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(linecache.__file__) + os.sep
 _NUMPY = f"-packages{os.sep}numpy{os.sep}"
 # Cotan's own code that calls the user's from inside a compiled function, and so is traced like it.
-_DRIVERS = (f"{_PACKAGE}testing{os.sep}", f"{_PACKAGE}_model.py")
+_DRIVERS = (
+    f"{_PACKAGE}testing{os.sep}",
+    f"{_PACKAGE}_model.py",
+    f"{_PACKAGE}amp{os.sep}grad_scaler.py",
+)
 
 
 class Location:

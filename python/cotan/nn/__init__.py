@@ -7,8 +7,10 @@ import typing as _typing
 from cotan.nn import functional as functional
 from cotan.nn import init as init
 from cotan.nn import modules as modules
+from cotan.nn import parallel as parallel
 from cotan.nn import utils as utils
 from cotan.nn.modules import *
+from cotan.nn.parallel import DataParallel as DataParallel
 from cotan.nn.parameter import *
 
 if not _typing.TYPE_CHECKING:

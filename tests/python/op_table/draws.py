@@ -11,11 +11,11 @@ FIRST_KEY, KEY = index([SEED, 0]), index([SEED, 2**33 + 1])
 SHAPES = [(2, 3), (), (0, 3), (5, ODD)]
 
 
-def philox(key, count):
-    """The first `count` words of Philox4x32-10, as Salmon and others (2011) define it."""
+def philox(key, count, first_block=0):
+    """`count` words of Philox4x32-10, as Salmon and others (2011) define it."""
     (seed_high, seed_low), (draw_high, draw_low) = (divmod(int(part), 2**32) for part in key)
     blocks = np.arange(-(-count // 4), dtype=np.uint64)
-    a, b, c, d = blocks, 0 * blocks, 0 * blocks + draw_low, 0 * blocks + draw_high
+    a, b, c, d = blocks + first_block, 0 * blocks, 0 * blocks + draw_low, 0 * blocks + draw_high
     for step in range(10):
         (a_high, a_low), (c_high, c_low) = (
             divmod(a * 0xD2511F53, 2**32),
@@ -125,13 +125,6 @@ row(
     "randperm",
     lambda count: np.argsort(integers(FIRST_KEY, count, 0, 2**62)),
     *map(Case, (0, 1, ODD)),
-    around=seeded,
-)
-row(
-    "bernoulli",
-    lambda p: (uniform(FIRST_KEY, p.shape) < p).astype(float),
-    *(case.only(FLOATS[1:]) for case in unary(low=0, high=1)),
-    takes=FLOATS,
     around=seeded,
 )
 row(

@@ -1,0 +1,1 @@
+"""Programs set the options of PyTorch's tracer here. Cotan reads none of them."""

@@ -1,0 +1,26 @@
+"""cuDNN, which Cotan does not use."""
+
+import contextlib
+import types
+
+enabled = True
+benchmark = False
+deterministic = False
+allow_tf32 = True
+fp32_precision = "none"
+conv = types.SimpleNamespace(fp32_precision="tf32")
+rnn = types.SimpleNamespace(fp32_precision="tf32")
+
+
+def is_available() -> bool:
+    """False."""
+    return False
+
+
+def version() -> None:
+    """None."""
+
+
+def flags(*args: object, **settings: object) -> contextlib.nullcontext[None]:
+    """A context that does nothing, as the flags do nothing."""
+    return contextlib.nullcontext()

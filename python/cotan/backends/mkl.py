@@ -1,0 +1,3 @@
+"""MKL, which Cotan does not use."""
+
+from cotan.backends.cudnn import is_available as is_available

@@ -1,0 +1,7 @@
+"""Cotan's own version, and the GPU toolkits that it was built with: none."""
+
+from cotan import _C
+
+__version__ = _C.version
+cuda = hip = xpu = None
+debug = False
