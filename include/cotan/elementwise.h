@@ -74,6 +74,63 @@ CT_API ct_tensor *ct_tanh(ct_tensor *x);
 CT_API ct_tensor *ct_erf(ct_tensor *x);
 CT_API ct_tensor *ct_erfc(ct_tensor *x);
 
+/* ---- Special functions, with the meanings that they have in torch.special ---- */
+
+CT_API ct_tensor *ct_asinh(ct_tensor *x);
+CT_API ct_tensor *ct_acosh(ct_tensor *x);
+CT_API ct_tensor *ct_atanh(ct_tensor *x);
+CT_API ct_tensor *ct_sinc(ct_tensor *x);  /* sin(pi * x) / (pi * x) */
+CT_API ct_tensor *ct_logit(ct_tensor *x); /* log(x / (1 - x)) */
+CT_API ct_tensor *ct_entr(ct_tensor *x);  /* -x * log(x) */
+CT_API ct_tensor *ct_erfinv(ct_tensor *x);
+CT_API ct_tensor *ct_erfcx(ct_tensor *x); /* exp(x * x) * erfc(x) */
+CT_API ct_tensor *ct_ndtr(ct_tensor *x);  /* the standard normal distribution function */
+CT_API ct_tensor *ct_ndtri(ct_tensor *x); /* its inverse */
+CT_API ct_tensor *ct_log_ndtr(ct_tensor *x);
+CT_API ct_tensor *ct_lgamma(ct_tensor *x);
+CT_API ct_tensor *ct_digamma(ct_tensor *x);
+CT_API ct_tensor *ct_polygamma(int64_t n, ct_tensor *x);
+CT_API ct_tensor *ct_mvlgamma(ct_tensor *x, int64_t p);
+
+/* Modified Bessel functions of the first kind. The last two are scaled by exp(-|x|). */
+CT_API ct_tensor *ct_i0(ct_tensor *x);
+CT_API ct_tensor *ct_i1(ct_tensor *x);
+CT_API ct_tensor *ct_i0e(ct_tensor *x);
+CT_API ct_tensor *ct_i1e(ct_tensor *x);
+
+/* Hurwitz's zeta function, and the regularized incomplete gamma functions. Only `b` has a
+ * derivative. */
+CT_API ct_tensor *ct_zeta(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_igamma(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_igammac(ct_tensor *a, ct_tensor *b);
+
+/* a * log(b) and a * log1p(b), which are 0 where `a` is. */
+CT_API ct_tensor *ct_xlogy(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_xlog1py(ct_tensor *a, ct_tensor *b);
+
+/* log(exp(a) + exp(b)), and the same to base 2. */
+CT_API ct_tensor *ct_logaddexp(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_logaddexp2(ct_tensor *a, ct_tensor *b);
+
+/* ---- The parts of numbers. The first six are as in the C library. ---- */
+
+CT_API ct_tensor *ct_nextafter(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_hypot(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_copysign(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_ldexp(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_fmax(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_fmin(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_float_power(ct_tensor *a, ct_tensor *b); /* ct_pow in float64 */
+CT_API ct_tensor *ct_heaviside(ct_tensor *a, ct_tensor *b);   /* a == 0 ? b : a > 0 */
+CT_API ct_tensor *ct_gcd(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_lcm(ct_tensor *a, ct_tensor *b);
+CT_API ct_tensor *ct_frac(ct_tensor *x);
+CT_API ct_tensor *ct_deg2rad(ct_tensor *x);
+CT_API ct_tensor *ct_rad2deg(ct_tensor *x);
+
+/* `x`, with these numbers in place of NaN and the infinities. */
+CT_API ct_tensor *ct_nan_to_num(ct_tensor *x, double nan, double posinf, double neginf);
+
 /* ---- Activations ---- */
 
 CT_API ct_tensor *ct_relu(ct_tensor *x);
@@ -101,6 +158,9 @@ CT_API ct_tensor *ct_logical_not(ct_tensor *x);
 CT_API ct_tensor *ct_isnan(ct_tensor *x);
 CT_API ct_tensor *ct_isinf(ct_tensor *x);
 CT_API ct_tensor *ct_isfinite(ct_tensor *x);
+CT_API ct_tensor *ct_isposinf(ct_tensor *x);
+CT_API ct_tensor *ct_isneginf(ct_tensor *x);
+CT_API ct_tensor *ct_signbit(ct_tensor *x);
 
 /* |a - b| <= atol + rtol * |b| */
 CT_API ct_tensor *ct_isclose(ct_tensor *a, ct_tensor *b, double rtol, double atol, bool equal_nan);

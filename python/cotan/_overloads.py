@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, overload
 
 from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
+from cotan._dtypes import bool as bool_dtype
+from cotan._errors import DTypeError
 from cotan._methods import tensor_method
 from cotan._spellings import accepts_spellings
 from cotan._types import Ints, Operand, Real
@@ -21,6 +23,8 @@ __all__ = [
     "max",
     "min",
     "nonzero",
+    "polygamma",
+    "positive",
     "split",
     "std",
     "var",
@@ -169,6 +173,21 @@ def split(
     if isinstance(split_size_or_sections, Sequence):
         return ops.split_sizes(tensor, split_size_or_sections, dim)
     return ops.split_even(tensor, split_size_or_sections, dim)
+
+
+@accepts_spellings
+def polygamma(n: SupportsIndex, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Derivative number ``n`` of the digamma function."""
+    return ops.polygamma(input, n, out=out)
+
+
+@tensor_method
+@accepts_spellings
+def positive(input: Tensor) -> Tensor:
+    """The input itself, which must not be bool."""
+    if checked_tensor("positive", "input", input).dtype is bool_dtype:
+        raise DTypeError("positive: bool tensors are not supported")
+    return input
 
 
 @accepts_spellings

@@ -93,6 +93,18 @@ static cti_op op_sub = {
     .grad = sub_grad,
 };
 
+static ct_tensor *rsub(const cti_arg *args) {
+    return CTI_CALL(op_sub, args[1], args[0], args[2]);
+}
+
+static cti_op op_rsub = {
+    .name = "rsub",
+    .signature = TWO_OPERANDS ", *, Operand? alpha=None",
+    .doc = "other - alpha * input.",
+    .flags = CTI_FUNCTION,
+    .decompose = rsub,
+};
+
 static ct_tensor *mul_grad(cti_vjp *vjp) {
     return ct_mul(vjp->grad, vjp->args[1 - vjp->arg].tensor);
 }
@@ -335,9 +347,10 @@ static cti_op *rounding_variant(const cti_arg *args) {
     return cti_is_integer(args[0].tensor->layout.dtype) ? &unchanged : NULL;
 }
 
-#define ROUNDING(id, code, direction)                                                              \
+#define ROUNDING(id, other_names, code, direction)                                                 \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \
+        .aliases = (other_names),                                                                  \
         .signature = "Tensor input",                                                               \
         .doc = "Rounds " direction ".",                                                            \
         .flags = CTI_EVERYWHERE,                                                                   \
@@ -347,9 +360,9 @@ static cti_op *rounding_variant(const cti_arg *args) {
     };                                                                                             \
     CTI_UNARY_FUNCTION(id)
 
-ROUNDING(floor, CTI_FLOOR, "down")
-ROUNDING(ceil, CTI_CEIL, "up")
-ROUNDING(trunc, CTI_TRUNC, "toward zero")
+ROUNDING(floor, NULL, CTI_FLOOR, "down")
+ROUNDING(ceil, NULL, CTI_CEIL, "up")
+ROUNDING(trunc, "fix", CTI_TRUNC, "toward zero")
 
 /* An element too large to scale has no digits that far down. */
 static ct_tensor *round_to_decimals(const cti_arg *args) {
@@ -485,8 +498,8 @@ ct_tensor *ct_add_n(ct_tensor *const *tensors, int count) {
 }
 
 cti_op *const cti_arithmetic_ops[] = {
-    &op_add,   &op_sub,   &op_mul,    &op_div,    &op_floor_divide, &op_trunc_divide, &op_remainder,
-    &op_fmod,  &op_pow,   &op_square, &op_neg,    &op_abs,          &op_sign,         &op_floor,
-    &op_ceil,  &op_trunc, &op_round,  &op_muladd, &op_addcmul,      &op_addcdiv,      &op_lerp,
-    &op_add_n, NULL,
+    &op_add,       &op_sub,     &op_mul,  &op_div,    &op_floor_divide, &op_trunc_divide,
+    &op_remainder, &op_fmod,    &op_pow,  &op_square, &op_neg,          &op_abs,
+    &op_sign,      &op_floor,   &op_ceil, &op_trunc,  &op_round,        &op_muladd,
+    &op_addcmul,   &op_addcdiv, &op_lerp, &op_add_n,  &op_rsub,         NULL,
 };

@@ -5,7 +5,7 @@ enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
 
 /* `gradient` is an expression of the output's gradient g and of v, the saved INPUT or OUTPUT. Both
  * are widened, so that no square of a half type overflows. */
-#define FUNCTION(id, code, saved, gradient, text)                                                  \
+#define ALIASED(id, other_names, code, saved, gradient, text)                                      \
     static ct_tensor *id##_grad(cti_vjp *vjp) {                                                    \
         ct_tensor *g = cti_widen(vjp->grad);                                                       \
         ct_tensor *v = cti_widen((saved) == INPUT ? vjp->args[0].tensor : vjp->outputs[0]);        \
@@ -13,6 +13,7 @@ enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
     }                                                                                              \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \
+        .aliases = (other_names),                                                                  \
         .signature = "Tensor input",                                                               \
         .doc = (text),                                                                             \
         .flags = CTI_EVERYWHERE | CTI_GIVES_FLOAT,                                                 \
@@ -21,6 +22,7 @@ enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
         .saves = {saved},                                                                          \
     };                                                                                             \
     CTI_UNARY_FUNCTION(id)
+#define FUNCTION(id, ...) ALIASED(id, NULL, __VA_ARGS__)
 
 static ct_tensor *times(ct_tensor *x, double factor) {
     return ct_mul(x, ct_scalar(factor));
@@ -54,9 +56,9 @@ FUNCTION(log1p, CTI_LOG1P, INPUT, ct_div(g, ct_add(v, ct_scalar(1))),
 FUNCTION(sin, CTI_SIN, INPUT, ct_mul(g, ct_cos(v)), "The sine.")
 FUNCTION(cos, CTI_COS, INPUT, ct_mul(g, ct_neg(ct_sin(v))), "The cosine.")
 FUNCTION(tan, CTI_TAN, OUTPUT, ct_mul(g, one_plus_square(v)), "The tangent.")
-FUNCTION(asin, CTI_ASIN, INPUT, ct_mul(g, asin_slope(v)), "The inverse sine.")
-FUNCTION(acos, CTI_ACOS, INPUT, ct_mul(ct_neg(g), asin_slope(v)), "The inverse cosine.")
-FUNCTION(atan, CTI_ATAN, INPUT, ct_div(g, one_plus_square(v)), "The inverse tangent.")
+ALIASED(asin, "arcsin", CTI_ASIN, INPUT, ct_mul(g, asin_slope(v)), "The inverse sine.")
+ALIASED(acos, "arccos", CTI_ACOS, INPUT, ct_mul(ct_neg(g), asin_slope(v)), "The inverse cosine.")
+ALIASED(atan, "arctan", CTI_ATAN, INPUT, ct_div(g, one_plus_square(v)), "The inverse tangent.")
 FUNCTION(sinh, CTI_SINH, INPUT, ct_mul(g, ct_cosh(v)), "The hyperbolic sine.")
 FUNCTION(cosh, CTI_COSH, INPUT, ct_mul(g, ct_sinh(v)), "The hyperbolic cosine.")
 FUNCTION(erf, CTI_ERF, INPUT, ct_mul(times(g, M_2_SQRTPI), gaussian(v)), "The error function.")

@@ -1,0 +1,143 @@
+/* The rarer elementwise functions, one element at a time and in double. Each kernel takes the
+ * arguments of its op: one tensor, a tensor and an order, or two tensors that broadcast. */
+#include "backend/cpu/cpu.h"
+#include "backend/cpu/special_functions.h"
+#include "backend/cpu/split.h"
+#include "backend/cpu/stage.h"
+#include <math.h>
+
+typedef struct map_job {
+    double (*unary)(double); /* one of these two, unless the dtype is int64 */
+    double (*binary)(double, double);
+    ct_dtype dtype;
+    const void *a, *b;
+    double order; /* the second operand, where `b` is NULL */
+    void *output;
+} map_job;
+
+static double real_at(const void *reals, ct_dtype dtype, int64_t at) {
+    return dtype == CT_FLOAT32 ? ((const float *)reals)[at] : ((const double *)reals)[at];
+}
+
+static void map_reals(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const map_job job = *(const map_job *)context;
+    for (int64_t i = begin; i < end; i++) {
+        double a = real_at(job.a, job.dtype, i);
+        double result = job.unary ? job.unary(a)
+                                  : job.binary(a, job.b ? real_at(job.b, job.dtype, i) : job.order);
+        if (job.dtype == CT_FLOAT32)
+            ((float *)job.output)[i] = (float)result;
+        else
+            ((double *)job.output)[i] = result;
+    }
+}
+
+static uint64_t magnitude(int64_t value) {
+    return value < 0 ? -(uint64_t)value : (uint64_t)value;
+}
+
+static void map_divisors(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const map_job *job = context;
+    for (int64_t i = begin; i < end; i++) {
+        uint64_t a = magnitude(((const int64_t *)job->a)[i]);
+        for (uint64_t b = magnitude(((const int64_t *)job->b)[i]); b != 0;) {
+            uint64_t remainder = a % b;
+            a = b;
+            b = remainder;
+        }
+        ((uint64_t *)job->output)[i] = a;
+    }
+}
+
+static const void *stage_broadcast(cti_stage *stage, ct_tensor *operand, const ct_tensor *output) {
+    cti_layout layout = operand->layout;
+    layout.rank = output->layout.rank;
+    for (int axis = 0; axis < layout.rank; axis++) {
+        layout.shape[axis] = output->layout.shape[axis];
+        layout.strides[axis] = cti_broadcast_stride(&operand->layout, layout.rank, axis);
+    }
+    ct_tensor view;
+    cti_borrow_view(&view, operand, &layout);
+    return cti_stage_input(stage, &view, cti_compute_dtype(output->layout.dtype));
+}
+
+static ct_status run_map(map_job job, const cti_arg *args, ct_tensor *output) {
+    job.dtype = cti_compute_dtype(output->layout.dtype);
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    job.a = stage_broadcast(&stage, args[0].tensor, output);
+    if (!job.unary && args[1].kind == CTI_ARG_TENSOR)
+        job.b = stage_broadcast(&stage, args[1].tensor, output);
+    else if (!job.unary)
+        job.order = (double)args[1].integer;
+    job.output = cti_stage_output(&stage, output, job.dtype);
+    if (stage.status == CT_OK)
+        cti_run_split(cti_split_items(output->numel, 40),
+                      job.dtype == CT_INT64 ? map_divisors : map_reals, &job);
+    return cti_stage_end(&stage);
+}
+
+/* The bits of a half type, less the sign, count up with its magnitude. */
+static double next_half(double from, double toward, ct_dtype dtype) {
+    if (isnan(from) || isnan(toward))
+        return NAN;
+    if (from == toward)
+        return toward;
+    uint16_t bits;
+    cti_store_float(&bits, dtype, from == 0 ? copysign(0, toward) : from);
+    bits += from == 0 || (from < toward) == (from > 0) ? 1 : -1;
+    return cti_load_float(&bits, dtype);
+}
+
+static double next_float16(double from, double toward) {
+    return next_half(from, toward, CT_FLOAT16);
+}
+
+static double next_bfloat16(double from, double toward) {
+    return next_half(from, toward, CT_BFLOAT16);
+}
+
+static double next_float32(double from, double toward) {
+    return nextafterf((float)from, (float)toward);
+}
+
+static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
+    [CT_FLOAT16] = next_float16,
+    [CT_BFLOAT16] = next_bfloat16,
+    [CT_FLOAT32] = next_float32,
+    [CT_FLOAT64] = nextafter,
+};
+
+/* clang-format off */
+#define EACH_KERNEL(KERNEL)                                                                        \
+    KERNEL(asinh, unary, asinh)                                                                    \
+    KERNEL(acosh, unary, acosh)                                                                    \
+    KERNEL(atanh, unary, atanh)                                                                    \
+    KERNEL(lgamma, unary, cti_log_gamma)                                                           \
+    KERNEL(erfcx, unary, cti_erfcx)                                                                \
+    KERNEL(erfinv, unary, cti_erfinv)                                                              \
+    KERNEL(ndtri, unary, cti_ndtri)                                                                \
+    KERNEL(log_ndtr, unary, cti_log_ndtr)                                                          \
+    KERNEL(polygamma, binary, cti_polygamma)                                                       \
+    KERNEL(bessel_i, binary, cti_bessel_i)                                                         \
+    KERNEL(scaled_bessel_i, binary, cti_scaled_bessel_i)                                           \
+    KERNEL(zeta, binary, cti_hurwitz_zeta)                                                         \
+    KERNEL(igamma, binary, cti_lower_gamma)                                                        \
+    KERNEL(igammac, binary, cti_upper_gamma)                                                       \
+    KERNEL(hypot, binary, hypot)                                                                   \
+    KERNEL(copysign, binary, copysign)                                                             \
+    KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])                                   \
+    KERNEL(gcd, binary, NULL)
+/* clang-format on */
+
+#define DEFINE_KERNEL(op, arity, function)                                                         \
+    static ct_status run_##op(const cti_arg *args, ct_tensor *const *outputs) {                    \
+        return run_map((map_job){.arity = (function)}, args, outputs[0]);                          \
+    }
+#define LIST_KERNEL(op, ...) {#op, NULL, run_##op},
+
+EACH_KERNEL(DEFINE_KERNEL)
+
+const cti_kernel cti_cpu_special_kernels[] = {EACH_KERNEL(LIST_KERNEL){0}};
