@@ -25,6 +25,9 @@ CT_API ct_tensor *ct_arange(ct_dtype dtype, double start, double end, double ste
 /* `steps` evenly spaced values, both ends included. An integer dtype truncates the ends first. */
 CT_API ct_tensor *ct_linspace(ct_dtype dtype, double start, double end, int64_t steps);
 
+/* `base` to the powers that ct_linspace gives. */
+CT_API ct_tensor *ct_logspace(ct_dtype dtype, double start, double end, int64_t steps, double base);
+
 CT_API ct_tensor *ct_eye(ct_dtype dtype, int64_t rows, int64_t columns);
 
 /* Always a copy. */

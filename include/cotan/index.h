@@ -35,6 +35,32 @@ CT_API ct_tensor *ct_gather(ct_tensor *x, int64_t dim, ct_tensor *index);
 CT_API ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
 CT_API ct_tensor *ct_scatter_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
 
+/* Copies of `x` with `source`, or one number, at the positions along `dim` that `index` names. */
+CT_API ct_tensor *ct_index_copy(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source);
+CT_API ct_tensor *ct_index_fill(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *value);
+
+typedef enum ct_fold {
+    CT_FOLD_SUM = 0,
+    CT_FOLD_PROD = 1,
+    CT_FOLD_MEAN = 2, /* rounded down, for integers */
+    CT_FOLD_AMAX = 3,
+    CT_FOLD_AMIN = 4,
+} ct_fold;
+
+/* ct_scatter that reduces all that goes to one place, and with `include_self` what was there. */
+CT_API ct_tensor *ct_scatter_reduce(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source,
+                                    ct_fold fold, bool include_self);
+
+/* Reads `x` as if it were flat. The result has the shape of `index`. */
+CT_API ct_tensor *ct_take(ct_tensor *x, ct_tensor *index);
+
+/* ct_gather that broadcasts the other axes, and takes negative positions. */
+CT_API ct_tensor *ct_take_along_dim(ct_tensor *x, ct_tensor *indices, int64_t dim);
+
+/* The elements where the bool `mask` is true, and a copy of `x` with those taken from `source`. */
+CT_API ct_tensor *ct_masked_select(ct_tensor *x, ct_tensor *mask);
+CT_API ct_tensor *ct_masked_scatter(ct_tensor *x, ct_tensor *mask, ct_tensor *source);
+
 /* The positions of the elements that are not zero, as int64 [count, rank]. */
 CT_API ct_tensor *ct_nonzero(ct_tensor *x);
 

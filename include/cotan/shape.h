@@ -43,6 +43,18 @@ CT_API ct_tensor *ct_diagonal(ct_tensor *x, int64_t offset, int64_t dim1, int64_
 CT_API ct_tensor *ct_as_strided(ct_tensor *x, int rank, const int64_t *shape,
                                 const int64_t *strides, int64_t offset);
 
+/* The windows of `size` that start every `step` along `dim`, each along a new last axis. It is
+ * PyTorch's Tensor.unfold. */
+CT_API ct_tensor *ct_sliding_windows(ct_tensor *x, int64_t dim, int64_t size, int64_t step);
+
+/* The same bytes as another dtype, with no history. The last axis takes up a change of width. The
+ * tape does not notice writes through the result, and a traced function cannot make one. */
+CT_API ct_tensor *ct_view_dtype(ct_tensor *x, ct_dtype dtype);
+
+/* Store `count` views: in the shape that all broadcast to, or of each vector along its own axis. */
+CT_API ct_status ct_broadcast_tensors(ct_tensor *const *tensors, int count, ct_tensor **views);
+CT_API ct_status ct_meshgrid(ct_tensor *const *vectors, int count, ct_tensor **grids);
+
 /* Cuts `dim` into `count` views of the given sizes, which must add up to its length. */
 CT_API ct_status ct_split(ct_tensor *x, const int64_t *sizes, int count, int64_t dim,
                           ct_tensor **pieces);
@@ -58,6 +70,33 @@ CT_API ct_tensor *ct_roll(ct_tensor *x, int64_t shift, int64_t dim);
 /* Zero what is above, or below, the given diagonal of the last two axes. */
 CT_API ct_tensor *ct_tril(ct_tensor *x, int64_t diagonal);
 CT_API ct_tensor *ct_triu(ct_tensor *x, int64_t diagonal);
+
+/* int64 [2, count]: the rows, and then the columns, of the elements that those keep. */
+CT_API ct_tensor *ct_tril_indices(int64_t rows, int64_t columns, int64_t diagonal);
+CT_API ct_tensor *ct_triu_indices(int64_t rows, int64_t columns, int64_t diagonal);
+
+/* Turns by right angles, from one axis towards the other. */
+CT_API ct_tensor *ct_rot90(ct_tensor *x, int64_t turns, int64_t from_dim, int64_t to_dim);
+
+/* Repeats each position along `dim` in a row: ct_scalar_int times, or as a vector of counts says.
+ */
+CT_API ct_tensor *ct_repeat_interleave(ct_tensor *x, ct_tensor *repeats, int64_t dim);
+
+/* A matrix of zeros with a vector as a diagonal, or a matrix's diagonal. */
+CT_API ct_tensor *ct_diag(ct_tensor *x, int64_t diagonal);
+
+/* Zeros whose ct_diagonal, with the same arguments, is `x`. */
+CT_API ct_tensor *ct_diag_embed(ct_tensor *x, int64_t offset, int64_t dim1, int64_t dim2);
+
+/* A matrix with the tensors, of up to two axes each, along its diagonal. */
+CT_API ct_tensor *ct_block_diag(ct_tensor *const *tensors, int count);
+
+/* A copy of `x` whose ct_slice, with the same arguments, is `source`. */
+CT_API ct_tensor *ct_slice_scatter(ct_tensor *x, ct_tensor *source, int64_t dim, int64_t start,
+                                   int64_t stop, int64_t step);
+
+/* Writes a number along the diagonal of a matrix, or of a tensor whose sizes are all equal. */
+CT_API ct_status ct_fill_diagonal_(ct_tensor *x, ct_tensor *value);
 
 #ifdef __cplusplus
 }

@@ -36,6 +36,7 @@ from cotan.autograd import set_grad_enabled as set_grad_enabled
 
 # isort: split
 # These come second, since some replace an op by a function that takes more forms.
+from cotan._assembly import *
 from cotan._creation import *
 from cotan._dtypes import *
 from cotan._effects import *
@@ -114,5 +115,5 @@ else:
     def __dir__():
         from pkgutil import iter_modules
 
-        modules = (module.name for module in iter_modules(__path__) if module.name[0] != "_")
+        modules = (module.name for module in iter_modules(__path__) if module.name[0] != "_")  # noqa: F405
         return sorted({*__all__, *globals(), *modules})

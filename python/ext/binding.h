@@ -112,6 +112,9 @@ bool ctp_to_float(PyObject *object, double *value);
 bool ctp_to_bool(PyObject *object, bool *value);
 bool ctp_to_dtype(PyObject *object, ct_dtype *dtype);
 
+/* The same for one of Cotan's own dtype objects alone. It never raises. */
+bool ctp_is_dtype(PyObject *object, ct_dtype *dtype);
+
 /* A new reference: to a tensor, to a number as a weak tensor, or to a tensor over an array. It too
  * may fail without an exception. */
 ct_tensor *ctp_to_operand(PyObject *object);

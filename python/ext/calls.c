@@ -1,6 +1,8 @@
 /* Calling an op from Python: its results, `out=` and the keywords of factories. */
 #include "ops.h"
 
+#include <string.h>
+
 /* One of the binding's own keywords, or None. */
 static PyObject *keyword(const ctp_call *call, int place) {
     return call->given_places >> place & 1 ? call->given[place] : Py_None;
@@ -111,12 +113,25 @@ static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
     return result;
 }
 
+/* After the arguments were refused. Trying x.view(dtype) last costs x.view(sizes) nothing. */
+static PyObject *other_form(const ctp_op *op, PyObject *self, PyObject *const *args,
+                            Py_ssize_t count, PyObject *keywords) {
+    bool is_named = keywords && PyTuple_Size(keywords) == 1 &&
+                    PyUnicode_CompareWithASCIIString(PyTuple_GetItem(keywords, 0), "dtype") == 0;
+    ct_dtype dtype = CT_BOOL;
+    if (!self || count != !is_named || (keywords && !is_named) ||
+        strcmp(op->op->name, "view") != 0 || !ctp_is_dtype(args[0], &dtype))
+        return NULL;
+    PyErr_Clear();
+    return ctp_wrap(ct_keep(ct_view_dtype(ctp_unwrap(self), dtype)));
+}
+
 PyObject *ctp_call_op(ctp_op *op, PyObject *self, PyObject *const *args, Py_ssize_t count,
                       PyObject *keywords) {
     ctp_call call;
     call.suffix = "";
     if (!ctp_call_begin(&call, op, self, args, count, keywords))
-        return NULL;
+        return other_form(op, self, args, count, keywords);
     PyObject *result =
         call.given_places >> CTP_OUT ? apply_with_keywords(op, &call) : apply(op, &call);
     ctp_call_end(&call);

@@ -89,7 +89,7 @@ bool ctp_to_bool(PyObject *object, bool *value) {
     return truth >= 0;
 }
 
-static bool is_dtype_object(PyObject *object, ct_dtype *dtype) {
+bool ctp_is_dtype(PyObject *object, ct_dtype *dtype) {
     for (int candidate = CTI_DTYPE_COUNT - 1; candidate >= 0; candidate--)
         if (object == dtypes[candidate]) {
             *dtype = (ct_dtype)candidate;
@@ -99,10 +99,10 @@ static bool is_dtype_object(PyObject *object, ct_dtype *dtype) {
 }
 
 bool ctp_to_dtype(PyObject *object, ct_dtype *dtype) {
-    if (is_dtype_object(object, dtype))
+    if (ctp_is_dtype(object, dtype))
         return true;
     PyObject *found = ctp_call_python("cotan._dtypes", "find_dtype", "(O)", object);
-    bool known = found && is_dtype_object(found, dtype);
+    bool known = found && ctp_is_dtype(found, dtype);
     Py_XDECREF(found);
     return known;
 }

@@ -48,6 +48,31 @@ ct_status cti_call_many(cti_op *op, const cti_arg *args, int count, ct_tensor **
                                                                   : cti_name_error(op->name);
 }
 
+static bool has_null_tensor(const cti_arg *args, int count) {
+    for (int arg = 0; arg < count; arg++) {
+        ct_tensor *const *tensors;
+        for (int i = cti_arg_tensors(&args[arg], &tensors) - 1; tensors && i >= 0; i--)
+            if (!tensors[i])
+                return true;
+    }
+    return false;
+}
+
+ct_status cti_call_list(const char *name, cti_op *op, const cti_arg *args, int count,
+                        ct_tensor **outputs, int output_count) {
+    if (!outputs)
+        return cti_fail(CT_ERROR_VALUE, "%s: the array for the results is NULL", name);
+    cti_tensor_list list;
+    ct_status status = cti_apply_list(op, args, count, &list);
+    bool keeps_message = has_null_tensor(args, count); /* which is that of an earlier failure */
+    for (int i = 0; i < output_count; i++)
+        outputs[i] = status == CT_OK ? cti_ref(list.items[i]) : NULL;
+    cti_tensor_list_free(&list);
+    if (status == CT_OK)
+        status = cti_scoped_all(outputs, output_count);
+    return status == CT_OK || keeps_message ? status : cti_name_error(name);
+}
+
 ct_tensor *cti_return(const char *name, ct_tensor *result, const ct_tensor *input) {
     result = cti_scope_leave(result);
     return hand_over(name, result, result && result == input);

@@ -20,6 +20,10 @@ ct_tensor *cti_call_pair(cti_op *op, const cti_arg *args, int count, ct_tensor *
 /* On failure the outputs are NULL. */
 ct_status cti_call_many(cti_op *op, const cti_arg *args, int count, ct_tensor **outputs);
 
+/* The same for an op that gives a list, of a length that the public function `name` knows. */
+ct_status cti_call_list(const char *name, cti_op *op, const cti_arg *args, int count,
+                        ct_tensor **outputs, int output_count);
+
 /* Closes a scope of the library's at the end of the public function `name`, and passes on its
  * result. `input` is the argument that the result might be. */
 ct_tensor *cti_return(const char *name, ct_tensor *result, const ct_tensor *input);

@@ -232,6 +232,28 @@ ct_tensor *ct_linspace(ct_dtype dtype, double start, double end, int64_t steps) 
     return CTI_CALL(op_linspace, CTI_FLOAT(start), CTI_FLOAT(end), CTI_INT(steps), CTI_INT(dtype));
 }
 
+static ct_tensor *logspace(const cti_arg *args) {
+    ct_dtype dtype = cti_dtype_or(&args[4], ct_get_default_dtype());
+    bool is_whole = cti_is_integer(dtype);
+    ct_tensor *exponents =
+        ct_linspace(CT_FLOAT64, is_whole ? trunc(args[0].real) : args[0].real,
+                    is_whole ? trunc(args[1].real) : args[1].real, args[2].integer);
+    return ct_to(ct_pow(ct_scalar(args[3].real), exponents), dtype);
+}
+
+static cti_op op_logspace = {
+    .name = "logspace",
+    .signature = "float start, float end, int steps, float base=10.0, *, dtype? dtype=None",
+    .doc = "`base` to the powers that `linspace` gives.",
+    .flags = FACTORY,
+    .decompose = logspace,
+};
+
+ct_tensor *ct_logspace(ct_dtype dtype, double start, double end, int64_t steps, double base) {
+    return CTI_CALL(op_logspace, CTI_FLOAT(start), CTI_FLOAT(end), CTI_INT(steps), CTI_FLOAT(base),
+                    CTI_INT(dtype));
+}
+
 static ct_tensor *eye(const cti_arg *args) {
     int64_t shape[] = {args[0].integer, cti_present(&args[1]) ? args[1].integer : args[0].integer};
     ct_tensor *result = ct_zeros(cti_dtype_or(&args[2], ct_get_default_dtype()), 2, shape);
@@ -350,7 +372,7 @@ ct_status ct_tensor_read(ct_tensor *tensor, void *data, ct_dtype dtype, int64_t 
 }
 
 cti_op *const cti_create_ops[] = {
-    &op_empty,   &op_empty_like, &op_zeros,      &op_zeros_like, &op_ones,     &op_ones_like,
-    &op_full,    &op_full_like,  &op_iota,       &op_arange,     &op_linspace, &op_eye,
-    &op_convert, &op_clone,      &op_contiguous, &op_to_dtype,   NULL,
+    &op_empty, &op_empty_like, &op_zeros, &op_zeros_like, &op_ones,     &op_ones_like,
+    &op_full,  &op_full_like,  &op_iota,  &op_arange,     &op_linspace, &op_logspace,
+    &op_eye,   &op_convert,    &op_clone, &op_contiguous, &op_to_dtype, NULL,
 };

@@ -87,3 +87,12 @@ ct_status cti_list_append(cti_tensor_list *list, ct_tensor *tensor) {
     list->items[list->count++] = tensor;
     return CT_OK;
 }
+
+ct_status cti_length_along(const ct_tensor *x, int64_t dim, int64_t *length) {
+    int axis;
+    if (x->layout.rank == 0)
+        return cti_fail(CT_ERROR_INDEX, "the tensor has no dimensions");
+    CTI_TRY(cti_wrap_axis(dim, x->layout.rank, &axis));
+    *length = x->layout.shape[axis];
+    return CT_OK;
+}

@@ -81,6 +81,9 @@ ct_tensor *cti_along_axis(ct_tensor *vector, int axis, int rank);
 /* Undoes broadcasting: the sum of `x` over the axes along which `shape` was widened to its own. */
 ct_tensor *cti_sum_to_shape(ct_tensor *x, int rank, const int64_t *shape);
 
+/* The size of an axis that has to exist, which at rank 0 none does. */
+ct_status cti_length_along(const ct_tensor *x, int64_t dim, int64_t *length);
+
 ct_status cti_list_append(cti_tensor_list *list, ct_tensor *tensor);
 
 #endif

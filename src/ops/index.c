@@ -6,7 +6,7 @@
 
 static cti_op op_take_indexed, op_put_indexed, op_scatter_values;
 
-static ct_tensor *as_positions(const char *role, ct_tensor *index) {
+ct_tensor *cti_as_positions(const char *role, ct_tensor *index) {
     if (!index || cti_is_integer(index->layout.dtype))
         return ct_to(index, CT_INT64);
     return cti_fail_null(CT_ERROR_DTYPE, "%s must have an integer dtype, not %s", role,
@@ -138,18 +138,18 @@ static ct_tensor *updated(ct_tensor *x, bool in_place, cti_op *op, const cti_arg
         return id##_form(args, true) ? CT_OK : cti_failed();                                       \
     }
 
-static ct_tensor *index_vector(const cti_arg *args, int *axis) {
+ct_tensor *cti_index_vector(const cti_arg *args, int *axis) {
     if (cti_wrap_axis(args[1].integer, args[0].tensor->layout.rank, axis) != CT_OK)
         return NULL;
     if (args[2].tensor->layout.rank > 1)
         return cti_fail_null(CT_ERROR_INDEX, "the index must be a vector, but it is %s",
                              CTI_SHAPE(args[2].tensor));
-    return at_least_vector(as_positions("the index", args[2].tensor));
+    return at_least_vector(cti_as_positions("the index", args[2].tensor));
 }
 
 static ct_tensor *index_select(const cti_arg *args) {
     int axis = 0;
-    ct_tensor *x = args[0].tensor, *index = index_vector(args, &axis);
+    ct_tensor *x = args[0].tensor, *index = cti_index_vector(args, &axis);
     ct_tensor *result = CTI_CALL(op_take_indexed, CTI_TENSOR(at_least_vector(x)),
                                  CTI_TENSORS(&index, 1), CTI_INT(axis), CTI_INT(false));
     return x->layout.rank == 0 ? ct_view(result, 0, NULL) : result;
@@ -169,7 +169,7 @@ ct_tensor *ct_index_select(ct_tensor *x, int64_t dim, ct_tensor *index) {
 
 static ct_tensor *index_add_form(const cti_arg *args, bool in_place) {
     int axis = 0;
-    ct_tensor *x = args[0].tensor, *index = index_vector(args, &axis),
+    ct_tensor *x = args[0].tensor, *index = cti_index_vector(args, &axis),
               *source = at_least_vector(args[3].tensor);
     if (cti_present(&args[4]))
         source = ct_mul(source, args[4].tensor);
@@ -194,6 +194,34 @@ ct_tensor *ct_index_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *
                     CTI_TENSOR(source), CTI_ABSENT);
 }
 
+static ct_tensor *index_copy_form(const cti_arg *args, bool in_place) {
+    int axis = 0;
+    ct_tensor *x = args[0].tensor, *index = cti_index_vector(args, &axis);
+    if (index && ct_size(at_least_vector(args[3].tensor), axis) != index->numel)
+        return cti_fail_null(CT_ERROR_SHAPE, "the index is %s but the source is %s",
+                             CTI_SHAPE(index), CTI_SHAPE(args[3].tensor));
+    return updated(x, in_place, &op_put_indexed,
+                   CTI_ARGS(CTI_TENSOR(at_least_vector(x)), CTI_TENSORS(&index, 1), CTI_INT(axis),
+                            CTI_INT(false), CTI_TENSOR(at_least_vector(args[3].tensor)),
+                            CTI_INT(false)));
+}
+
+BOTH_FORMS(index_copy)
+
+static cti_op op_index_copy = {
+    .name = "index_copy",
+    .signature = "Tensor input, int dim, Tensor index, Tensor source",
+    .doc = "The input, with `source` at the positions along `dim` that `index` names.",
+    .flags = CTI_EVERYWHERE,
+    .decompose = index_copy,
+    .decompose_in_place = index_copy_in_place,
+};
+
+ct_tensor *ct_index_copy(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {
+    return CTI_CALL(op_index_copy, CTI_TENSOR(x), CTI_INT(dim), CTI_TENSOR(index),
+                    CTI_TENSOR(source));
+}
+
 static ct_tensor *embedding(const cti_arg *args) {
     ct_tensor *weight = args[1].tensor;
     if (weight->layout.rank != 2)
@@ -204,7 +232,7 @@ static ct_tensor *embedding(const cti_arg *args) {
         return cti_fail_null(CT_ERROR_INDEX,
                              "padding_idx %" PRId64 " is not within the %" PRId64 " rows of weight",
                              padding, rows);
-    ct_tensor *index = as_positions("the indices", args[0].tensor);
+    ct_tensor *index = cti_as_positions("the indices", args[0].tensor);
     ct_tensor *result =
         CTI_CALL(op_take_indexed, args[1], CTI_TENSORS(&index, 1), CTI_INT(0), CTI_INT(false));
     if (!cti_present(&args[2]) || !result || !ct_requires_grad(result))
@@ -257,7 +285,7 @@ static bool differs_by_rank_0(const ct_tensor *x, const ct_tensor *index) {
 }
 
 static ct_tensor *gather_converted(const cti_arg *args) {
-    ct_tensor *x = args[0].tensor, *index = as_positions("the index", args[2].tensor);
+    ct_tensor *x = args[0].tensor, *index = cti_as_positions("the index", args[2].tensor);
     if (!index || !differs_by_rank_0(x, index))
         return ct_gather(x, args[1].integer, index);
     return ct_view(ct_gather(at_least_vector(x), args[1].integer, at_least_vector(index)),
@@ -311,37 +339,56 @@ static cti_op op_scatter_values = {
     .saves = {[0] = CTI_SAVE(2), [3] = CTI_SAVE(2)},
 };
 
+ct_tensor *cti_leading_corner(ct_tensor *source, ct_tensor *index) {
+    source = at_least_vector(source);
+    index = at_least_vector(index);
+    for (int axis = 0;
+         source && index && source->layout.rank == index->layout.rank && axis < index->layout.rank;
+         axis++)
+        if (source->layout.shape[axis] > index->layout.shape[axis])
+            source = ct_narrow(source, axis, 0, index->layout.shape[axis]);
+    if (!source || !index || cti_require_shape("the source", source, CTI_SHAPE_OF(index)) != CT_OK)
+        return NULL;
+    return source;
+}
+
 /* The source is a number, or a tensor whose leading corner has the shape of the index. */
 static ct_tensor *scatter_source(const cti_arg *args, ct_tensor *source, bool accumulate,
                                  bool in_place) {
     ct_tensor *x = args[0].tensor,
-              *index = at_least_vector(as_positions("the index", args[2].tensor));
+              *index = at_least_vector(cti_as_positions("the index", args[2].tensor));
     if (!index || cti_check_scalar_fits(source, x->layout.dtype) != CT_OK)
         return NULL;
     source = source->weak ? ct_expand(ct_to(source, x->layout.dtype), CTI_SHAPE_OF(index))
-                          : at_least_vector(source);
-    for (int axis = 0;
-         source && source->layout.rank == index->layout.rank && axis < index->layout.rank; axis++)
-        if (source->layout.shape[axis] > index->layout.shape[axis])
-            source = ct_narrow(source, axis, 0, index->layout.shape[axis]);
+                          : cti_leading_corner(source, index);
     return updated(x, in_place, &op_scatter_values,
                    CTI_ARGS(CTI_TENSOR(at_least_vector(x)), args[1], CTI_TENSOR(index),
                             CTI_TENSOR(source), CTI_INT(accumulate)));
 }
 
+enum { MULTIPLY = 1 }; /* as scatter's `reduce` */
+
 static ct_tensor *scatter_form(const cti_arg *args, bool in_place) {
     if (cti_present(&args[3]) == cti_present(&args[4]))
         return cti_fail_null(CT_ERROR_VALUE, "exactly one of src and value is needed");
-    return scatter_source(args, args[cti_present(&args[3]) ? 3 : 4].tensor, false, in_place);
+    ct_tensor *x = args[0].tensor, *source = args[cti_present(&args[3]) ? 3 : 4].tensor;
+    if (args[5].integer != MULTIPLY)
+        return scatter_source(args, source, cti_present(&args[5]), in_place);
+    if (source->weak)
+        source = ct_expand(ct_to(source, x->layout.dtype), CTI_SHAPE_OF(args[2].tensor));
+    ct_tensor *product = ct_scatter_reduce(in_place ? ct_clone(x) : x, args[1].integer,
+                                           args[2].tensor, source, CT_FOLD_PROD, true);
+    return !in_place ? product : ct_copy_(x, product) == CT_OK ? x : NULL;
 }
 
 BOTH_FORMS(scatter)
 
 static cti_op op_scatter = {
     .name = "scatter",
-    .signature = "Tensor input, int dim, Tensor index, Operand? src=None, *, Operand? value=None",
+    .signature = "Tensor input, int dim, Tensor index, Operand? src=None, *, Operand? value=None, "
+                 "{add|multiply}? reduce=None",
     .doc = "The input, with `src` or `value` written where gather would read. Of repeated "
-           "positions the last wins.",
+           "positions the last wins, unless `reduce` combines them.",
     .flags = CTI_EVERYWHERE,
     .decompose = scatter,
     .decompose_in_place = scatter_in_place,
@@ -349,7 +396,7 @@ static cti_op op_scatter = {
 
 ct_tensor *ct_scatter(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor *source) {
     return CTI_CALL(op_scatter, CTI_TENSOR(x), CTI_INT(dim), CTI_TENSOR(index), CTI_TENSOR(source),
-                    CTI_ABSENT);
+                    CTI_ABSENT, CTI_ABSENT);
 }
 
 static ct_tensor *scatter_add_form(const cti_arg *args, bool in_place) {
@@ -373,7 +420,7 @@ ct_tensor *ct_scatter_add(ct_tensor *x, int64_t dim, ct_tensor *index, ct_tensor
 }
 
 static ct_tensor *one_hot(const cti_arg *args) {
-    ct_tensor *labels = ct_unsqueeze(as_positions("the labels", args[0].tensor), -1);
+    ct_tensor *labels = ct_unsqueeze(cti_as_positions("the labels", args[0].tensor), -1);
     if (!labels)
         return NULL;
     cti_layout layout = labels->layout;
@@ -408,6 +455,7 @@ ct_tensor *ct_one_hot(ct_tensor *labels, int64_t classes) {
 }
 
 cti_op *const cti_index_ops[] = {
-    &op_take_indexed,   &op_put_indexed, &op_index_select, &op_index_add, &op_embedding, &op_gather,
-    &op_scatter_values, &op_scatter,     &op_scatter_add,  &op_one_hot,   NULL,
+    &op_take_indexed, &op_put_indexed, &op_index_select, &op_index_add,
+    &op_index_copy,   &op_embedding,   &op_gather,       &op_scatter_values,
+    &op_scatter,      &op_scatter_add, &op_one_hot,      NULL,
 };

@@ -110,18 +110,9 @@ ct_tensor *ct_stack(ct_tensor *const *tensors, int count, int64_t dim) {
     return CTI_CALL(op_stack, CTI_TENSORS(tensors, count), CTI_INT(dim));
 }
 
-static ct_status length_along(const ct_tensor *x, const cti_arg *dim, int64_t *length) {
-    int axis;
-    if (x->layout.rank == 0)
-        return cti_fail(CT_ERROR_INDEX, "the tensor has no dimensions");
-    CTI_TRY(cti_wrap_axis(dim->integer, x->layout.rank, &axis));
-    *length = x->layout.shape[axis];
-    return CT_OK;
-}
-
 static ct_status split_sizes(const cti_arg *args, cti_tensor_list *pieces) {
     int64_t length, start = 0;
-    CTI_TRY(length_along(args[0].tensor, &args[2], &length));
+    CTI_TRY(cti_length_along(args[0].tensor, args[2].integer, &length));
     for (int i = 0; i < args[1].count && start >= 0; i++) {
         int64_t size = args[1].ints[i];
         if (size >= 0 && size <= length - start)
@@ -138,24 +129,15 @@ static ct_status split_sizes(const cti_arg *args, cti_tensor_list *pieces) {
 static cti_op op_split_sizes = {
     .name = "split_with_sizes",
     .aliases = "split_sizes",
-    .signature = "Tensor input, int[] sizes, int dim=0",
+    .signature = "Tensor input, int[] split_sizes, int dim=0",
     .doc = "Cuts a dimension into views of the given sizes.",
     .decompose_list = split_sizes,
 };
 
 ct_status ct_split(ct_tensor *x, const int64_t *sizes, int count, int64_t dim, ct_tensor **pieces) {
-    if (!pieces)
-        return cti_fail(CT_ERROR_VALUE, "split: the array for the pieces is NULL");
-    cti_tensor_list list;
-    ct_status status = cti_apply_list(
-        &op_split_sizes, CTI_ARGS(CTI_TENSOR(x), CTI_INTS(sizes, count), CTI_INT(dim)), &list);
-    for (int i = 0; i < count; i++)
-        pieces[i] = status == CT_OK ? cti_ref(list.items[i]) : NULL;
-    cti_tensor_list_free(&list);
-    if (!x)
-        return status; /* the message is that of an earlier failure */
-    return status == CT_OK && cti_scoped_all(pieces, count) == CT_OK ? CT_OK
-                                                                     : cti_name_error("split");
+    return cti_call_list("split", &op_split_sizes,
+                         CTI_ARGS(CTI_TENSOR(x), CTI_INTS(sizes, count), CTI_INT(dim)), pieces,
+                         count);
 }
 
 static ct_status cut(const cti_arg *args, int64_t size, int64_t count, cti_tensor_list *pieces) {
@@ -167,7 +149,7 @@ static ct_status cut(const cti_arg *args, int64_t size, int64_t count, cti_tenso
 
 static ct_status split_even(const cti_arg *args, cti_tensor_list *pieces) {
     int64_t length, size = args[1].integer;
-    CTI_TRY(length_along(args[0].tensor, &args[2], &length));
+    CTI_TRY(cti_length_along(args[0].tensor, args[2].integer, &length));
     if (size < (length > 0))
         return cti_fail(CT_ERROR_VALUE,
                         "a dimension of %" PRId64 " cannot be cut into pieces of %" PRId64, length,
@@ -185,7 +167,7 @@ static cti_op op_split_even = {
 
 static ct_status chunk(const cti_arg *args, cti_tensor_list *pieces) {
     int64_t length, chunks = args[1].integer;
-    CTI_TRY(length_along(args[0].tensor, &args[2], &length));
+    CTI_TRY(cti_length_along(args[0].tensor, args[2].integer, &length));
     if (chunks <= 0)
         return cti_fail(CT_ERROR_VALUE, "chunks must be greater than 0, not %" PRId64, chunks);
     int64_t size = cti_ceil_div(length, chunks);
@@ -202,7 +184,7 @@ static cti_op op_chunk = {
 
 static ct_status unbind(const cti_arg *args, cti_tensor_list *pieces) {
     int64_t length;
-    CTI_TRY(length_along(args[0].tensor, &args[1], &length));
+    CTI_TRY(cti_length_along(args[0].tensor, args[1].integer, &length));
     for (int64_t i = 0; i < length; i++)
         CTI_TRY(cti_list_append(pieces, ct_select(args[0].tensor, args[1].integer, i)));
     return CT_OK;
@@ -294,7 +276,7 @@ ct_tensor *ct_flip(ct_tensor *x, const int64_t *dims, int count) {
 
 static ct_tensor *roll_axis(ct_tensor *x, int64_t shift, int64_t dim) {
     int64_t length;
-    if (!x || length_along(x, &CTI_INT(dim), &length) != CT_OK)
+    if (!x || cti_length_along(x, dim, &length) != CT_OK)
         return NULL;
     int64_t moved = length > 0 ? (shift % length + length) % length : 0;
     ct_tensor *parts[] = {ct_narrow(x, dim, length - moved, moved),

@@ -78,6 +78,19 @@ row(
     Case(0, 1, -1).raises(ct.ArgumentError),
 )
 row(
+    "logspace",
+    lambda *args, base=10, dtype=None: converted(np.logspace(*args, base=base), dtype),
+    *(Case(-1, 2.5, steps) for steps in (0, 1, 8)),
+    Case(0, 6, 4, base=2, dtype=ct.int32),
+)
+row(
+    "empty_strided",
+    lambda size, stride: np.full(size, 3.0),
+    Case((2, 3), (1, 4)),
+    Case((2, 3), (1,)).raises(ct.ShapeError),
+    around=lambda op: lambda *args, **kwargs: op(*args, **kwargs).fill_(3),
+)
+row(
     "eye",
     lambda *sizes, dtype=None: converted(np.eye(*sizes), dtype),
     Case(3),

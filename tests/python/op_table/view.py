@@ -170,3 +170,13 @@ row(
     Case(T(2, 1), (3, 2, 2)),
     Case(T(2), (3,)).raises(ct.ShapeError),
 )
+row(
+    "sliding_windows",
+    lambda x, dim, size, step: (
+        windows := np.lib.stride_tricks.sliding_window_view(x, size, dim)
+    ).take(range(0, windows.shape[dim % x.ndim], step), dim % x.ndim),
+    Case(T(2, 5), -1, 3, 1),
+    Case(T(6, 2), 0, 2, 3),
+    Case(T(2), 0, 3, 1).raises(ct.ShapeError),
+    Case(T(2), 0, 1, 0).raises(ct.ArgumentError),
+)
