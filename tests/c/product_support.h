@@ -13,6 +13,14 @@ static inline double *values_of(const ct_tensor *tensor) {
     return values;
 }
 
+/* Leaves about `percent` of the elements, and makes zeros of either sign of the rest. */
+static inline ct_tensor *thinned(ct_tensor *tensor, int percent) {
+    for (int64_t i = 0; i < tensor->numel; i++)
+        if (random_below(100) >= percent)
+            cti_store_float(element_at(tensor, i), tensor->layout.dtype, i % 7 ? 0.0 : -0.0);
+    return tensor;
+}
+
 /* A few roundings at the scale of the terms' total magnitude, and one more into a half type. */
 static inline double sum_tolerance(ct_dtype dtype, double sum, double magnitude) {
     if (dtype == CT_FLOAT64)

@@ -78,8 +78,9 @@ static void check_pass(const geometry *g, ct_tensor *const tensors[ROLES], ct_te
     cti_unref(result);
 }
 
-/* `odd_value` replaces one element of the input, unless it is 0. */
-static void check_passes(const geometry *g, ct_dtype dtype, double odd_value) {
+/* `odd_value` replaces one element of the input, unless it is 0. Of the output's gradient, only
+ * `percent` is not 0. */
+static void check_thinned(const geometry *g, ct_dtype dtype, double odd_value, int percent) {
     int64_t filters = g->groups * g->outputs;
     int64_t shapes[ROLES][4] = {{g->batch, g->groups * g->inputs, g->size[0], g->size[1]},
                                 {filters, g->inputs, g->kernel[0], g->kernel[1]},
@@ -91,6 +92,8 @@ static void check_passes(const geometry *g, ct_dtype dtype, double odd_value) {
         if (role == INPUT && odd_value != 0)
             cti_store_float(element_at(tensors[role], random_below(tensors[role]->numel)), dtype,
                             odd_value);
+        if (role == OUTPUT && percent < 100)
+            thinned(tensors[role], percent);
         r.values[role] = values_of(tensors[role]);
         r.sums[role] = test_calloc((size_t)tensors[role]->numel + 1, sizeof(double));
         r.magnitudes[role] = test_calloc((size_t)tensors[role]->numel + 1, sizeof(double));
@@ -107,6 +110,10 @@ static void check_passes(const geometry *g, ct_dtype dtype, double odd_value) {
         test_free(r.magnitudes[role]);
     }
     cti_unref(bias);
+}
+
+static void check_passes(const geometry *g, ct_dtype dtype, double odd_value) {
+    check_thinned(g, dtype, odd_value, 100);
 }
 
 static geometry random_geometry(int64_t groups, int64_t inputs, int64_t outputs) {
@@ -195,6 +202,32 @@ static void test_winograd(void **state) {
         check_passes(&cases[0], CT_FLOAT32, trial == 0 ? NAN : INFINITY);
 }
 
+static void test_gradients_that_are_mostly_zeros(void **state) {
+    (void)state;
+    static const geometry cases[] = {
+        {2, 1, 70, 135, {8, 9}, {1, 2}, {1, 1}, {0, 1}, {1, 1}},  /* channels */
+        {40, 1, 16, 24, {8, 8}, {1, 3}, {1, 1}, {0, 1}, {1, 1}},  /* slices of images */
+        {1, 1, 17, 25, {45, 30}, {3, 3}, {2, 1}, {1, 1}, {2, 1}}, /* bands of rows */
+        {1, 1, 17, 25, {2, 500}, {2, 3}, {1, 2}, {0, 5}, {1, 1}}, /* parts of rows */
+    };
+    for (int i = 0; i < CTI_COUNT(cases); i++)
+        check_thinned(&cases[i], CT_FLOAT32, 0, 20);
+    for (int trial = 0; trial < 16; trial++) {
+        geometry g = {.batch = 1,
+                      .groups = 1,
+                      .inputs = 24 + random_below(12),
+                      .outputs = 24 + random_below(12)};
+        for (int axis = 0; axis < 2; axis++) {
+            g.kernel[axis] = 1 + axis + random_below(4);
+            g.stride[axis] = 1 + random_below(2);
+            g.padding[axis] = random_below(4);
+            g.dilation[axis] = axis == 0 ? 1 + random_below(2) : 1;
+            g.size[axis] = 7 * g.stride[axis] + g.kernel[axis] * g.dilation[axis] + random_below(3);
+        }
+        check_thinned(&g, CT_FLOAT32, trial % 4 == 3 ? INFINITY : 0, trial);
+    }
+}
+
 static void test_sums_without_terms(void **state) {
     (void)state;
     static const geometry cases[] = {
@@ -226,6 +259,7 @@ int main(void) {
         cmocka_unit_test(test_depthwise),
         cmocka_unit_test(test_several_blocks_along_each_axis),
         cmocka_unit_test(test_winograd),
+        cmocka_unit_test(test_gradients_that_are_mostly_zeros),
         cmocka_unit_test(test_sums_without_terms),
         cmocka_unit_test(test_nan_and_infinity_reach_only_their_own_sums),
     };

@@ -229,6 +229,32 @@ static void test_zero_times_infinity_is_nan(void **state) {
     }
 }
 
+/* Threads cut these into many pieces, which share what they pack. The last is sliced. */
+static void test_large_products(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {{210, 90, 333}, {130, 800, 270}, {131, 4400, 129}};
+    for (int i = 0; i < CTI_COUNT(sizes); i++)
+        check_matmul(random_matrix(CT_FLOAT32, sizes[i][0], sizes[i][1], (arrangement)(i % 2)),
+                     random_matrix(CT_FLOAT32, sizes[i][1], sizes[i][2], (arrangement)(i == 0)));
+}
+
+static void test_many_zeros_on_the_left(void **state) {
+    (void)state;
+    for (int trial = 0; trial < 24; trial++) {
+        int64_t m = trial == 0 ? 300 : 32 + random_below(40),
+                k = trial == 1 ? 1100 : 24 + random_below(150);
+        int64_t n = cti_max(64, (1 << 19) / (m * k)) + 1 + random_below(100);
+        ct_tensor *a =
+            thinned(random_matrix(CT_FLOAT32, m, k, (arrangement)random_below(2)), trial * 2);
+        ct_tensor *weight = random_matrix(CT_FLOAT32, n, k, (arrangement)random_below(2));
+        if (trial % 3 == 2) {
+            *(float *)element_at(a, random_below(a->numel)) = NAN;
+            *(float *)element_at(weight, random_below(weight->numel)) = trial % 2 ? NAN : INFINITY;
+        }
+        check_linear(a, weight, trial % 4 ? random_tensor(CT_FLOAT32, 1, &n, -1, 1, false) : NULL);
+    }
+}
+
 /* Equal terms round the same way every time: added one by one, these would be off by 4%. */
 static void test_long_sums_stay_accurate(void **state) {
     (void)state;
@@ -287,6 +313,8 @@ int main(void) {
         cmocka_unit_test(test_linear),
         cmocka_unit_test(test_linear_with_few_rows),
         cmocka_unit_test(test_zero_times_infinity_is_nan),
+        cmocka_unit_test(test_large_products),
+        cmocka_unit_test(test_many_zeros_on_the_left),
         cmocka_unit_test(test_long_sums_stay_accurate),
         cmocka_unit_test(test_integers_wrap),
     };

@@ -2,6 +2,7 @@
 #include "backend/cpu/convolution.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/sparse.h"
 #include "backend/cpu/widen.h"
 #include <string.h>
 
@@ -18,6 +19,12 @@ enum {
     /* Winograd's transforms cost as much as this many more channels, and this many more tiles. */
     TRANSFORM_CHANNELS = 7,
     WEIGHT_TRANSFORM_TILES = 8,
+    /* Skipping zeros takes long runs of inputs and long sums, and holds the padding in memory. */
+    MIN_SPARSE_INPUTS = 12,
+    MIN_SPARSE_RUN = 48,
+    MIN_SPARSE_OUTPUTS = 24,
+    MIN_SPARSE_PIXELS = 64,
+    MAX_SPARSE_SPREAD = 16,
 };
 
 static cti_conv_axis describe_axis(const cti_arg *args, const ct_tensor *const tensors[3],
@@ -113,15 +120,39 @@ static bool suits_winograd(const cti_conv *conv, cti_conv_pass pass) {
            (double)conv->batch * reads_along(&conv->y) * reads_along(&conv->x);
 }
 
+static bool is_compact(const cti_conv_axis *axis) {
+    return axis->stride <= 2 && axis->padding <= MAX_SPARSE_SPREAD &&
+           (axis->taps - 1) * axis->dilation <= MAX_SPARSE_SPREAD;
+}
+
+/* The gradient that max pooling passes back is at least three quarters zeros. */
+static bool suits_sparse(const cti_conv *conv, cti_conv_pass pass) {
+    const double most_nonzeros = 0.3;
+    int64_t pixels = conv->y.output * conv->x.output;
+    return pass != CTI_CONV_FORWARD && conv->groups == 1 && conv->x.dilation == 1 &&
+           is_compact(&conv->y) && is_compact(&conv->x) && conv->x.taps > 1 &&
+           conv->inputs >= MIN_SPARSE_INPUTS && conv->inputs * conv->x.taps >= MIN_SPARSE_RUN &&
+           conv->outputs >= MIN_SPARSE_OUTPUTS && pixels >= MIN_SPARSE_PIXELS &&
+           cti_looks_sparse(conv->output, conv->batch * conv->outputs, pixels, pixels,
+                            most_nonzeros);
+}
+
+static const cti_finite_conv *find_shortcut(const cti_conv *conv, cti_conv_pass pass) {
+    if (suits_sparse(conv, pass))
+        return CTI_PICK_ISA(cti_sparse_conv);
+    return suits_winograd(conv, pass) ? CTI_PICK_ISA(cti_winograd_conv) : NULL;
+}
+
 static ct_status run_pass(const cti_conv *conv, cti_conv_pass pass, ct_dtype dtype) {
     int64_t lanes = CTI_PICK_REAL(cti_gemm_functions, dtype)->lanes;
     int64_t pixels = conv->y.output * conv->x.output;
     if (pass != CTI_CONV_WEIGHT_GRAD && conv->groups == 1 && is_pointwise(&conv->y) &&
         is_pointwise(&conv->x) && pixels >= 4 * lanes && occupancy(pixels, lanes) > 0.9)
         return run_pointwise(conv, pass, dtype);
-    if (dtype == CT_FLOAT32 && suits_winograd(conv, pass)) {
+    const cti_finite_conv *shortcut = dtype == CT_FLOAT32 ? find_shortcut(conv, pass) : NULL;
+    if (shortcut) {
         bool is_finite;
-        CTI_TRY(CTI_PICK_ISA(cti_winograd_functions)->run(conv, pass, &is_finite));
+        CTI_TRY(shortcut->run(conv, pass, &is_finite));
         if (is_finite)
             return CT_OK;
     }

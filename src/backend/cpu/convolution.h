@@ -43,14 +43,15 @@ typedef struct cti_conv_functions {
 
 CTI_DECLARE_PER_REAL(cti_conv_functions, cti_conv_functions);
 
-/* For float32, 3 by 3 taps, and strides and dilations of 1. Its sums subtract inputs from one
- * another, so it may turn an infinity into NaN: if `is_finite` comes back false, the pass must be
+/* A way that is right only for finite values: if `is_finite` comes back false, the pass must be
  * done again in another way. */
-typedef struct cti_winograd_functions {
+typedef struct cti_finite_conv {
     ct_status (*run)(const cti_conv *conv, cti_conv_pass pass, bool *is_finite);
-} cti_winograd_functions;
+} cti_finite_conv;
 
-CTI_DECLARE_PER_ISA(cti_winograd_functions, cti_winograd_functions);
+/* For float32, 3 by 3 taps, and strides and dilations of 1. Its sums subtract inputs from one
+ * another, so it may turn an infinity into NaN. */
+CTI_DECLARE_PER_ISA(cti_finite_conv, cti_winograd_conv);
 
 static inline int64_t cti_conv_taps(const cti_conv *conv) {
     return conv->y.taps * conv->x.taps;

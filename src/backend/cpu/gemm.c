@@ -1,41 +1,73 @@
-/* Shares a batch of matrix products among threads. A task is a block of one result, or a run of
- * small results. Tasks pack what they need for themselves, and so never wait for one another. */
+/* Shares a batch of matrix products among threads.
+ *
+ * Results are cut into about one *part* for each worker, and a large part into *pieces*, which are
+ * the tasks. Workers pack what they need for themselves, and so never wait for one another. The
+ * pieces that a worker takes one after another share what it has packed. */
 #include "backend/cpu/gemm.h"
 
+#include "backend/cpu/sparse.h"
 #include "base/error.h"
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/platform.h"
 #include "base/threads.h"
 
 enum {
     STACK_SCRATCH_BYTES = 32 << 10,
-    TASK_NANOSECONDS = 400000,
-    /* A smaller block of the result spends too much of its time on packing. */
-    MIN_BLOCK_ELEMENTS = 1 << 18,
-    MAX_TASKS_PER_WORKER = 32,
+    PART_NANOSECONDS = 400000,
+    /* A smaller part of the result spends too much of its time on packing. */
+    MIN_PART_ELEMENTS = 1 << 18,
+    MAX_PARTS_PER_WORKER = 32,
+    PIECE_NANOSECONDS = 5000,
+    WANTED_PIECES = 64,
+    PIECES_PER_WORKER = 8,
+    MAX_KEPT_BYTES = 4 << 20,
+    /* In tiles: the lowest piece, and the lowest whose packed b comes from beyond the level 2
+     * cache. */
+    MIN_PIECE_HEIGHT = 2,
+    MIN_STREAMING_HEIGHT = 16,
     /* What it costs to fetch a row of a or to pack a column of b, in columns or rows of work. */
     ROW_OVERHEAD = 6,
     PACKED_ROW_OVERHEAD = 14,
     COLUMN_OVERHEAD = 14,
-    /* A small result with a long k is summed in slices. */
+    /* A small result with a long k is summed in slices, and any result with a very long one. */
     MAX_SLICED_ELEMENTS = 1 << 14,
     MAX_PARTIAL_ELEMENTS = 1 << 20,
     MIN_SLICE_DEPTH = 512,
+    LONG_SLICE_DEPTH = 4096,
     MIN_SLICE_PRODUCTS = 1 << 14,
     MAX_SLICES = 1024,
     ELEMENTS_PER_SUM_TASK = 1024,
+    /* Smaller products cannot win back the search for zeros and the extra packing. */
+    MIN_SPARSE_ROWS = 32,
+    MIN_SPARSE_COLUMNS = 64,
+    MIN_SPARSE_DEPTH = 24,
+    MIN_SPARSE_PRODUCTS = 1 << 19,
 };
+
+/* One axis of a result, cut evenly into parts, and each of those into pieces. */
+typedef struct cuts {
+    int64_t unit; /* both start at multiples of it */
+    int64_t parts, pieces;
+} cuts;
+
+/* What a worker's scratch holds, in a line of the cache of its own. */
+typedef struct worker_state {
+    _Alignas(CTI_ALIGNMENT) int64_t packed; /* the run of pieces that it is for, or -1 */
+} worker_state;
 
 typedef struct gemm_job {
     const cti_gemm_functions *functions;
+    const cti_sparse_products *sparse; /* if it skips the zeros of a */
     const cti_gemm *product;
     const cti_gemm_batch *batch;
     cti_gemm_plan plan;
     int64_t slices, slice_depth;
-    int64_t item_parts, row_parts, column_parts;
-    int64_t row_unit, column_unit; /* blocks start at multiples of these */
-    char *results;                 /* c, or one c for each slice */
+    int64_t item_parts;
+    cuts rows, columns;
+    char *results; /* c, or one c for each slice */
     char *scratch;
+    worker_state *states;
 } gemm_job;
 
 /* Where part number `part` starts, if `size` is cut evenly at multiples of `unit`. */
@@ -45,42 +77,66 @@ static int64_t part_start(int64_t size, int64_t unit, int64_t parts, int64_t par
     return cti_ceil_div(size, unit) * part / parts * unit;
 }
 
-static const void *advanced(const void *data, int64_t bytes) {
-    return data ? (const char *)data + bytes : NULL;
+static cti_range piece_of(const cuts *along, int64_t size, int64_t part, int64_t piece) {
+    int64_t count = along->parts * along->pieces, index = part * along->pieces + piece;
+    int64_t first = part_start(size, along->unit, count, index);
+    return (cti_range){first, part_start(size, along->unit, count, index + 1) - first};
+}
+
+static int64_t longest_piece(const cuts *along, int64_t size) {
+    return cti_ceil_div(cti_ceil_div(size, along->unit), along->parts * along->pieces) *
+           along->unit;
+}
+
+/* Takes the fastest digit off a task's number. */
+static int64_t next_digit(int64_t *number, int64_t base) {
+    int64_t digit = *number % base;
+    *number /= base;
+    return digit;
+}
+
+static void run_product(const gemm_job *job, const cti_gemm *product, int64_t run, int worker) {
+    char *scratch = job->scratch + (size_t)worker * job->plan.scratch_bytes;
+    if (job->sparse)
+        job->sparse->multiply(product, scratch);
+    else if (job->plan.keeps_b && job->states[worker].packed == run)
+        job->functions->run_again(product, &job->plan, scratch);
+    else
+        job->functions->run(product, &job->plan, scratch);
+    job->states[worker].packed = run;
 }
 
 static void run_task(void *context, int64_t task, int worker) {
     const gemm_job *job = context;
-    const cti_gemm_functions *functions = job->functions;
-    const cti_gemm *whole = job->product;
-    int64_t size = functions->itemsize, count = job->batch->count;
-    int64_t column_part = task % job->column_parts;
-    int64_t row_part = task / job->column_parts % job->row_parts;
-    int64_t outer = task / job->column_parts / job->row_parts;
-    int64_t item_part = outer % job->item_parts, slice = outer / job->item_parts;
+    cti_gemm whole = *job->product;
+    int64_t size = job->functions->itemsize, count = job->batch->count;
+    bool is_turned = job->plan.method == CTI_GEMM_TURNED;
+    int64_t inner = next_digit(&task, is_turned ? job->columns.pieces : job->rows.pieces);
+    int64_t run = task;
+    int64_t outer = next_digit(&task, is_turned ? job->rows.pieces : job->columns.pieces);
+    cti_range columns = piece_of(&job->columns, whole.n, next_digit(&task, job->columns.parts),
+                                 is_turned ? inner : outer);
+    cti_range rows = piece_of(&job->rows, whole.m, next_digit(&task, job->rows.parts),
+                              is_turned ? outer : inner);
+    int64_t item_part = next_digit(&task, job->item_parts), slice = task;
 
-    int64_t rows = job->row_unit, columns = job->column_unit;
-    int64_t row = part_start(whole->m, rows, job->row_parts, row_part);
-    int64_t column = part_start(whole->n, columns, job->column_parts, column_part);
     int64_t depth = slice * job->slice_depth;
-    cti_gemm part = *whole;
-    part.m = part_start(whole->m, rows, job->row_parts, row_part + 1) - row;
-    part.n = part_start(whole->n, columns, job->column_parts, column_part + 1) - column;
-    part.k = cti_min(job->slice_depth, whole->k - depth);
-    part.row_bias = slice == 0 ? advanced(whole->row_bias, row * size) : NULL;
-    part.column_bias = slice == 0 ? advanced(whole->column_bias, column * size) : NULL;
-    int64_t a_start = row * whole->a.row_stride + depth * whole->a.column_stride;
-    int64_t b_start = depth * whole->b.row_stride + column * whole->b.column_stride;
-
+    whole.k = cti_min(job->slice_depth, whole.k - depth);
+    if (slice > 0)
+        whole.row_bias = whole.column_bias = NULL;
     int64_t end = part_start(count, 1, job->item_parts, item_part + 1);
     for (int64_t item = part_start(count, 1, job->item_parts, item_part); item < end; item++) {
         int64_t a_item, b_item;
         cti_gemm_batch_offsets(job->batch, item, &a_item, &b_item);
-        part.a.data = advanced(whole->a.data, (a_item + a_start) * size);
-        part.b.data = advanced(whole->b.data, (b_item + b_start) * size);
-        part.c =
-            job->results + (((slice * count + item) * whole->m + row) * whole->n + column) * size;
-        functions->run(&part, &job->plan, job->scratch + (size_t)worker * job->plan.scratch_bytes);
+        whole.a.data =
+            cti_advanced(job->product->a.data, (a_item + depth * whole.a.column_stride) * size);
+        whole.b.data =
+            cti_advanced(job->product->b.data, (b_item + depth * whole.b.row_stride) * size);
+        whole.c = job->results + (slice * count + item) * whole.m * whole.n * size;
+        cti_gemm piece = cti_gemm_block(&whole, size, rows.first, columns.first);
+        piece.m = rows.count;
+        piece.n = columns.count;
+        run_product(job, &piece, run, worker);
     }
 }
 
@@ -90,13 +146,16 @@ static void choose_slices(gemm_job *job) {
     int64_t elements = job->batch->count * product->m * product->n;
     job->slices = 1;
     job->slice_depth = product->k;
-    if (product->k < 2 * (int64_t)MIN_SLICE_DEPTH || product->m * product->n > MAX_SLICED_ELEMENTS)
+    if (product->k < 2 * (int64_t)MIN_SLICE_DEPTH)
         return;
     int64_t shortest = cti_max(MIN_SLICE_DEPTH, MIN_SLICE_PRODUCTS / (product->m * product->n));
-    int64_t most =
-        cti_min(cti_min(product->k / shortest, MAX_PARTIAL_ELEMENTS / elements), MAX_SLICES);
+    int64_t most = cti_min(product->k / shortest, MAX_PARTIAL_ELEMENTS / elements);
+    /* The slices of a large result take a small part of the memory that the factors do. */
+    if (product->m * product->n > MAX_SLICED_ELEMENTS)
+        most = cti_min(cti_ceil_div(product->k, LONG_SLICE_DEPTH / 2) - 1,
+                       (product->k / product->m + product->k / product->n) / 8);
     int64_t slices = 1;
-    while (2 * slices <= most)
+    while (2 * slices <= cti_min(most, MAX_SLICES))
         slices *= 2;
     if (slices == 1)
         return;
@@ -104,10 +163,10 @@ static void choose_slices(gemm_job *job) {
     job->slices = cti_ceil_div(product->k, job->slice_depth);
 }
 
-/* Cuts each result into at most `parts` blocks, so that the slowest takes the least time. */
-static void choose_blocks(gemm_job *job, int64_t parts) {
+/* Cuts each result into at most `parts`, so that the slowest takes the least time. */
+static void choose_parts(gemm_job *job, int64_t parts) {
     const cti_gemm *product = job->product;
-    int64_t tile_rows = job->row_unit, tile_columns = job->column_unit;
+    int64_t tile_rows = job->rows.unit, tile_columns = job->columns.unit;
     int64_t row_tiles = cti_ceil_div(product->m, tile_rows);
     int64_t column_tiles = cti_ceil_div(product->n, tile_columns);
     int64_t row_overhead = job->plan.pack_a ? PACKED_ROW_OVERHEAD : ROW_OVERHEAD, best = INT64_MAX;
@@ -119,35 +178,131 @@ static void choose_blocks(gemm_job *job, int64_t parts) {
                        row_overhead * rows * cti_ceil_div(columns, job->plan.column_block);
         if (cost < best) {
             best = cost;
-            job->row_parts = down;
-            job->column_parts = across;
+            job->rows.parts = down;
+            job->columns.parts = across;
         }
     }
 }
 
+static void keep_b(gemm_job *job, int64_t columns) {
+    cti_gemm_plan *plan = &job->plan;
+    if (!plan->pack_b)
+        return;
+    int64_t elements = job->slice_depth * cti_round_up(columns, job->functions->tile_columns);
+    size_t bytes = (size_t)cti_round_up(elements * job->functions->itemsize, CTI_ALIGNMENT);
+    plan->scratch_bytes += bytes - plan->packed_b_bytes;
+    plan->packed_b_bytes = bytes;
+    plan->keeps_b = true;
+}
+
+/* How many columns of b take up `bytes` when they are packed. */
+static int64_t columns_within(const gemm_job *job, size_t bytes) {
+    int64_t panel = job->functions->tile_columns;
+    return (int64_t)bytes / (job->slice_depth * job->functions->itemsize) / panel * panel;
+}
+
+/* Pieces down the rows share their b, so there are only as many across as it takes to keep it. */
+static bool try_tiled_pieces(gemm_job *job, int64_t wanted) {
+    const cti_gemm *product = job->product;
+    int64_t height = cti_ceil_div(product->m, job->rows.unit) / job->rows.parts;
+    int64_t width = longest_piece(&job->columns, product->n), unit = job->columns.unit;
+    int64_t cached = columns_within(job, cti_cache_bytes(2) / 2);
+    int64_t narrowest = cti_min(width, job->plan.pack_a ? 4 * unit : 2 * unit);
+    bool streams = cached < narrowest;
+    int64_t limit =
+        cti_min(job->plan.column_block, streams ? columns_within(job, MAX_KEPT_BYTES) : cached);
+    int64_t most_down = height / (streams ? MIN_STREAMING_HEIGHT : MIN_PIECE_HEIGHT);
+    if (limit == 0 || most_down < 2)
+        return false;
+    int64_t most_across = cti_ceil_div(product->n, unit) / job->columns.parts;
+    int64_t across = cti_max(cti_ceil_div(width, limit),
+                             cti_min(cti_ceil_div(wanted, most_down), width / narrowest));
+    job->columns.pieces = cti_min(across, most_across);
+    job->rows.pieces = cti_min(cti_ceil_div(wanted, job->columns.pieces), most_down);
+    if (job->rows.pieces > 1)
+        keep_b(job, longest_piece(&job->columns, product->n));
+    return true;
+}
+
+static bool try_turned_pieces(gemm_job *job, int64_t wanted) {
+    int64_t rows = longest_piece(&job->rows, job->product->m);
+    if (columns_within(job, cti_cache_bytes(2) / 2) < rows)
+        return false;
+    int64_t units = cti_ceil_div(job->product->n, job->columns.unit) / job->columns.parts;
+    job->columns.pieces = cti_max(1, cti_min(wanted, units / 3));
+    keep_b(job, rows);
+    return true;
+}
+
+static bool try_pieces(gemm_job *job, int64_t wanted) {
+    if (job->sparse || wanted < 2)
+        return false;
+    return job->plan.method == CTI_GEMM_TILES    ? try_tiled_pieces(job, wanted)
+           : job->plan.method == CTI_GEMM_TURNED ? try_turned_pieces(job, wanted)
+                                                 : false;
+}
+
+/* The fewest parts of each result, from `parts` up, that keep all workers equally busy. */
+static int64_t balanced_parts(int64_t parts, int64_t results, int workers) {
+    while (results * parts < 4 * (int64_t)workers && results * parts % workers != 0)
+        parts++;
+    return parts;
+}
+
 static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
-    job->item_parts = job->row_parts = job->column_parts = 1;
+    const cti_gemm_functions *functions = job->functions;
     bool is_turned = job->plan.method == CTI_GEMM_TURNED;
-    job->row_unit = is_turned ? job->functions->tile_columns : job->functions->tile_rows;
-    job->column_unit =
-        is_turned ? CTI_ALIGNMENT / job->functions->itemsize : job->functions->tile_columns;
+    int64_t line = CTI_ALIGNMENT / functions->itemsize;
+    job->item_parts = 1;
+    job->rows = (cuts){is_turned ? functions->tile_columns : functions->tile_rows, 1, 1};
+    job->columns = (cuts){is_turned || job->sparse ? line : functions->tile_columns, 1, 1};
     if (workers == 1)
         return;
-    double share = nanoseconds / workers / TASK_NANOSECONDS;
-    int64_t tasks =
-        workers * (share < MAX_TASKS_PER_WORKER ? 1 + (int64_t)share / 2 : MAX_TASKS_PER_WORKER);
-    int64_t whole = job->batch->count * job->slices;
-    job->item_parts = cti_min(job->batch->count, (int64_t)workers * MAX_TASKS_PER_WORKER / 4);
-    if (whole >= 4 * (int64_t)workers && whole >= tasks) {
-        job->item_parts = cti_min(job->batch->count, cti_max(job->item_parts, tasks));
+    int64_t wanted = cti_max(WANTED_PIECES, (int64_t)workers * PIECES_PER_WORKER);
+    if (nanoseconds < (double)wanted * PIECE_NANOSECONDS)
+        wanted = cti_round_up(1 + (int64_t)(nanoseconds / PIECE_NANOSECONDS), workers);
+    int64_t results = job->batch->count * job->slices;
+    job->item_parts = cti_min(job->batch->count, wanted);
+    if (results >= wanted)
         return;
-    }
-    job->item_parts = job->batch->count;
-    int64_t parts = cti_min(cti_ceil_div(tasks, whole),
-                            cti_max(1, job->product->m * job->product->n / MIN_BLOCK_ELEMENTS));
-    while (whole * parts < 4 * (int64_t)workers && whole * parts % workers != 0)
-        parts++;
-    choose_blocks(job, parts);
+    choose_parts(job, balanced_parts(1, results, workers));
+    if (try_pieces(job, cti_ceil_div(wanted, results * job->rows.parts * job->columns.parts)))
+        return;
+    double share = nanoseconds / workers / PART_NANOSECONDS;
+    int64_t parts =
+        workers * (share < MAX_PARTS_PER_WORKER ? 1 + (int64_t)share : MAX_PARTS_PER_WORKER);
+    parts = cti_min(cti_ceil_div(parts, results),
+                    cti_max(1, job->product->m * job->product->n / MIN_PART_ELEMENTS));
+    choose_parts(job, balanced_parts(parts, results, workers));
+}
+
+static bool has_unit_stride(const cti_matrix *matrix) {
+    return matrix->column_stride == 1 || matrix->row_stride == 1;
+}
+
+static bool suits_sparse(const cti_gemm *product) {
+    const double most_nonzeros = 0.58;
+    int64_t m = product->m, n = product->n, k = product->k;
+    const cti_matrix *a = &product->a;
+    if (m < MIN_SPARSE_ROWS || n < MIN_SPARSE_COLUMNS || k < MIN_SPARSE_DEPTH ||
+        m * n < MIN_SPARSE_PRODUCTS / k || product->row_bias || product->accumulate ||
+        !has_unit_stride(a) || !has_unit_stride(&product->b))
+        return false;
+    return a->column_stride == 1 ? cti_looks_sparse(a->data, m, a->row_stride, k, most_nonzeros)
+                                 : cti_looks_sparse(a->data, k, a->column_stride, m, most_nonzeros);
+}
+
+static void choose_method(gemm_job *job, ct_dtype dtype) {
+    cti_gemm slice = *job->product;
+    slice.k = job->slice_depth;
+    bool skips = dtype == CT_FLOAT32 && job->batch->count == 1 && suits_sparse(job->product);
+    job->sparse = skips ? CTI_PICK_ISA(cti_sparse_products) : NULL;
+    if (skips)
+        job->plan = (cti_gemm_plan){.column_block = slice.n,
+                                    .pack_a = slice.a.column_stride != 1,
+                                    .scratch_bytes = job->sparse->scratch_bytes};
+    else
+        job->functions->plan(&slice, &job->plan);
 }
 
 static double estimate_nanoseconds(const gemm_job *job) {
@@ -166,15 +321,10 @@ ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_b
     job.product = product;
     job.batch = batch;
     choose_slices(&job);
-    cti_gemm slice;
-    if (job.slices > 1) {
-        slice = *product;
-        slice.k = job.slice_depth;
-    }
-    functions->plan(job.slices > 1 ? &slice : product, &job.plan);
+    choose_method(&job, dtype);
     double nanoseconds = estimate_nanoseconds(&job);
     int workers = cti_workers_for(nanoseconds);
-    if (workers == 1 && batch->count == 1 && job.slices == 1 &&
+    if (workers == 1 && batch->count == 1 && job.slices == 1 && !job.sparse &&
         job.plan.scratch_bytes <= sizeof stack_scratch) {
         functions->run(product, &job.plan, stack_scratch);
         return CT_OK;
@@ -182,18 +332,24 @@ ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_b
 
     choose_tasks(&job, workers, nanoseconds);
     int64_t elements = batch->count * product->m * product->n;
-    size_t scratch_bytes = (size_t)workers * job.plan.scratch_bytes;
-    size_t bytes = scratch_bytes +
+    size_t states_bytes = (size_t)workers * sizeof *job.states;
+    size_t workers_bytes = states_bytes + (size_t)workers * job.plan.scratch_bytes;
+    size_t bytes = workers_bytes +
                    (job.slices > 1 ? (size_t)(job.slices * elements * functions->itemsize) : 0);
-    job.scratch = cti_alloc(bytes);
-    if (!job.scratch)
+    job.states = cti_alloc(bytes);
+    if (!job.states)
         return cti_failed();
-    job.results = job.slices > 1 ? job.scratch + scratch_bytes : product->c;
-    cti_parallel(workers, job.slices * job.item_parts * job.row_parts * job.column_parts, run_task,
-                 &job);
+    for (int worker = 0; worker < workers; worker++)
+        job.states[worker].packed = -1;
+    job.scratch = (char *)job.states + states_bytes;
+    job.results = job.slices > 1 ? (char *)job.states + workers_bytes : product->c;
+    cti_parallel(workers,
+                 job.slices * job.item_parts * job.rows.parts * job.rows.pieces *
+                     job.columns.parts * job.columns.pieces,
+                 run_task, &job);
     if (job.slices > 1)
         cti_gemm_add_parts(functions, product->c, job.results, elements, job.slices);
-    cti_free(job.scratch, bytes);
+    cti_free(job.states, bytes);
     return CT_OK;
 }
 

@@ -39,7 +39,9 @@ typedef struct cti_gemm_plan {
     int64_t turned_columns; /* how many columns of c are turned at a time */
     bool pack_a, pack_b;
     bool fetch_b, fetch_c; /* prefetches its next block or tile */
+    bool keeps_b;          /* all blocks of b are packed side by side, for `run_again` */
     size_t scratch_bytes;  /* a multiple of CTI_ALIGNMENT */
+    size_t packed_b_bytes; /* likewise, at the start of the scratch */
 } cti_gemm_plan;
 
 typedef struct cti_gemm_functions {
@@ -50,6 +52,9 @@ typedef struct cti_gemm_functions {
     void (*plan)(const cti_gemm *product, cti_gemm_plan *plan);
     /* Works on the calling thread. */
     void (*run)(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch);
+    /* The same for a plan that `keeps_b`, where the last run on this scratch had the same b. For
+     * CTI_GEMM_TURNED, it is a that must be the same. */
+    void (*run_again)(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch);
     /* The same with no plan, for a product so small that one would take much of the time. It does
      * nothing and returns false for any other. */
     bool (*run_small)(const cti_gemm *product);
@@ -58,6 +63,24 @@ typedef struct cti_gemm_functions {
 } cti_gemm_functions;
 
 CTI_DECLARE_PER_REAL(cti_gemm_functions, cti_gemm_functions);
+
+static inline const void *cti_advanced(const void *data, int64_t bytes) {
+    return data ? (const char *)data + bytes : NULL;
+}
+
+/* The part of a product from this row and column on. */
+static inline cti_gemm cti_gemm_block(const cti_gemm *product, int64_t itemsize, int64_t row,
+                                      int64_t column) {
+    cti_gemm block = *product;
+    block.m -= row;
+    block.n -= column;
+    block.a.data = (const char *)block.a.data + row * block.a.row_stride * itemsize;
+    block.b.data = (const char *)block.b.data + column * block.b.column_stride * itemsize;
+    block.c = (char *)block.c + (row * block.c_stride + column) * itemsize;
+    block.row_bias = cti_advanced(block.row_bias, row * itemsize);
+    block.column_bias = cti_advanced(block.column_bias, column * itemsize);
+    return block;
+}
 
 /* Operands that repeat a product. The results follow one another in c. */
 typedef struct cti_gemm_batch {

@@ -542,4 +542,4 @@ static ct_status run(const cti_conv *conv, cti_conv_pass pass, bool *is_finite) 
     return status;
 }
 
-const cti_winograd_functions CTI_PER_ISA(cti_winograd_functions) = {run};
+const cti_finite_conv CTI_PER_ISA(cti_winograd_conv) = {run};

@@ -221,12 +221,13 @@ static void look_at_next_block(lookahead *ahead, const cti_gemm *product, const 
             cti_ceil_div(product->m, TILE_ROWS) * (columns / TILE_COLUMNS));
 }
 
-static int64_t packed_b_elements(const cti_gemm_plan *plan) {
-    return plan->pack_b ? cti_round_up(plan->depth_block * plan->column_block, LINE) : 0;
+static real *after_packed_b(real *scratch, const cti_gemm_plan *plan) {
+    return scratch + plan->packed_b_bytes / sizeof(real);
 }
 
-static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch) {
-    real *packed_b = scratch, *packed_a = plan->pack_a ? packed_b + packed_b_elements(plan) : NULL;
+static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch,
+                              bool is_packed) {
+    real *packed_b = scratch, *packed_a = plan->pack_a ? after_packed_b(scratch, plan) : NULL;
     const cti_matrix *b = &product->b;
     const real *column_bias = product->column_bias;
     strips s;
@@ -248,12 +249,14 @@ static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan
             s.accumulate = product->accumulate || depth > 0;
             s.row_bias = last ? product->row_bias : NULL;
             s.column_bias = last && column_bias ? column_bias + column : NULL;
-            if (plan->pack_b)
+            if (plan->pack_b && !is_packed)
                 cti_pack_columns(packed_b, block, b->row_stride, b->column_stride, s.depth,
                                  columns);
-            if (plan->fetch_b)
+            if (plan->fetch_b && !is_packed)
                 look_at_next_block(&ahead, product, plan, depth, column, columns);
             multiply_block(&s, product, depth, columns, packed_a, &ahead);
+            if (plan->keeps_b)
+                packed_b += s.depth * cti_round_up(columns, TILE_COLUMNS);
         }
     }
 }
@@ -273,12 +276,13 @@ static cti_gemm turned(const cti_gemm *product, int64_t column, int64_t columns,
                       .column_bias = product->row_bias};
 }
 
-static void multiply_turned(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch) {
-    real *results = scratch + packed_b_elements(plan);
+static void multiply_turned(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch,
+                            bool is_packed) {
+    real *results = after_packed_b(scratch, plan);
     for (int64_t column = 0; column < product->n; column += plan->turned_columns) {
         cti_gemm part =
             turned(product, column, cti_min(plan->turned_columns, product->n - column), results);
-        multiply_by_tiles(&part, plan, scratch);
+        multiply_by_tiles(&part, plan, scratch, is_packed || (plan->keeps_b && column > 0));
         cti_transpose((real *)product->c + column, product->c_stride, results, part.c_stride,
                       part.m, part.n);
     }
@@ -297,13 +301,18 @@ static void multiply_by_aligned_dots(const cti_gemm *product, real *scratch) {
 
 static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
     if (plan->method == CTI_GEMM_TURNED)
-        multiply_turned(product, plan, scratch);
+        multiply_turned(product, plan, scratch, false);
     else if (plan->method != CTI_GEMM_DOTS)
-        multiply_by_tiles(product, plan, scratch);
+        multiply_by_tiles(product, plan, scratch, false);
     else if (plan->pack_a)
         multiply_by_aligned_dots(product, scratch);
     else
         cti_multiply_by_dots(product);
+}
+
+static void run_again(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
+    (plan->method == CTI_GEMM_TURNED ? multiply_turned : multiply_by_tiles)(product, plan, scratch,
+                                                                            true);
 }
 
 /* Dots end in a sum across lanes for every result, where tiles begin by transposing b. */
@@ -403,7 +412,9 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
                             .fetch_b = fetch_b,
                             .fetch_c = m * n > level_1};
     int64_t packed_a = plan->pack_a ? cti_round_up(ROW_BLOCK * depth, LINE) : 0;
-    plan->scratch_bytes = (size_t)(packed_b_elements(plan) + packed_a) * sizeof(real);
+    plan->packed_b_bytes = pack_b ? (size_t)(depth * plan->column_block) * sizeof(real) : 0;
+    plan->packed_b_bytes = (size_t)cti_round_up((int64_t)plan->packed_b_bytes, CTI_ALIGNMENT);
+    plan->scratch_bytes = plan->packed_b_bytes + (size_t)packed_a * sizeof(real);
 }
 
 /* It transposes a and c in place of b, and puts the rows of a in the lanes. */
@@ -460,6 +471,7 @@ const cti_gemm_functions CTI_PER_REAL(cti_gemm_functions) = {
     .tile_columns = TILE_COLUMNS,
     .plan = make_plan,
     .run = run,
+    .run_again = run_again,
     .run_small = run_small,
     .add_parts = add_parts,
 };
