@@ -6,6 +6,7 @@
 import typing as _typing
 
 from cotan.nn._functional.activation import *
+from cotan.nn._functional.attention import *
 from cotan.nn._functional.conv import *
 from cotan.nn._functional.dropout import *
 from cotan.nn._functional.linear import *

@@ -6,18 +6,21 @@
 import typing as _typing
 
 from cotan.nn.modules.activation import *
+from cotan.nn.modules.attention import *
 from cotan.nn.modules.batchnorm import *
-from cotan.nn.modules.instancenorm import *
 from cotan.nn.modules.container import *
 from cotan.nn.modules.conv import *
 from cotan.nn.modules.dropout import *
 from cotan.nn.modules.flatten import *
+from cotan.nn.modules.instancenorm import *
 from cotan.nn.modules.linear import *
 from cotan.nn.modules.loss import *
 from cotan.nn.modules.module import *
 from cotan.nn.modules.normalization import *
 from cotan.nn.modules.pooling import *
+from cotan.nn.modules.rnn import *
 from cotan.nn.modules.sparse import *
+from cotan.nn.modules.transformer import *
 
 if not _typing.TYPE_CHECKING:
     __all__ = [name for name in dir() if name[0].isupper()]

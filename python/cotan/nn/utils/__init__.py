@@ -1,5 +1,6 @@
 """Gradient clipping, and other tools that work on a model's parameters."""
 
+from cotan.nn.utils import rnn as rnn
 from cotan.nn.utils.clip_grad import clip_grad_norm_, clip_grad_value_
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_"]
