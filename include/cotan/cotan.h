@@ -9,6 +9,7 @@
 #ifndef COTAN_COTAN_H
 #define COTAN_COTAN_H
 
+#include <cotan/activation.h>
 #include <cotan/autocast.h>
 #include <cotan/autograd.h>
 #include <cotan/base.h>
@@ -18,6 +19,7 @@
 #include <cotan/graph.h>
 #include <cotan/index.h>
 #include <cotan/linalg.h>
+#include <cotan/loss.h>
 #include <cotan/nn.h>
 #include <cotan/optim.h>
 #include <cotan/print.h>

@@ -1,4 +1,6 @@
 /* Activations. The common ones have a one-pass backward op, which differentiates in turn. */
+#include "ops/activation.h"
+
 #include "ops/family.h"
 
 enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0), BOTH = CTI_SAVE(0) | CTI_SAVE(1) };
@@ -94,8 +96,12 @@ static cti_op op_relu_backward = {
     .saves = {CTI_SAVE(1)},
 };
 
+ct_tensor *cti_where_positive(ct_tensor *gate, ct_tensor *grad) {
+    return CTI_CALL(op_relu_backward, CTI_TENSOR(grad), CTI_TENSOR(gate));
+}
+
 static ct_tensor *relu_grad(cti_vjp *vjp) {
-    return CTI_CALL(op_relu_backward, CTI_TENSOR(vjp->grad), CTI_TENSOR(vjp->outputs[0]));
+    return cti_where_positive(vjp->outputs[0], vjp->grad);
 }
 
 static cti_op op_relu = {
@@ -191,10 +197,8 @@ static ct_tensor *leaky_relu(const cti_arg *args) {
     return ct_where(ct_gt(x, ct_scalar(0)), x, ct_mul(x, ct_scalar(args[1].real)));
 }
 
-/* Unlike a mask, relu_backward keeps the input in the history, so the next derivative is 0 rather
- * than missing. */
 static ct_tensor *leaky_relu_grad(cti_vjp *vjp) {
-    ct_tensor *passed = CTI_CALL(op_relu_backward, CTI_TENSOR(vjp->grad), vjp->args[0]);
+    ct_tensor *passed = cti_where_positive(vjp->args[0].tensor, vjp->grad);
     return ct_addcmul(passed, ct_sub(vjp->grad, passed), ct_scalar(vjp->args[1].real));
 }
 
@@ -213,29 +217,7 @@ ct_tensor *ct_leaky_relu(ct_tensor *x, double negative_slope) {
     return CTI_CALL(op_leaky_relu, CTI_TENSOR(x), CTI_FLOAT(negative_slope));
 }
 
-/* Here and in softplus the unused side gets a harmless input, or its overflow would reach the
- * gradient as 0 * inf. */
-static ct_tensor *elu(const cti_arg *args) {
-    if (cti_require_float("the input", args[0].tensor) != CT_OK)
-        return NULL;
-    ct_tensor *x = cti_widen(args[0].tensor), *is_positive = ct_gt(x, ct_scalar(0));
-    ct_tensor *negative =
-        ct_mul(ct_expm1(ct_where(is_positive, ct_scalar(0), x)), ct_scalar(args[1].real));
-    return ct_to(ct_where(is_positive, x, negative), args[0].tensor->layout.dtype);
-}
-
-static cti_op op_elu = {
-    .name = "elu",
-    .signature = "Tensor input, float alpha=1.0",
-    .doc = "The input where it is positive, and alpha * (exp(input) - 1) elsewhere.",
-    .flags = CTI_IN_PLACE,
-    .decompose = elu,
-};
-
-ct_tensor *ct_elu(ct_tensor *x, double alpha) {
-    return CTI_CALL(op_elu, CTI_TENSOR(x), CTI_FLOAT(alpha));
-}
-
+/* The unused side gets a harmless input, or its overflow would reach the gradient as 0 * inf. */
 static ct_tensor *softplus(const cti_arg *args) {
     if (cti_require_float("the input", args[0].tensor) != CT_OK)
         return NULL;
@@ -260,12 +242,8 @@ ct_tensor *ct_softplus(ct_tensor *x, double beta, double threshold) {
 }
 
 cti_op *const cti_activation_ops[] = {
-    &op_relu,       &op_relu_backward,
-    &op_tanh,       &op_tanh_backward,
-    &op_sigmoid,    &op_sigmoid_backward,
-    &op_silu,       &op_silu_backward,
-    &op_gelu,       &op_gelu_backward,
-    &op_gelu_tanh,  &op_gelu_tanh_backward,
-    &op_leaky_relu, &op_elu,
-    &op_softplus,   NULL,
+    &op_relu,       &op_relu_backward,    &op_tanh,      &op_tanh_backward,
+    &op_sigmoid,    &op_sigmoid_backward, &op_silu,      &op_silu_backward,
+    &op_gelu,       &op_gelu_backward,    &op_gelu_tanh, &op_gelu_tanh_backward,
+    &op_leaky_relu, &op_softplus,         NULL,
 };

@@ -1,14 +1,16 @@
 /* Losses. Half types are widened first, and round once at the end. */
-#include "dispatch/promote.h"
-#include "ops/family.h"
+#include "ops/loss.h"
 
-#define REDUCTION "{none|mean|sum} reduction='mean'"
+#include "dispatch/promote.h"
+
 #define CLASSIFIED                                                                                 \
-    "Tensor input, Tensor target, Tensor? weight=None, int ignore_index=-100, " REDUCTION
+    "Tensor input, Tensor target, Tensor? weight=None, int ignore_index=-100, " CTI_REDUCTION
 
 /* A mean divides by the sum of `weights`, or by the count if that is ct_none(). */
 static ct_tensor *reduce_losses(ct_tensor *losses, ct_tensor *weights, const cti_arg *reduction,
                                 ct_dtype dtype) {
+    if ((uint64_t)reduction->integer > CT_REDUCTION_SUM)
+        return cti_fail_null(CT_ERROR_VALUE, "%" PRId64 " is not a reduction", reduction->integer);
     if (reduction->integer == CT_REDUCTION_NONE)
         return ct_to(losses, dtype);
     ct_tensor *sum = ct_sum(losses, NULL, 0, false);
@@ -17,6 +19,25 @@ static ct_tensor *reduce_losses(ct_tensor *losses, ct_tensor *weights, const cti
     return ct_to(ct_div(sum, ct_is_none(weights) ? ct_scalar_int(losses->numel)
                                                  : ct_sum(weights, NULL, 0, false)),
                  dtype);
+}
+
+ct_tensor *cti_reduce_losses(ct_tensor *losses, const cti_arg *reduction, ct_dtype dtype) {
+    return reduce_losses(losses, ct_none(), reduction, dtype);
+}
+
+ct_dtype cti_loss_operands(const cti_arg *args, int count, ct_tensor **operands) {
+    for (int i = 0; i < count; i++)
+        operands[i] = args[i].tensor;
+    ct_dtype dtype = cti_result_type(operands, count);
+    dtype = cti_is_float(dtype) ? dtype : ct_get_default_dtype();
+    for (int i = 0; i < count; i++)
+        operands[i] = ct_to(operands[i], cti_compute_dtype(dtype));
+    return dtype;
+}
+
+ct_status cti_infer_terms(const cti_arg *args, cti_layout *output) {
+    cti_layout_like(output, args[0].tensor->layout.dtype, &args[0].tensor->layout);
+    return CT_OK;
 }
 
 static ct_status distance_dtype(const cti_arg *args, ct_dtype *dtype) {
@@ -50,7 +71,7 @@ static ct_tensor *l1_loss(const cti_arg *args) {
 
 static cti_op op_l1_loss = {
     .name = "l1_loss",
-    .signature = "Tensor input, Tensor target, " REDUCTION ", Tensor? weight=None",
+    .signature = "Tensor input, Tensor target, " CTI_REDUCTION ", Tensor? weight=None",
     .doc = "The absolute error.",
     .decompose = l1_loss,
 };
@@ -96,7 +117,7 @@ static ct_tensor *mse_loss_grad(cti_vjp *vjp) {
 
 static cti_op op_mse_loss = {
     .name = "mse_loss",
-    .signature = "Tensor input, Tensor target, " REDUCTION ", Tensor? weight=None",
+    .signature = "Tensor input, Tensor target, " CTI_REDUCTION ", Tensor? weight=None",
     .doc = "The squared error.",
     .variant = mse_loss_variant,
     .infer = infer_mse_loss,
@@ -104,6 +125,81 @@ static cti_op op_mse_loss = {
     .grad = mse_loss_grad,
     .saves = {CTI_SAVE(0) | CTI_SAVE(1), CTI_SAVE(0) | CTI_SAVE(1)},
 };
+
+/* The arguments are (error, delta, divisor). */
+static ct_tensor *huber_slope(const cti_arg *args, ct_tensor **limited) {
+    *limited = ct_clamp(args[0].tensor, ct_scalar(-args[1].real), ct_scalar(args[1].real));
+    return args[2].real == 1 ? *limited : ct_div(*limited, ct_scalar(args[2].real));
+}
+
+static ct_tensor *huber_terms(const cti_arg *args) {
+    ct_tensor *limited, *slope = huber_slope(args, &limited);
+    return ct_mul(slope, ct_addcmul(args[0].tensor, limited, ct_scalar(-0.5)));
+}
+
+static ct_tensor *huber_terms_grad(cti_vjp *vjp) {
+    ct_tensor *limited;
+    return ct_mul(vjp->grad, huber_slope(vjp->args, &limited));
+}
+
+static ct_tensor *huber(ct_tensor *error, double delta, double divisor) {
+    static cti_op terms = {.name = "huber_loss",
+                           .infer = cti_infer_terms,
+                           .decompose = huber_terms,
+                           .grad = huber_terms_grad,
+                           .saves = {CTI_SAVE(0)}};
+    return CTI_CALL(terms, CTI_TENSOR(error), CTI_FLOAT(delta), CTI_FLOAT(divisor));
+}
+
+static ct_tensor *huber_loss(const cti_arg *args) {
+    ct_tensor *weight = args[4].tensor;
+    double delta = args[3].real;
+    ct_dtype dtype;
+    if (!(delta > 0))
+        return cti_fail_null(CT_ERROR_VALUE, "delta must be positive, not %g", delta);
+    if (distance_dtype(args, &dtype) != CT_OK ||
+        (weight && cti_require_shape("weight", weight, CTI_SHAPE_OF(args[0].tensor)) != CT_OK))
+        return NULL;
+    ct_tensor *losses = huber(wide_difference(args[0].tensor, args[1].tensor, dtype), delta, 1);
+    return cti_reduce_losses(weight ? ct_mul(losses, weight) : losses, &args[2], dtype);
+}
+
+static cti_op op_huber_loss = {
+    .name = "huber_loss",
+    .signature =
+        "Tensor input, Tensor target, " CTI_REDUCTION ", float delta=1.0, Tensor? weight=None",
+    .doc = "Half the squared error up to an error of `delta`, and a straight line from there.",
+    .decompose = huber_loss,
+};
+
+ct_tensor *ct_huber_loss(ct_tensor *x, ct_tensor *target, double delta, ct_tensor *weight,
+                         ct_reduction reduction) {
+    return CTI_CALL(op_huber_loss, CTI_TENSOR(x), CTI_TENSOR(target), CTI_INT(reduction),
+                    CTI_FLOAT(delta), cti_optional(weight));
+}
+
+static ct_tensor *smooth_l1_loss(const cti_arg *args) {
+    double beta = args[3].real;
+    ct_dtype dtype;
+    if (!(beta >= 0))
+        return cti_fail_null(CT_ERROR_VALUE, "beta must be 0 or more, not %g", beta);
+    if (distance_dtype(args, &dtype) != CT_OK)
+        return NULL;
+    ct_tensor *error = wide_difference(args[0].tensor, args[1].tensor, dtype);
+    return cti_reduce_losses(beta == 0 ? ct_abs(error) : huber(error, beta, beta), &args[2], dtype);
+}
+
+static cti_op op_smooth_l1_loss = {
+    .name = "smooth_l1_loss",
+    .signature = "Tensor input, Tensor target, " CTI_REDUCTION ", float beta=1.0",
+    .doc = "The absolute error less beta / 2, with a parabola in place of the corner.",
+    .decompose = smooth_l1_loss,
+};
+
+ct_tensor *ct_smooth_l1_loss(ct_tensor *x, ct_tensor *target, double beta, ct_reduction reduction) {
+    return CTI_CALL(op_smooth_l1_loss, CTI_TENSOR(x), CTI_TENSOR(target), CTI_INT(reduction),
+                    CTI_FLOAT(beta));
+}
 
 enum { INPUT, TARGET, WEIGHT, IGNORE_INDEX, REDUCTION_MODE, SMOOTHING };
 
@@ -130,10 +226,15 @@ static ct_tensor *weighted(ct_tensor *terms, const cti_arg *args) {
     return ct_mul(terms, cti_along_axis(args[WEIGHT].tensor, (int)class_axis(x), x->layout.rank));
 }
 
+ct_status cti_require_labels(const ct_tensor *target) {
+    if (cti_is_integer(target->layout.dtype))
+        return CT_OK;
+    return cti_fail(CT_ERROR_DTYPE, "the target must hold integer labels, but it is %s",
+                    CTI_DTYPE(target));
+}
+
 static ct_status check_labels(const ct_tensor *x, const ct_tensor *labels) {
-    if (!cti_is_integer(labels->layout.dtype))
-        return cti_fail(CT_ERROR_DTYPE, "the target must hold integer labels, but it is %s",
-                        CTI_DTYPE(labels));
+    CTI_TRY(cti_require_labels(labels));
     if (x->layout.rank == 1 && labels->layout.rank == 1 && labels->numel == 1)
         return CT_OK; /* PyTorch lets one sample's label be a vector */
     bool matches = labels->layout.rank == x->layout.rank - 1;
@@ -269,4 +370,6 @@ ct_tensor *ct_cross_entropy(ct_tensor *logits, ct_tensor *target, const ct_loss_
     return call_loss(&op_cross_entropy, logits, target, options);
 }
 
-cti_op *const cti_loss_ops[] = {&op_l1_loss, &op_mse_loss, &op_nll_loss, &op_cross_entropy, NULL};
+cti_op *const cti_loss_ops[] = {
+    &op_l1_loss,       &op_mse_loss, &op_huber_loss, &op_smooth_l1_loss, &op_nll_loss,
+    &op_cross_entropy, NULL};

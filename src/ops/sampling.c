@@ -1,20 +1,7 @@
 /* Draws from distributions other than the uniform and the standard normal one. */
-#include "dispatch/trace/merge.h"
+#include "ops/check.h"
 #include "ops/family.h"
 #include "ops/random.h"
-
-/* Fails unless all of `holds` is true. In a graph, it is the run that fails. */
-static ct_status require_all(ct_tensor *holds, const char *message) {
-    ct_tensor *all = ct_all(holds, NULL, 0, false);
-    if (!all)
-        return cti_failed();
-    if (!cti_tracing())
-        return ct_item(all) != 0 ? CT_OK : cti_fail(CT_ERROR_VALUE, "%s", message);
-    cti_trace *trace = cti_current_trace;
-    cti_ssa *value = cti_condition_value(trace, all);
-    return value ? cti_trace_check(trace, cti_flag_of(trace, value), CT_ERROR_VALUE, message)
-                 : cti_failed();
-}
 
 static ct_status require_positive(const char *name, double value) {
     return value > 0 ? CT_OK : cti_fail(CT_ERROR_VALUE, "%s must be positive, not %g", name, value);
@@ -90,7 +77,7 @@ ct_tensor *ct_multinomial(ct_tensor *weights, int64_t count, bool replacement,
 static ct_tensor *normal(const cti_arg *args) {
     ct_tensor *mean = args[0].tensor, *std = args[1].tensor;
     ct_tensor *sum = ct_add(mean, std); /* for its shape and dtype */
-    if (!sum || require_all(ct_ge(std, ct_scalar(0)), "std must be at least 0") != CT_OK)
+    if (!sum || cti_require_all(ct_ge(std, ct_scalar(0)), "std must be at least 0") != CT_OK)
         return NULL;
     ct_dtype dtype = cti_dtype_or(&args[4], sum->weak ? ct_get_default_dtype() : sum->layout.dtype);
     cti_arg size = cti_present(&args[2]) ? args[2] : cti_shape_arg(sum);
@@ -308,8 +295,8 @@ static ct_tensor *bernoulli(const cti_arg *args) {
     if (!cti_broadcasts_to(&p->layout, CTI_SHAPE_OF(x)))
         return cti_fail_null(CT_ERROR_SHAPE, "probabilities of shape %s cannot be broadcast to %s",
                              CTI_SHAPE(p), CTI_SHAPE(x));
-    if (require_all(ct_logical_and(ct_ge(p, ct_scalar(0)), ct_le(p, ct_scalar(1))),
-                    "the probabilities have to be between 0 and 1") != CT_OK)
+    if (cti_require_all(ct_logical_and(ct_ge(p, ct_scalar(0)), ct_le(p, ct_scalar(1))),
+                        "the probabilities have to be between 0 and 1") != CT_OK)
         return NULL;
     ct_tensor *uniform = cti_draw_uniform(cti_shape_arg(x), p->layout.dtype, &args[2]);
     return ct_to(ct_lt(uniform, p), x->layout.dtype);

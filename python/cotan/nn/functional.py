@@ -11,6 +11,7 @@ from cotan.nn._functional.conv import *
 from cotan.nn._functional.dropout import *
 from cotan.nn._functional.linear import *
 from cotan.nn._functional.loss import *
+from cotan.nn._functional.margin import *
 from cotan.nn._functional.normalization import *
 from cotan.nn._functional.pooling import *
 from cotan.nn._functional.sparse import *

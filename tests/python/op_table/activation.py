@@ -45,7 +45,6 @@ row("silu", silu, *unary(), takes=FLOATS)
 row("gelu", gelu, *unary(), Case(T(5), "tanh"), takes=FLOATS)
 row("gelu_tanh", gelu_tanh, *unary(), takes=FLOATS)
 row("leaky_relu", lambda x, slope: np.where(x > 0, x, slope * x), *unary(0.3), takes=FLOATS)
-row("elu", lambda x, alpha: np.where(x > 0, x, alpha * np.expm1(x)), *unary(1.5), takes=FLOATS)
 row("softplus", softplus, *unary(), Case(T(8), 2, 3), Case(T(4), -0.5), takes=FLOATS)
 
 backward("relu", lambda y: y > 0)

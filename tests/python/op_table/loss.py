@@ -20,6 +20,22 @@ def distance(penalty):
     return loss
 
 
+def mean_or_sum(losses, reduction="mean"):
+    losses = np.asarray(losses, float)
+    return reduced(losses, np.ones_like(losses), reduction)
+
+
+def huber_loss(x, target, reduction="mean", delta=1, weight=1):
+    size = abs(x - target)
+    losses = np.where(size < delta, size**2 / 2, delta * (size - delta / 2))
+    return mean_or_sum(losses * weight, reduction)
+
+
+def smooth_l1_loss(x, target, reduction="mean", beta=1):
+    size = abs(x - target)
+    return mean_or_sum(np.where(size < beta, size**2 / (2 * beta or 1), size - beta / 2), reduction)
+
+
 def nll_loss(x, target, weight=None, ignored=-100, reduction="mean", smoothing=0):
     x = np.moveaxis(x, min(x.ndim - 1, 1), -1)
     classes = x.shape[-1]
@@ -60,6 +76,22 @@ LABELS = [
 
 row("l1_loss", distance(np.abs), *DISTANCES, takes=FLOATS)
 row("mse_loss", distance(np.square), *DISTANCES, takes=FLOATS)
+row(
+    "huber_loss",
+    huber_loss,
+    Case(T(2, 3), T(3), "mean", 2.1),
+    Case(T(4), T(4), "none", 2.1, T(4, **POSITIVE)),
+    Case(T(2), T(2), "sum", 0).raises(ct.ArgumentError),
+    takes=FLOATS,
+)
+row(
+    "smooth_l1_loss",
+    smooth_l1_loss,
+    Case(T(2, 3), T(3), "sum", 2.1),
+    Case(T(4), T(4), "none", 0),
+    Case(T(2), T(2), "sum", -1).raises(ct.ArgumentError),
+    takes=FLOATS,
+)
 row("nll_loss", nll_loss, *LABELS, takes=FLOATS)
 row(
     "cross_entropy",

@@ -10,11 +10,13 @@ from cotan.nn.modules.attention import *
 from cotan.nn.modules.batchnorm import *
 from cotan.nn.modules.container import *
 from cotan.nn.modules.conv import *
+from cotan.nn.modules.distance import *
 from cotan.nn.modules.dropout import *
 from cotan.nn.modules.flatten import *
 from cotan.nn.modules.instancenorm import *
 from cotan.nn.modules.linear import *
 from cotan.nn.modules.loss import *
+from cotan.nn.modules.margin import *
 from cotan.nn.modules.module import *
 from cotan.nn.modules.normalization import *
 from cotan.nn.modules.pooling import *
