@@ -25,9 +25,12 @@ enum {
     GATE_JOB_SHIFT = 17,
 };
 
+/* Its worker takes tasks from the front and the others from the back, so that those which change
+ * hands are the same few from job to job. */
 typedef struct task_range {
-    _Alignas(CTI_ALIGNMENT) _Atomic int64_t next;
-    int64_t end;
+    _Alignas(CTI_ALIGNMENT) _Atomic int64_t unclaimed;
+    _Atomic int64_t end;
+    int64_t first;
 } task_range;
 
 static struct {
@@ -64,15 +67,20 @@ static bool spin(unsigned *spins) {
     return false;
 }
 
+static bool claim_task(task_range *range) {
+    return atomic_load_explicit(&range->unclaimed, memory_order_relaxed) > 0 &&
+           atomic_fetch_sub_explicit(&range->unclaimed, 1, memory_order_relaxed) > 0;
+}
+
 /* Returns whether any task was left for it. */
 static bool do_tasks(int worker) {
     bool worked = false;
     for (int turn = 0; turn < pool.workers; turn++) {
         task_range *range = &pool.ranges[(worker + turn) % pool.workers];
-        while (atomic_load_explicit(&range->next, memory_order_relaxed) < range->end) {
-            int64_t task = atomic_fetch_add_explicit(&range->next, 1, memory_order_relaxed);
-            if (task >= range->end)
-                break;
+        while (claim_task(range)) {
+            int64_t task =
+                turn == 0 ? range->first++
+                          : atomic_fetch_sub_explicit(&range->end, 1, memory_order_relaxed) - 1;
             pool.run(pool.context, task, worker);
             worked = true;
         }
@@ -192,9 +200,11 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     pool.workers = workers;
     atomic_store_explicit(&pool.helpers, 0, memory_order_relaxed);
     for (int worker = 0; worker < workers; worker++) {
-        atomic_store_explicit(&pool.ranges[worker].next, tasks * worker / workers,
-                              memory_order_relaxed);
-        pool.ranges[worker].end = tasks * (worker + 1) / workers;
+        task_range *range = &pool.ranges[worker];
+        int64_t end = tasks * (worker + 1) / workers;
+        range->first = tasks * worker / workers;
+        atomic_store_explicit(&range->end, end, memory_order_relaxed);
+        atomic_store_explicit(&range->unclaimed, end - range->first, memory_order_relaxed);
     }
     atomic_fetch_add(&pool.gate, ((uint64_t)1 << GATE_JOB_SHIFT) + GATE_OPEN);
     if (pool.sleepers > 0)

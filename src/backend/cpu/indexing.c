@@ -4,15 +4,17 @@
  * cursors in step: one over the indices, and one over the indexed *table*, which stands still on
  * the indexed axes. An element's place in the table is that cursor plus its scaled index. */
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/primitives.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
 #include "base/numbers.h"
 #include "tensor/half.h"
 #include <inttypes.h>
+#include <string.h>
 
 enum { PLAIN, TABLE, INDEX, CURSORS };
 enum { MIN_SHARED_ROW = 32 }; /* threads that write parts of a shorter run share cache lines */
-enum { STRIP = 16, ROWS_AHEAD = 16 };
+enum { STRIP = 16, ROWS_AHEAD = 16, LONG_RUN = 48 };
 
 typedef struct walk_axis {
     int64_t size, step[CURSORS];
@@ -104,7 +106,10 @@ typedef struct transfer {
 } transfer;
 
 /* Defines a run_fn that does `action` with the plain element `value` and the table's `place`. */
-#define DEFINE_RUN(name, type, action)                                                             \
+#define DEFINE_RUN(name, type, action) DEFINE_RUNS(name, type, action, false, (void)0)
+
+/* The same, with a quicker `row_action` for the long runs of `count` elements that start there. */
+#define DEFINE_RUNS(name, type, action, has_row_action, row_action)                                \
     static void name(void *context, const block *shared) {                                         \
         const transfer *job = context;                                                             \
         const block part = *shared;                                                                \
@@ -121,12 +126,16 @@ typedef struct transfer {
                                    indices[at[INDEX] + ROWS_AHEAD * part.rows.step[INDEX]] *       \
                                        scale);                                                     \
             int64_t value = at[PLAIN], place = at[TABLE] + indices[at[INDEX]] * scale;             \
-            for (int64_t end = value + part.columns.size; value < end; value++, place++)           \
-                (action);                                                                          \
+            int64_t count = part.columns.size;                                                     \
+            if ((has_row_action) && count >= LONG_RUN)                                             \
+                (row_action);                                                                      \
+            else                                                                                   \
+                for (int64_t end = value + count; value < end; value++, place++)                   \
+                    (action);                                                                      \
             move_cursors(at, &part.rows, 1);                                                       \
         }                                                                                          \
         for (int64_t row = 0; !adjacent && row < part.rows.size; row++) {                          \
-            for (int64_t i = 0; i < part.columns.size; i++) {                                      \
+            _Pragma("GCC unroll 4") for (int64_t i = 0; i < part.columns.size; i++) {              \
                 __attribute__((unused)) int64_t value = at[PLAIN] + i * step[PLAIN];               \
                 int64_t place =                                                                    \
                     at[TABLE] + i * step[TABLE] + indices[at[INDEX] + i * step[INDEX]] * scale;    \
@@ -138,7 +147,8 @@ typedef struct transfer {
     }
 
 #define DEFINE_WIDTH(bits)                                                                         \
-    DEFINE_RUN(read_##bits, uint##bits##_t, plain[value] = table[place])                           \
+    DEFINE_RUNS(read_##bits, uint##bits##_t, plain[value] = table[place], true,                    \
+                memcpy(plain + value, table + place, (size_t)count * sizeof *plain))               \
     DEFINE_RUN(write_##bits, uint##bits##_t, table[place] = plain[value])                          \
     DEFINE_RUN(add_##bits, uint##bits##_t, table[place] += plain[value])
 
@@ -154,7 +164,9 @@ DEFINE_WIDTH(64)
 DEFINE_HALF(float16)
 DEFINE_HALF(bfloat16)
 DEFINE_RUN(add_bool, uint8_t, table[place] |= plain[value])
-DEFINE_RUN(add_float32, float, table[place] += plain[value])
+DEFINE_RUNS(add_float32, float, table[place] += plain[value], true,
+            cti_find_map(CTI_ADD, CT_FLOAT32)(table + place, table + place, plain + value, NULL,
+                                              count, 0))
 DEFINE_RUN(add_float64, double, table[place] += plain[value])
 
 static const struct {

@@ -8,7 +8,7 @@ enum {
     TRANSPOSED_SIDE = 64,
     TRANSPOSED_TILE_BYTES = 16384,
     SMALL_TILE = 64, /* elements; below this, a tile costs more to set up than to run */
-    LONG_ROW = 128,  /* elements; from here, it is quicker to go row by row than to repack */
+    LONG_ROW = 256,  /* elements; from here, it is quicker to go row by row than to repack */
     LONG_REPEATED_ROW = 512, /* likewise, for a row that would be repacked only once */
     FEWEST_ROWS_DOWN = 8,    /* for an unbuffered reduction down the columns */
     TASKS_WANTED = 64,

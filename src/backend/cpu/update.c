@@ -20,7 +20,9 @@ typedef struct update_job {
     cti_update_kind optimizer;
     const cti_arg *args;
     int count;
-    int64_t *starts; /* each parameter's first unit, and then the number of units */
+    /* Each worker has a share of every parameter, as it most likely had of the gradient. */
+    int shares;
+    int64_t *starts; /* within a share: each parameter's first unit, and then the number of units */
     cti_update_rule *rules;
 } update_job;
 
@@ -141,13 +143,15 @@ static void update_halves(const update_job *job, int index, ct_dtype dtype, int6
     }
 }
 
-static void update_units(void *context, int64_t begin, int64_t end, int worker) {
-    (void)worker;
-    const update_job *job = context;
+static void update_share(const update_job *job, int64_t share, int64_t begin, int64_t end) {
     for (int i = cti_find_owner(job->starts, job->count, begin); job->starts[i] < end; i++) {
         const ct_tensor *param = job->args[CTI_UPDATE_PARAMS].tensors[i];
-        int64_t first = cti_max(begin - job->starts[i], 0) * UNIT;
-        int64_t last = cti_min((end - job->starts[i]) * UNIT, param->numel);
+        int64_t units = job->starts[i + 1] - job->starts[i];
+        int64_t first = (share * units + cti_max(begin - job->starts[i], 0)) * UNIT;
+        int64_t last =
+            cti_min((share * units + cti_min(end - job->starts[i], units)) * UNIT, param->numel);
+        if (first >= last)
+            continue;
         ct_dtype dtype = param->layout.dtype;
         if (cti_is_half(dtype)) {
             update_halves(job, i, dtype, first, last);
@@ -159,8 +163,26 @@ static void update_units(void *context, int64_t begin, int64_t end, int worker) 
     }
 }
 
+static void update_units(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const update_job *job = context;
+    int64_t units = job->starts[job->count];
+    for (int64_t share = begin / units; share * units < end; share++)
+        update_share(job, share, cti_max(begin - share * units, 0),
+                     cti_min(end - share * units, units));
+}
+
+static double nanoseconds_of(cti_update_kind optimizer, const cti_arg *params) {
+    int64_t elements = 0;
+    for (int i = 0; i < params->count; i++)
+        elements += params->tensors[i]->numel;
+    return (optimizer == CTI_SGD ? 0.2 : 0.4) * (double)elements;
+}
+
 static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
     update_job job = {.optimizer = optimizer, .args = args, .count = args[CTI_UPDATE_PARAMS].count};
+    double nanoseconds = nanoseconds_of(optimizer, &args[CTI_UPDATE_PARAMS]);
+    job.shares = cti_workers_for(nanoseconds);
     size_t bytes =
         (size_t)job.count * (sizeof *job.starts + sizeof *job.rules) + sizeof *job.starts;
     job.starts = cti_alloc(bytes);
@@ -180,10 +202,10 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
             blend_moments(&job.rules[i], settings[i], step,
                           args[CTI_UPDATE_STATE + state_counts[CTI_NADAM]].tensors[i]);
         previous = step;
-        job.starts[i + 1] =
-            job.starts[i] + cti_ceil_div(args[CTI_UPDATE_PARAMS].tensors[i]->numel, UNIT);
+        job.starts[i + 1] = job.starts[i] + cti_ceil_div(args[CTI_UPDATE_PARAMS].tensors[i]->numel,
+                                                         (int64_t)UNIT * job.shares);
     }
-    cti_run_split(cti_split_items(job.starts[job.count], (optimizer == CTI_SGD ? 0.2 : 0.4) * UNIT),
+    cti_run_split((cti_split){job.shares * job.starts[job.count], nanoseconds, job.shares},
                   update_units, &job);
     cti_free(job.starts, bytes);
     return CT_OK;

@@ -2,6 +2,7 @@
 #include "backend/cpu/primitives.h"
 #include "backend/cpu/simd/transpose.h"
 #include "backend/cpu/simd/vec_bytes.h"
+#include "base/numbers.h"
 
 enum { LIBRARY_COPY_BYTES = 2048 }; /* from here, memcpy is worth its call */
 
@@ -65,7 +66,8 @@ static inline cti_grid flipped(cti_grid grid) {
 
 VEC_INLINE bool try_transpose(cti_grid to, cti_grid from, int64_t rows, int64_t columns, int size) {
     if (size < 4 || to.column_stride != size || from.row_stride != size ||
-        rows * size < VEC_BYTES || columns * size < VEC_BYTES)
+        rows * columns * size * size < VEC_BYTES * VEC_BYTES ||
+        cti_min(rows, columns) * size <= VEC_BYTES / 4)
         return false;
     const cti_transposer *transposer =
         size == 4 ? &CTI_PER_ISA(cti_grid_transposer_f32) : &CTI_PER_ISA(cti_grid_transposer_f64);

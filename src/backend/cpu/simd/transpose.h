@@ -5,7 +5,7 @@
 #include "backend/cpu/variant.h"
 
 /* The rows of `to` and the columns of `from` are consecutive elements, and the strides between them
- * count bytes. Each side is at least a vector long. */
+ * count bytes. */
 typedef struct cti_transposer {
     void (*run)(char *to, int64_t to_stride, const char *from, int64_t from_stride, int64_t rows,
                 int64_t columns);

@@ -1,10 +1,15 @@
 /* Transposed copies of elements that are as wide as a `real`. */
+#include "backend/cpu/simd/gemm.h"
 #include "backend/cpu/simd/transpose.h"
-#include "backend/cpu/simd/vec.h"
 #include "base/numbers.h"
 
 static void transpose(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                       int64_t rows, int64_t columns) {
+    if (rows < VEC_LANES || columns < VEC_LANES) {
+        cti_transpose((real *)to, to_stride / REAL_BYTES, (const real *)from,
+                      from_stride / REAL_BYTES, columns, rows);
+        return;
+    }
     /* The last square of each side overlaps the one before it. */
     for (int64_t next_row = 0; next_row < rows; next_row += VEC_LANES) {
         int64_t row = cti_min(next_row, rows - VEC_LANES);
