@@ -8,7 +8,18 @@ import pytest
 
 import cotan as ct
 from cotan import nn
-from cotan.optim import SGD, Adam, Adamax, AdamW, Optimizer
+from cotan.optim import (
+    SGD,
+    Adadelta,
+    Adagrad,
+    Adam,
+    Adamax,
+    AdamW,
+    NAdam,
+    Optimizer,
+    RAdam,
+    RMSprop,
+)
 from cotan.testing import assert_close
 
 
@@ -51,9 +62,62 @@ def adamax(p, g, state, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
     return p - lr * unbiased_mean(g, state, betas[0]) / state["exp_inf"]
 
 
-RULES = {SGD: sgd, Adam: adam, AdamW: adamw, Adamax: adamax}
+def running(state, name, value, keep):
+    state[name] = keep * state.get(name, 0) + (1 - keep) * value
+    return state[name]
+
+
+def nadam(p, g, state, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0, momentum_decay=0.004):
+    g, t = g + weight_decay * p, state.get("step", 0) + 1
+    mu, next_mu = (betas[0] * (1 - 0.96 ** (k * momentum_decay) / 2) for k in (t, t + 1))
+    product = state.get("mu_product", 1) * mu
+    state.update(step=t, mu_product=product)
+    ahead = next_mu * running(state, "exp_avg", g, betas[0]) / (1 - product * next_mu)
+    square = running(state, "exp_avg_sq", g * g, betas[1]) / (1 - betas[1] ** t)
+    return p - lr * (ahead + (1 - mu) * g / (1 - product)) / (np.sqrt(square) + eps)
+
+
+def radam(p, g, state, lr, betas=(0.9, 0.999), eps=1e-8, weight_decay=0):
+    g = g + weight_decay * p
+    move, square = unbiased_mean(g, state, betas[0]), running(state, "exp_avg_sq", g * g, betas[1])
+    faded, limit = betas[1] ** state["step"], 2 / (1 - betas[1]) - 1
+    rho = limit - 2 * state["step"] * faded / (1 - faded)
+    if rho > 5:
+        rectifier = (rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho)
+        move = move * np.sqrt(rectifier * (1 - faded)) / (np.sqrt(square) + eps)
+    return p - lr * move
+
+
+def rmsprop(p, g, state, lr, alpha=0.99, eps=1e-8, weight_decay=0, momentum=0, centered=False):
+    g, state["step"] = g + weight_decay * p, state.get("step", 0) + 1
+    square = running(state, "square_avg", g * g, alpha)
+    move = g / (
+        np.sqrt(square - (running(state, "grad_avg", g, alpha) ** 2 if centered else 0)) + eps
+    )
+    if momentum:
+        move = state["momentum_buffer"] = momentum * state.get("momentum_buffer", 0) + move
+    return p - lr * move
+
+
+def adadelta(p, g, state, lr, rho=0.9, eps=1e-6, weight_decay=0):
+    g, state["step"] = g + weight_decay * p, state.get("step", 0) + 1
+    square = running(state, "square_avg", g * g, rho)
+    move = g * np.sqrt((state.get("acc_delta", 0) + eps) / (square + eps))
+    running(state, "acc_delta", move * move, rho)
+    return p - lr * move
+
+
+def adagrad(p, g, state, lr, lr_decay=0, weight_decay=0, initial_accumulator_value=0, eps=1e-10):
+    g, steps = g + weight_decay * p, state.get("step", 0)
+    state.update(step=steps + 1, sum=state.get("sum", initial_accumulator_value) + g * g)
+    return p - lr / (1 + steps * lr_decay) * g / (np.sqrt(state["sum"]) + eps)
+
+
+RULES = {SGD: sgd, Adam: adam, AdamW: adamw, Adamax: adamax, NAdam: nadam, RAdam: radam}
+RULES |= {RMSprop: rmsprop, Adadelta: adadelta, Adagrad: adagrad}
 TUNED = {"betas": (0.6, 0.7), "eps": 0.1, "weight_decay": 0.3}
 STATEFUL = [(SGD, {"momentum": 0.8}), (Adam, {"amsgrad": True}), (AdamW, {}), (Adamax, {})]
+STATEFUL += [(kind, {}) for kind in (NAdam, RAdam, RMSprop, Adadelta, Adagrad)]
 SETTINGS = [
     *STATEFUL,
     (SGD, {}),
@@ -65,6 +129,11 @@ SETTINGS = [
     (AdamW, {**TUNED, "amsgrad": True, "maximize": True}),
     (Adamax, {**TUNED, "maximize": True}),
     (Adamax, {"betas": (0.0, 0.0)}),
+    (NAdam, {**TUNED, "momentum_decay": 0.5, "maximize": True}),
+    (RAdam, {**TUNED, "betas": (0.6, 0.9), "maximize": True}),
+    (RMSprop, {"alpha": 0.6, "eps": 0.1, "weight_decay": 0.3, "momentum": 0.5, "centered": True}),
+    (Adadelta, {"rho": 0.6, "eps": 0.1, "weight_decay": 0.3, "maximize": True}),
+    (Adagrad, {"lr_decay": 0.5, "weight_decay": 0.3, "initial_accumulator_value": 2, "eps": 0.1}),
 ]
 
 
@@ -96,7 +165,7 @@ def test_each_rule(kind, options, dtype, rtol, gaps):
     optimizer, states = kind(params, lr=0.1, **options), [{} for _ in params]
     settings = {name: value for name, value in options.items() if name != "maximize"}
     sign, atol = -1 if options.get("maximize") else 1, min(rtol, 2e-6)
-    for step in range(5):
+    for step in range(7):  # RAdam changes its rule at the sixth
         set_gradients(params, step)
         if step in (0, 3):  # a parameter without a gradient keeps its value and its step count
             params[2].grad = None

@@ -30,6 +30,11 @@ OPTIMIZERS = {
     "adam": lambda params: optim.Adam(params, 0.1, amsgrad=True),
     "adamw": lambda params: optim.AdamW(params, 0.1),
     "adamax": lambda params: optim.Adamax(params, 0.1),
+    "nadam": lambda params: optim.NAdam(params, 0.1),
+    "radam": lambda params: optim.RAdam(params, 0.1),
+    "rmsprop": lambda params: optim.RMSprop(params, 0.1, momentum=0.5, centered=True),
+    "adadelta": optim.Adadelta,
+    "adagrad": lambda params: optim.Adagrad(params, 0.1, lr_decay=0.5),
 }
 
 

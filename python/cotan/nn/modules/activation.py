@@ -10,6 +10,9 @@ from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn import functional, init
 from cotan.nn.modules._weighted import Device, empty_parameter
+from cotan.nn.modules.attention import (
+    MultiheadAttention as MultiheadAttention,  # PyTorch has it here
+)
 from cotan.nn.modules.module import Module
 
 __all__ = [
