@@ -1,6 +1,7 @@
 /* Takes a routine through the passes. */
 #include "base/isa.h"
 #include "base/memory.h"
+#include "compiler/bands.h"
 #include "compiler/passes.h"
 #include "compiler/steps.h"
 #include "ir/verify.h"
@@ -34,6 +35,8 @@ static ct_status build(cti_executable *executable, cti_schedule *schedule,
     CTI_TRY(cti_require_isa());
     CTI_TRY(optimize(&executable->routine, traced, fuse));
     CTI_TRY(cti_plan_memory(schedule, &executable->routine));
+    if (fuse)
+        CTI_TRY(cti_gather_bands(schedule));
     CTI_TRY(cti_lay_out_arena(schedule));
     return cti_make_steps(executable, schedule);
 }

@@ -48,7 +48,7 @@ static void make_tensors(cti_frame *frame, const cti_executable *own, ct_tensor 
     }
     for (int i = 0; i < own->tensors.count; i++)
         frame->tensors[i] = &views[own->tensors.items[i]];
-    for (const cti_step *step = own->steps; step->work != CTI_WORK_END; step++)
+    for (const cti_step *step = own->steps; step < own->steps + own->step_count; step++)
         if (step->work == CTI_WORK_KERNEL)
             cti_bind_args(frame->args + step->call.first_arg, step->call.statement,
                           frame->tensors + step->call.first_tensor);
@@ -90,10 +90,6 @@ void cti_frame_free(cti_frame *frame) {
 
 /* ---- Steps ---- */
 
-static inline void *at(const cti_storage *bases, cti_address address) {
-    return bases[address.base].data + address.offset;
-}
-
 static inline cti_stack *stack_at(const cti_storage *bases, cti_address address) {
     return (cti_stack *)bases[address.base].data;
 }
@@ -109,15 +105,16 @@ static inline void copy(void *to, const void *from, size_t bytes) {
 
 static inline void move(const cti_storage *bases, const cti_step *step) {
     const cti_move_call *call = &step->move;
-    call->run(&(cti_grid){at(bases, step->to), call->to_strides[0], call->to_strides[1]},
-              &(cti_grid){at(bases, step->from[0]), call->from_strides[0], call->from_strides[1]},
-              call->rows, call->columns, call->itemsize);
+    call->run(
+        &(cti_grid){cti_at(bases, step->to), call->to_strides[0], call->to_strides[1]},
+        &(cti_grid){cti_at(bases, step->from[0]), call->from_strides[0], call->from_strides[1]},
+        call->rows, call->columns, call->itemsize);
 }
 
 static ct_status run_plan(const cti_storage *bases, const cti_step *step) {
     char *data[CTI_LOOP_MAX_OPERANDS];
     for (int i = 0; i < step->tiled.plan->tiling.operand_count; i++)
-        data[i] = at(bases, step->tiled.operands[i]);
+        data[i] = cti_at(bases, step->tiled.operands[i]);
     return cti_run_loop_plan(step->tiled.plan, data) == CT_OK ? CT_OK
                                                               : cti_name_error(step->tiled.name);
 }
@@ -130,6 +127,23 @@ static inline ct_status run_kernel(const cti_frame *frame, const cti_step *step)
         return CT_OK;
     return cti_name_error(statement->names.count > 0 ? statement->names.items[0]
                                                      : statement->op->name);
+}
+
+static inline void run_product(const cti_storage *bases, const cti_step *step) {
+    cti_run_product(step->product.call, cti_at(bases, step->to), cti_at(bases, step->from[0]),
+                    cti_at(bases, step->from[1]),
+                    step->product.has_bias ? cti_at(bases, step->from[2]) : NULL,
+                    bases[CTI_BASE_SCRATCH].data);
+}
+
+static ct_status run_bands(const cti_storage *bases, const cti_step *step, bool is_watched) {
+    if (!is_watched)
+        return cti_run_bands(bases, step);
+    cti_stretch stretch;
+    cti_begin_stretch(&stretch);
+    ct_status status = cti_run_bands(bases, step);
+    cti_record_joint_work(&stretch, &step->bands->work);
+    return status;
 }
 
 static ct_status copy_tensor(ct_tensor *from, ct_tensor **to) {
@@ -160,8 +174,8 @@ static ct_status run_effect(const cti_frame *frame, const cti_step *step) {
 
 static inline void get_entry(cti_storage *bases, const cti_step *step) {
     char *entry =
-        cti_stack_entry(stack_at(bases, step->from[0]), *(int64_t *)at(bases, step->from[1]));
-    bases[step->to.base].data = entry || step->stack.nested ? entry : at(bases, step->from[2]);
+        cti_stack_entry(stack_at(bases, step->from[0]), *(int64_t *)cti_at(bases, step->from[1]));
+    bases[step->to.base].data = entry || step->stack.nested ? entry : cti_at(bases, step->from[2]);
 }
 
 /* Whatever borrowed from the stack that an earlier trip made here is out of scope by now. */
@@ -176,14 +190,14 @@ static ct_status start_stack(cti_storage *bases, const cti_step *step) {
 static inline ct_status collect(const cti_storage *bases, const cti_step *step) {
     return cti_stack_push(stack_at(bases, step->to), step->stack.nested
                                                          ? stack_at(bases, step->from[0])
-                                                         : at(bases, step->from[0]));
+                                                         : cti_at(bases, step->from[0]));
 }
 
 /* Sets the count of trips made. If another is due, it sets its number too. */
 static inline bool starts_trip(const cti_storage *bases, const cti_step *step, int64_t made) {
-    const void *control = at(bases, step->from[CTI_REPEAT_CONTROL]);
-    int64_t *trip = at(bases, step->from[CTI_REPEAT_TRIP]);
-    *(int64_t *)at(bases, step->from[CTI_REPEAT_COUNT]) = made;
+    const void *control = cti_at(bases, step->from[CTI_REPEAT_CONTROL]);
+    int64_t *trip = cti_at(bases, step->from[CTI_REPEAT_TRIP]);
+    *(int64_t *)cti_at(bases, step->from[CTI_REPEAT_COUNT]) = made;
     if (step->jump.counted ? made >= *(const int64_t *)control : !*(const uint8_t *)control)
         return false;
     *trip = step->jump.counted && step->jump.reversed ? *(const int64_t *)control - 1 - made : made;
@@ -235,17 +249,25 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
             switch_watch(w, frame, step);
         switch (step->work) {
         case CTI_WORK_MAP:
-            step->map.run(at(bases, step->to), at(bases, step->from[0]), at(bases, step->from[1]),
-                          at(bases, step->from[2]), step->map.count, step->map.uniform);
+            step->map.run(cti_at(bases, step->to), cti_at(bases, step->from[0]),
+                          cti_at(bases, step->from[1]), cti_at(bases, step->from[2]),
+                          step->map.count, step->map.uniform);
             break;
         case CTI_WORK_MOVE: move(bases, step); break;
         case CTI_WORK_FOLD:
-            step->fold.run(at(bases, step->to), at(bases, step->from[0]), step->fold.row_stride,
-                           step->fold.rows, step->fold.columns);
+            step->fold.run(cti_at(bases, step->to), cti_at(bases, step->from[0]),
+                           step->fold.row_stride, step->fold.rows, step->fold.columns);
             break;
-        case CTI_WORK_COPY: copy(at(bases, step->to), at(bases, step->from[0]), step->bytes); break;
+        case CTI_WORK_COPY:
+            copy(cti_at(bases, step->to), cti_at(bases, step->from[0]), step->bytes);
+            break;
         case CTI_WORK_PLAN: CTI_TRY(run_plan(bases, step)); break;
         case CTI_WORK_KERNEL: CTI_TRY(run_kernel(frame, step)); break;
+        case CTI_WORK_PRODUCT: run_product(bases, step); break;
+        case CTI_WORK_BANDS:
+            CTI_TRY(run_bands(bases, step, w != NULL));
+            step += step->bands->after - 1;
+            break;
         case CTI_WORK_EFFECT: CTI_TRY(run_effect(frame, step)); break;
         case CTI_WORK_SHARE: bases[step->to.base].data = bases[step->from[0].base].data; break;
         case CTI_WORK_GET: get_entry(bases, step); break;
@@ -253,7 +275,7 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
         case CTI_WORK_COLLECT: CTI_TRY(collect(bases, step)); break;
         case CTI_WORK_JUMP: step += step->jump.distance - 1; break;
         case CTI_WORK_JUMP_UNLESS:
-            if (!*(const uint8_t *)at(bases, step->from[0]))
+            if (!*(const uint8_t *)cti_at(bases, step->from[0]))
                 step += step->jump.distance - 1;
             break;
         case CTI_WORK_ENTER:
@@ -263,12 +285,21 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
         case CTI_WORK_REPEAT:
             if ((frame->until_clock -= step->jump.nanoseconds) < 0)
                 CTI_TRY(poll_interrupt(frame));
-            if (starts_trip(bases, step, *(int64_t *)at(bases, step->from[CTI_REPEAT_COUNT]) + 1))
+            if (starts_trip(bases, step,
+                            *(int64_t *)cti_at(bases, step->from[CTI_REPEAT_COUNT]) + 1))
                 step += step->jump.distance - 1;
             break;
         case CTI_WORK_END: return CT_OK;
         }
     }
+}
+
+static ct_status run_unwatched(cti_frame *frame, const cti_step *steps) {
+    return run_steps(frame, steps, NULL);
+}
+
+ct_status cti_run_band_steps(cti_storage *bases, const cti_step *first) {
+    return run_unwatched(&(cti_frame){.bases = bases}, first);
 }
 
 static __attribute__((cold, noinline)) ct_status run_profiled(cti_frame *frame,
@@ -294,7 +325,7 @@ ct_status cti_execute(cti_executable *executable, void *const *inputs, void **ou
     frame->polled_at = 0;
 
     ct_status status = cti_profiling() ? run_profiled(frame, executable->steps)
-                                       : run_steps(frame, executable->steps, NULL);
+                                       : run_unwatched(frame, executable->steps);
 
     const int *pairs = executable->stack_outputs.items;
     for (int i = 0; status == CT_OK && i < executable->stack_outputs.count; i += 2)

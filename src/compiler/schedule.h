@@ -10,7 +10,17 @@ typedef enum cti_place_kind {
     CTI_IN_OUTPUT,
     CTI_IN_CONSTANT,
     CTI_IN_POINTER, /* a stack, or an entry of one */
+    CTI_IN_BAND,    /* a band's window or total, whose base is set from the start */
 } cti_place_kind;
+
+/* What a run of bands does with a place (see bands.h). */
+typedef struct cti_band_marks {
+    int uses; /* in the whole schedule */
+    int attempt, uses_inside;
+    bool written, comes_in;         /* the second if it is read before that */
+    bool read_across;               /* by a band, outside its own rows */
+    bool read_after, written_after; /* by the actions that were put off, and the sums */
+} cti_band_marks;
 
 /* Memory that holds one value after another, all of one size. */
 typedef struct cti_place {
@@ -29,6 +39,8 @@ typedef struct cti_place {
     int readers;
     struct cti_transfer *incoming;
 
+    cti_band_marks band;
+
     /* The arena's. */
     int first_use, last_use;
     size_t offset;
@@ -46,6 +58,10 @@ typedef enum cti_action_kind {
     CTI_ACT_REPEAT,     /* the three below, then the stacks to start */
     CTI_ACT_COLLECT,    /* a stack, and its new entry */
     CTI_ACT_END_REPEAT, /* the three below */
+    CTI_ACT_BANDS,      /* the places outside that `bands` uses */
+    /* These two are only in a band. */
+    CTI_ACT_PRODUCT, /* as CTI_ACT_RUN, for matmul or linear; it adds to a total */
+    CTI_ACT_ADD,     /* a total, and what to add to it */
 } cti_action_kind;
 
 enum { CTI_REPEAT_CONTROL, CTI_REPEAT_TRIP, CTI_REPEAT_COUNT, CTI_REPEAT_STACKS };
@@ -54,6 +70,8 @@ typedef struct cti_action {
     cti_action_kind kind;
     struct cti_action *next;
     const cti_statement *statement;
+    const struct cti_bands *bands;
+    bool is_in_run; /* for the search for bands */
     int count;
     cti_place *places[];
 } cti_action;

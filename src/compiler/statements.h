@@ -22,6 +22,13 @@ bool cti_has_work(const cti_statement *statement);
 /* Fills a kernel's arguments, which borrow `tensors`: one for each operand. */
 void cti_bind_args(cti_arg *args, const cti_statement *statement, ct_tensor *const *tensors);
 
+/* Numbers the operands and then the results. */
+static inline const cti_layout *cti_layout_in(const cti_statement *statement, int number) {
+    int operands = statement->operands.count;
+    return number < operands ? statement->operands.items[number].layout
+                             : statement->results.items[number - operands].layout;
+}
+
 static inline int64_t cti_layout_elements(const cti_layout *layout) {
     return cti_product(layout->shape, layout->rank);
 }

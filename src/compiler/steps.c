@@ -2,6 +2,7 @@
 #include "compiler/steps.h"
 
 #include "base/memory.h"
+#include "compiler/bands.h"
 #include "compiler/statements.h"
 #include <string.h>
 
@@ -70,13 +71,6 @@ static cti_address address_in(cti_place *place, const cti_layout *layout) {
     return address;
 }
 
-/* Numbers the operands and then the results. */
-static const cti_layout *layout_of(const cti_statement *statement, int number) {
-    int operands = statement->operands.count;
-    return number < operands ? statement->operands.items[number].layout
-                             : statement->results.items[number - operands].layout;
-}
-
 /* ---- Loop programs ---- */
 
 static ct_status find_number(lowering *l, uint64_t number, cti_address *address) {
@@ -122,10 +116,13 @@ static ct_status add_primitive(lowering *l, const cti_primitive_call *call) {
     return add_step(l, step);
 }
 
+static void need_scratch(lowering *l, size_t bytes) {
+    l->made->scratch_bytes = bytes > l->made->scratch_bytes ? bytes : l->made->scratch_bytes;
+}
+
 static ct_status add_one_tile(lowering *l) {
     const cti_loop_plan *plan = &l->plan;
-    size_t bytes = (size_t)(plan->buffer_count * plan->buffer_bytes);
-    l->made->scratch_bytes = bytes > l->made->scratch_bytes ? bytes : l->made->scratch_bytes;
+    need_scratch(l, (size_t)(plan->buffer_count * plan->buffer_bytes));
     int first = plan->tiling.operand_count;
     for (int i = 0; i < plan->buffer_count; i++)
         l->slots[first + i] = (cti_address){i * plan->buffer_bytes, CTI_BASE_SCRATCH};
@@ -145,7 +142,7 @@ static ct_status add_loop(lowering *l, const cti_action *action) {
     const cti_statement *statement = action->statement;
     const cti_layout *layouts[CTI_LOOP_MAX_OPERANDS];
     for (int i = 0; i < action->count; i++) {
-        layouts[i] = layout_of(statement, i);
+        layouts[i] = cti_layout_in(statement, i);
         l->slots[i] = address_in(action->places[i], layouts[i]);
     }
     uint32_t sharers[CTI_LOOP_MAX_OPERANDS] = {0};
@@ -208,7 +205,7 @@ static ct_status add_call(lowering *l, const cti_action *action) {
         made->arg_count += statement->arg_count;
     }
     for (int i = 0; i < count; i++)
-        CTI_TRY(add_tensor(l, action->places[i], layout_of(statement, i)));
+        CTI_TRY(add_tensor(l, action->places[i], cti_layout_in(statement, i)));
     return add_step(l, step);
 }
 
@@ -230,6 +227,83 @@ static ct_status add_copy(lowering *l, cti_place *to, cti_place *from) {
     step.from[0].offset += (int64_t)to->skipped;
     l->nanoseconds += (double)to->bytes / 16;
     return step.work == CTI_WORK_COPY && to->bytes == 0 ? CT_OK : add_step(l, step);
+}
+
+/* ---- Bands ---- */
+
+static ct_status add_product(lowering *l, const cti_action *action) {
+    const cti_statement *statement = action->statement;
+    int result = statement->operands.count;
+    cti_product_call *call = cti_pool_alloc(l->pool, sizeof *call);
+    if (!call)
+        return CT_ERROR_MEMORY;
+    cti_step step = {.work = CTI_WORK_PRODUCT,
+                     .to = address_in(action->places[result], cti_layout_in(statement, result)),
+                     .product = {call, .has_bias = result > 2}};
+    for (int i = 0; i < result; i++)
+        step.from[i] = address_in(action->places[i], cti_layout_in(statement, i));
+    cti_plan_product(call, cti_layout_in(statement, 0), cti_layout_in(statement, 1),
+                     strcmp(statement->op->name, "linear") == 0, step.to.base == CTI_BASE_TOTALS);
+    need_scratch(l, call->plan.scratch_bytes);
+    return add_step(l, step);
+}
+
+static ct_status add_to_total(lowering *l, cti_place *total, cti_place *part) {
+    return add_step(
+        l, (cti_step){.work = CTI_WORK_MAP,
+                      .to = address_of(total),
+                      .from = {address_of(total), address_of(part)},
+                      .map = {cti_find_map(CTI_ADD, part->first->dtype), part->first->count, 0}});
+}
+
+static ct_status add_body(lowering *l, const cti_action *action) {
+    for (; action; action = action->next)
+        CTI_TRY(action->kind == CTI_ACT_RUN ? add_loop(l, action)
+                : action->kind == CTI_ACT_PRODUCT
+                    ? add_product(l, action)
+                    : add_to_total(l, action->places[0], action->places[1]));
+    return add_step(l, (cti_step){.work = CTI_WORK_END});
+}
+
+static ct_status describe_bands(lowering *l, cti_band_plan *plan, const cti_bands *bands) {
+    *plan = (cti_band_plan){.rows = bands->rows,
+                            .band_rows = bands->band_rows,
+                            .arena_bytes = bands->arena_bytes,
+                            .totals_bytes = bands->totals_bytes};
+    for (int i = 0; i < bands->windows.count; i++) {
+        const cti_band_window *window = &bands->windows.items[i];
+        CTI_TRY(CTI_PUSH(l->pool, plan->windows,
+                         (cti_moving_address){address_of(window->outer), window->row_bytes}));
+    }
+    for (int i = 0; i < bands->totals.count; i++) {
+        const cti_band_total *total = &bands->totals.items[i];
+        CTI_TRY(CTI_PUSH(l->pool, plan->sums,
+                         (cti_band_sum){address_of(total->outer), total->offset,
+                                        total->value->count, total->value->dtype}));
+    }
+    for (const cti_action *each = bands->whole; each; each = each->next)
+        cti_add_joint_work(&plan->work, each->statement);
+    plan->nanoseconds = plan->work.flops / 100 + plan->work.bytes / 50;
+    return CT_OK;
+}
+
+static ct_status add_bands(lowering *l, const cti_bands *bands) {
+    cti_band_plan *plan = cti_pool_alloc(l->pool, sizeof *plan);
+    if (!plan)
+        return CT_ERROR_MEMORY;
+    CTI_TRY(describe_bands(l, plan, bands));
+    size_t start = l->made->step_count, scratch_outside = l->made->scratch_bytes;
+    CTI_TRY(add_step(l, (cti_step){.work = CTI_WORK_BANDS, .bands = plan}));
+    l->made->scratch_bytes = 0;
+    for (int body = 0; body < 2 && bands->bodies[body]; body++) {
+        plan->bodies[body] = (int64_t)(l->made->step_count - start);
+        CTI_TRY(add_body(l, bands->bodies[body]));
+    }
+    plan->after = (int64_t)(l->made->step_count - start);
+    plan->scratch_bytes = l->made->scratch_bytes;
+    l->made->scratch_bytes = scratch_outside;
+    l->nanoseconds += plan->nanoseconds;
+    return CT_OK;
 }
 
 /* ---- Control ---- */
@@ -299,6 +373,7 @@ static ct_status add_action(lowering *l, const cti_action *action) {
         return open_with(l,
                          (cti_step){.work = CTI_WORK_JUMP_UNLESS, .from = {address_of(places[0])}});
     case CTI_ACT_ELSE: return add_else(l);
+    case CTI_ACT_BANDS: return add_bands(l, action->bands);
     case CTI_ACT_END_IF: close_region(l); return CT_OK;
     case CTI_ACT_REPEAT: return add_entry(l, action);
     case CTI_ACT_COLLECT:

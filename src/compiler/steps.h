@@ -3,16 +3,53 @@
 #define COTAN_COMPILER_STEPS_H
 
 #include "backend/cpu/loop_calls.h"
+#include "backend/cpu/product_call.h"
 #include "compiler/executable.h"
 #include "compiler/schedule.h"
+#include "ir/work.h"
 
-/* A run has a table of bases: these, then its inputs, its outputs, and constants and pointers. */
-enum { CTI_BASE_ARENA, CTI_BASE_SCRATCH, CTI_BASE_NUMBERS, CTI_BASE_ZEROS, CTI_BASE_INPUTS };
+/* A run has a table of bases: these, then its inputs, its outputs, and constants and pointers. A
+ * band has a table of its own, with its windows for inputs. */
+enum {
+    CTI_BASE_ARENA,
+    CTI_BASE_SCRATCH,
+    CTI_BASE_NUMBERS,
+    CTI_BASE_ZEROS,
+    CTI_BASE_TOTALS,
+    CTI_BASE_INPUTS
+};
 
 typedef struct cti_address {
     int64_t offset;
     int base;
 } cti_address;
+
+static inline void *cti_at(const cti_storage *bases, cti_address address) {
+    return bases[address.base].data + address.offset;
+}
+
+typedef struct cti_moving_address {
+    cti_address start;
+    int64_t row_bytes;
+} cti_moving_address;
+
+typedef struct cti_band_sum {
+    cti_address to;
+    size_t offset; /* in each task's totals */
+    int64_t count;
+    ct_dtype dtype;
+} cti_band_sum;
+
+/* A cti_bands (see bands.h), ready to run. Its bodies follow its step, and each has an end. */
+typedef struct cti_band_plan {
+    int64_t rows, band_rows;
+    int64_t bodies[2], after; /* distances from its step */
+    size_t arena_bytes, scratch_bytes, totals_bytes;
+    CTI_LIST(cti_moving_address) windows;
+    CTI_LIST(cti_band_sum) sums;
+    double nanoseconds;
+    cti_joint_work work;
+} cti_band_plan;
 
 typedef enum cti_work {
     CTI_WORK_MAP,
@@ -21,6 +58,8 @@ typedef enum cti_work {
     CTI_WORK_COPY,
     CTI_WORK_PLAN, /* a loop program of several tiles */
     CTI_WORK_KERNEL,
+    CTI_WORK_PRODUCT, /* of from[0] and from[1], and from[2] is the bias */
+    CTI_WORK_BANDS,
     CTI_WORK_EFFECT,
     CTI_WORK_SHARE,   /* the stack from[0] */
     CTI_WORK_GET,     /* of the stack from[0], at from[1]; from[2] stands for a missing entry */
@@ -43,6 +82,11 @@ typedef struct cti_step {
         cti_move_call move;
         cti_fold_call fold;
         size_t bytes;
+        const cti_band_plan *bands;
+        struct {
+            const cti_product_call *call;
+            bool has_bias;
+        } product;
         struct {
             const cti_loop_plan *plan;
             const cti_address *operands;
@@ -100,6 +144,11 @@ struct cti_executable {
 
 /* Fills in all that follows the routine. */
 ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule);
+
+ct_status cti_run_bands(const cti_storage *bases, const cti_step *step);
+
+/* The steps of one band, which can fail only for want of memory. */
+ct_status cti_run_band_steps(cti_storage *bases, const cti_step *first);
 
 /* NULL is ignored. */
 void cti_frame_free(cti_frame *frame);

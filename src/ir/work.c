@@ -111,26 +111,69 @@ void cti_record_call(const cti_stretch *stretch, const cti_op *op, const cti_arg
     cti_record_stretch(stretch, &entry);
 }
 
+static double statement_bytes(const cti_statement *statement) {
+    double bytes = 0;
+    for (int i = 0; i < statement->operands.count; i++)
+        bytes += bytes_of(statement->operands.items[i].layout);
+    for (int i = 0; i < statement->results.count; i++)
+        bytes += bytes_of(statement->results.items[i].layout);
+    return bytes;
+}
+
+static double loop_flops(const cti_loop *loop) {
+    int operations = 0;
+    for (int i = 0; i < loop->output_count; i++)
+        operations += loop->results[i].reduction != CTI_STORE;
+    for (int i = 0; i < loop->instruction_count; i++)
+        operations += loop->instructions[i].opcode > CTI_CAST;
+    return operations * (double)cti_product(loop->shape, loop->rank);
+}
+
 void cti_record_loop(const cti_stretch *stretch, const cti_statement *statement) {
     ct_profile_entry entry = cti_measure_stretch(stretch);
-    const cti_loop *loop = statement->loop;
     short_text name = {0}, shapes = {0};
     for (int i = 0; i < cti_min(statement->names.count, MOST_NAMES + 1); i++)
         append(&name, "+", i < MOST_NAMES ? statement->names.items[i] : "...");
-    for (int i = 0; i < statement->operands.count; i++) {
-        if (stretch->wants_shapes)
-            append_shape(&shapes, statement->operands.items[i].layout);
-        entry.bytes += bytes_of(statement->operands.items[i].layout);
-    }
-    int operations = 0;
-    for (int i = 0; i < statement->results.count; i++) {
-        entry.bytes += bytes_of(statement->results.items[i].layout);
-        operations += loop->results[i].reduction != CTI_STORE;
-    }
-    for (int i = 0; i < loop->instruction_count; i++)
-        operations += loop->instructions[i].opcode > CTI_CAST;
-    entry.flops += operations * (double)cti_product(loop->shape, loop->rank);
+    for (int i = 0; stretch->wants_shapes && i < statement->operands.count; i++)
+        append_shape(&shapes, statement->operands.items[i].layout);
+    entry.bytes += statement_bytes(statement);
+    entry.flops += loop_flops(statement->loop);
     entry.name = name.length > 0 ? name.text : "copy";
     entry.shapes = shapes.text;
+    cti_record_stretch(stretch, &entry);
+}
+
+static void add_name(cti_joint_work *work, const char *name) {
+    for (int i = 0; i < work->name_count; i++)
+        if (strcmp(work->names[i], name) == 0)
+            return;
+    if (work->name_count < CTI_COUNT(work->names))
+        work->names[work->name_count++] = name;
+}
+
+void cti_add_joint_work(cti_joint_work *work, const cti_statement *statement) {
+    work->bytes += statement_bytes(statement);
+    if (statement->loop) {
+        work->flops += loop_flops(statement->loop);
+        for (int i = 0; i < statement->names.count; i++)
+            add_name(work, statement->names.items[i]);
+        return;
+    }
+    const cti_layout *result = statement->results.items[0].layout;
+    work->flops += 2 * (double)cti_product(result->shape, result->rank) *
+                   (double)statement->operands.items[0].layout->shape[1];
+    add_name(work, statement->op->name);
+}
+
+void cti_record_joint_work(const cti_stretch *stretch, const cti_joint_work *work) {
+    ct_profile_entry entry = cti_measure_stretch(stretch);
+    short_text name = {0};
+    append(&name, "", "bands of");
+    for (int i = 0; i < work->name_count; i++)
+        append(&name, i == 0 ? " " : "+", work->names[i]);
+    entry.flops += work->flops;
+    entry.bytes += work->bytes;
+    entry.name = name.text;
+    entry.shapes = "";
     cti_record_stretch(stretch, &entry);
 }

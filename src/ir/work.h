@@ -10,4 +10,14 @@ void cti_record_call(const cti_stretch *stretch, const cti_op *op, const cti_arg
                      ct_tensor *const *outputs);
 void cti_record_loop(const cti_stretch *stretch, const cti_statement *statement);
 
+/* Loop programs and products that the profiler can only time together. */
+typedef struct cti_joint_work {
+    const char *names[8]; /* the first few that differ */
+    int name_count;
+    double flops, bytes;
+} cti_joint_work;
+
+void cti_add_joint_work(cti_joint_work *work, const cti_statement *statement);
+void cti_record_joint_work(const cti_stretch *stretch, const cti_joint_work *work);
+
 #endif

@@ -30,10 +30,15 @@ enum {
     ROW_OVERHEAD = 6,
     PACKED_ROW_OVERHEAD = 14,
     COLUMN_OVERHEAD = 14,
+    /* Other kernels share out rows, so a result that is cut across must move between cores. This is
+     * that cost for an element, in multiply-adds. */
+    MOVE_OVERHEAD = 16,
     /* A small result with a long k is summed in slices, and any result with a very long one. */
     MAX_SLICED_ELEMENTS = 1 << 14,
     MAX_PARTIAL_ELEMENTS = 1 << 20,
     MIN_SLICE_DEPTH = 512,
+    MIN_BATCH_SLICE_DEPTH = 256,
+    MIN_BATCH_SLICED = 1024, /* elements */
     LONG_SLICE_DEPTH = 4096,
     MIN_SLICE_PRODUCTS = 1 << 14,
     MAX_SLICES = 1024,
@@ -140,22 +145,29 @@ static void run_task(void *context, int64_t task, int worker) {
     }
 }
 
-/* This changes the order of additions, so it looks at nothing but the shape. */
+static int64_t most_slices(const cti_gemm *product, int64_t results) {
+    int64_t m = product->m, n = product->n, k = product->k;
+    if (k < 2 * (int64_t)MIN_BATCH_SLICE_DEPTH)
+        return 1;
+    int64_t room = MAX_PARTIAL_ELEMENTS / (results * m * n), factors_per_result = k / m + k / n;
+    int64_t most = cti_min(cti_ceil_div(k, LONG_SLICE_DEPTH / 2) - 1, factors_per_result / 8);
+    if (m * n <= MAX_SLICED_ELEMENTS)
+        most = cti_min(k / cti_max(MIN_SLICE_DEPTH, MIN_SLICE_PRODUCTS / (m * n)), room);
+    /* A weight's gradient is a sum over the rows of a batch, which the cores have shared out. */
+    if (product->a.row_stride == 1 && product->b.column_stride == 1 && m * n >= MIN_BATCH_SLICED)
+        most = cti_max(most,
+                       cti_min(cti_min(k / MIN_BATCH_SLICE_DEPTH, room), factors_per_result / 2));
+    return cti_min(most, MAX_SLICES);
+}
+
+/* This changes the order of additions, so it looks at nothing but the layouts. */
 static void choose_slices(gemm_job *job) {
     const cti_gemm *product = job->product;
-    int64_t elements = job->batch->count * product->m * product->n;
+    int64_t most = most_slices(product, job->batch->count);
     job->slices = 1;
     job->slice_depth = product->k;
-    if (product->k < 2 * (int64_t)MIN_SLICE_DEPTH)
-        return;
-    int64_t shortest = cti_max(MIN_SLICE_DEPTH, MIN_SLICE_PRODUCTS / (product->m * product->n));
-    int64_t most = cti_min(product->k / shortest, MAX_PARTIAL_ELEMENTS / elements);
-    /* The slices of a large result take a small part of the memory that the factors do. */
-    if (product->m * product->n > MAX_SLICED_ELEMENTS)
-        most = cti_min(cti_ceil_div(product->k, LONG_SLICE_DEPTH / 2) - 1,
-                       (product->k / product->m + product->k / product->n) / 8);
     int64_t slices = 1;
-    while (2 * slices <= cti_min(most, MAX_SLICES))
+    while (2 * slices <= most)
         slices *= 2;
     if (slices == 1)
         return;
@@ -176,6 +188,8 @@ static void choose_parts(gemm_job *job, int64_t parts) {
         int64_t columns = cti_min(cti_ceil_div(column_tiles, across) * tile_columns, product->n);
         int64_t cost = rows * columns + COLUMN_OVERHEAD * columns +
                        row_overhead * rows * cti_ceil_div(columns, job->plan.column_block);
+        if (across > 1)
+            cost += rows * columns * MOVE_OVERHEAD / job->slice_depth;
         if (cost < best) {
             best = cost;
             job->rows.parts = down;

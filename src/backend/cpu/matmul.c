@@ -1,6 +1,6 @@
 /* The matmul and linear kernels: from tensors to a batch of matrix products. */
 #include "backend/cpu/cpu.h"
-#include "backend/cpu/gemm.h"
+#include "backend/cpu/product_call.h"
 #include "backend/cpu/widen.h"
 #include "base/numbers.h"
 #include "base/threads.h"
@@ -62,7 +62,8 @@ static inline void turn_column_into_row(cti_gemm *product) {
                           .b = transposed(product->a),
                           .c = product->c,
                           .c_stride = product->m,
-                          .row_bias = product->column_bias};
+                          .row_bias = product->column_bias,
+                          .accumulate = product->accumulate};
 }
 
 static void swap_operands(cti_gemm_batch *batch) {
@@ -193,6 +194,35 @@ static ct_status run_linear(const cti_arg *args, ct_tensor *const *outputs) {
     ct_status status = multiply(input, weight, true, cti_data(packed), outputs[0]);
     cti_unref(packed);
     return status;
+}
+
+void cti_plan_product(cti_product_call *call, const cti_layout *a, const cti_layout *b,
+                      bool is_weight, bool accumulate) {
+    call->functions = CTI_PICK_REAL(cti_gemm_functions, a->dtype);
+    cti_gemm product = call->product =
+        (cti_gemm){.m = a->shape[0],
+                   .n = b->shape[!is_weight],
+                   .k = a->shape[1],
+                   .a = {NULL, a->strides[0], a->strides[1]},
+                   .b = {NULL, b->strides[is_weight], b->strides[!is_weight]},
+                   .c_stride = b->shape[!is_weight],
+                   .accumulate = accumulate};
+    if (product.n == 1)
+        turn_column_into_row(&product);
+    call->functions->plan(&product, &call->plan);
+}
+
+void cti_run_product(const cti_product_call *call, void *c, const void *a, const void *b,
+                     const void *bias, void *scratch) {
+    cti_gemm product = call->product;
+    product.a.data = a;
+    product.b.data = b;
+    product.c = c;
+    product.column_bias = bias;
+    if (product.n == 1)
+        turn_column_into_row(&product);
+    if (!call->functions->run_small(&product))
+        call->functions->run(&product, &call->plan, scratch);
 }
 
 const cti_kernel cti_cpu_matmul_kernels[] = {
