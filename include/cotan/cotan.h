@@ -18,6 +18,7 @@
 #include <cotan/file.h>
 #include <cotan/graph.h>
 #include <cotan/index.h>
+#include <cotan/layers.h>
 #include <cotan/linalg.h>
 #include <cotan/loss.h>
 #include <cotan/nn.h>
@@ -28,6 +29,7 @@
 #include <cotan/reduce.h>
 #include <cotan/sequence.h>
 #include <cotan/shape.h>
+#include <cotan/spatial.h>
 #include <cotan/tensor.h>
 
 #endif

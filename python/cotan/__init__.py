@@ -80,6 +80,7 @@ else:
             "_compile.function": "compile set_mode",
             "_grad_norm": "grad_norm",
             "_model": "Model",
+            "nn.functional": "conv1d conv2d conv3d max_pool1d max_pool2d max_pool3d",
             "_switches": (
                 "are_deterministic_algorithms_enabled get_float32_matmul_precision "
                 "get_num_interop_threads is_deterministic_algorithms_warn_only_enabled "

@@ -1,5 +1,5 @@
 /* Convolution. The forward op and its two gradients are each other's derivatives. */
-#include "ops/family.h"
+#include "ops/spatial.h"
 
 #define GEOMETRY "int[] stride, int[] padding, int[] dilation, int groups"
 
@@ -106,6 +106,13 @@ static cti_op op_convolution_input_grad = {
     .saves = {CTI_SAVE(1), CTI_SAVE(0)},
 };
 
+ct_tensor *cti_conv2d_input_grad(ct_tensor *grad, ct_tensor *weight, const int64_t *shape,
+                                 const ct_conv_options *options) {
+    return CTI_CALL(op_convolution_input_grad, CTI_TENSOR(grad), CTI_TENSOR(weight),
+                    CTI_INTS(shape, 4), CTI_INTS(options->stride, 2), CTI_INTS(options->padding, 2),
+                    CTI_INTS(options->dilation, 2), CTI_INT(options->groups));
+}
+
 static ct_status infer_weight_grad(const cti_arg *args, cti_layout *output) {
     return infer_gradient(args, cti_shape_arg(args[1].tensor), args[2], output);
 }
@@ -140,7 +147,6 @@ static cti_op op_conv2d = {
     .signature = "Tensor input, Tensor weight, Tensor? bias=None, int[] stride=1, int[] padding=0, "
                  "int[] dilation=1, int groups=1",
     .doc = "The cross-correlation of an image, or a batch of them, with a bank of filters.",
-    .flags = CTI_FUNCTION,
     .decompose = conv2d,
 };
 

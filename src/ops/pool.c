@@ -1,5 +1,5 @@
 /* Pooling over the last two axes. */
-#include "ops/family.h"
+#include "ops/spatial.h"
 
 #define WINDOW "int[] kernel_size, int[] stride, int[] padding"
 #define AVERAGING WINDOW ", bool ceil_mode, bool count_include_pad, int divisor_override"
@@ -118,6 +118,8 @@ static cti_op op_max_pool2d = {
     .extra_outputs = 1,
     .decompose_many = max_pool2d,
 };
+
+cti_op *const cti_max_pool2d_op = &op_max_pool2d;
 
 static ct_status averaged_layout(const cti_arg *args, cti_arg shape, cti_layout *output) {
     CTI_TRY(cti_require_float("the input", args[0].tensor));

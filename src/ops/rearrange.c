@@ -1,7 +1,7 @@
 /* Joining, splitting, repeating and reordering. */
 #include "base/memory.h"
 #include "dispatch/promote.h"
-#include "ops/family.h"
+#include "ops/spatial.h"
 
 /* As in PyTorch, cat passes over a tensor of shape [0], whatever the others' shape. */
 static bool is_placeholder(const ct_tensor *tensor) {
@@ -386,6 +386,10 @@ static cti_op op_constant_pad = {
     .doc = "Adds `value` before and after each dimension, from the last; a negative amount crops.",
     .decompose = constant_pad,
 };
+
+ct_tensor *cti_constant_pad(ct_tensor *x, const int64_t *pad, int count, double value) {
+    return CTI_CALL(op_constant_pad, CTI_TENSOR(x), CTI_INTS(pad, count), CTI_FLOAT(value));
+}
 
 cti_op *const cti_rearrange_ops[] = {
     &op_cat,    &op_stack, &op_split_sizes, &op_split_even, &op_chunk, &op_unbind,       &op_tile,

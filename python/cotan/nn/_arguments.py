@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, cast
 
 from cotan import Tensor
 
-Pair = int | Sequence[int]
+Sizes = int | Sequence[int]
+OutputSize = int | Sequence[int | None]
 Reduction = Literal["none", "mean", "sum"]
 
 
-def pair(caller: str, name: str, value: Pair) -> tuple[int, int]:
-    """A height and a width, from both or from one number."""
-    is_several = isinstance(value, Sequence) or getattr(value, "ndim", 0) > 0
+def per_axis(caller: str, name: str, value: Sizes, axes: int) -> tuple[int, ...]:
+    """A size for each spatial axis, from as many or from one."""
+    is_several = isinstance(value, Iterable) and getattr(value, "ndim", 1) > 0
     items: list[Any] = list(cast(Sequence[int], value)) if is_several else [value]
-    if len(items) not in (1, 2):
-        raise ValueError(f"{caller}: {name} must be one number or two, not {value!r}")
-    return operator.index(items[0]), operator.index(items[-1])
+    if len(items) not in (1, axes):
+        counts = "one number" if axes == 1 else f"one number or {axes}"
+        raise ValueError(f"{caller}: {name} must be {counts}, not {value!r}")
+    return tuple(map(operator.index, items * (axes // len(items))))
 
 
 def refuse(caller: str, **given: object) -> None:
@@ -47,9 +49,9 @@ def warn_of_broadcast(caller: str, input: Tensor, target: Tensor) -> None:
     )
 
 
-def check_named_padding(caller: str, padding: str, stride: Pair) -> None:
+def check_named_padding(caller: str, padding: str, stride: Sequence[int]) -> None:
     """Fails unless a convolution with this stride can have the padding of this name."""
     if padding not in ("same", "valid"):
         raise ValueError(f"{caller}: padding must be 'same', 'valid' or numbers, not {padding!r}")
-    if padding == "same" and pair(caller, "stride", stride) != (1, 1):
+    if padding == "same" and set(stride) != {1}:
         raise ValueError(f"{caller}: padding='same' needs a stride of 1, not {stride}")

@@ -14,6 +14,7 @@ from cotan.nn._functional.loss import *
 from cotan.nn._functional.margin import *
 from cotan.nn._functional.normalization import *
 from cotan.nn._functional.pooling import *
+from cotan.nn._functional.resampling import *
 from cotan.nn._functional.sparse import *
 
 if not _typing.TYPE_CHECKING:

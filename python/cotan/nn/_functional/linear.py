@@ -2,6 +2,7 @@
 
 from cotan._C import ops
 
-__all__ = ["linear"]
+__all__ = ["bilinear", "linear"]
 
+bilinear = ops.bilinear
 linear = ops.linear

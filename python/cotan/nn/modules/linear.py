@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import cotan as ct
 from cotan import Tensor
 from cotan._C import ops
+from cotan.nn import init
 from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
-__all__ = ["Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "Linear"]
 
 
 class Identity(Module):
@@ -58,3 +60,41 @@ class Linear(Module):
 
 class NonDynamicallyQuantizableLinear(Linear):
     """A plain `Linear`, under the name that PyTorch gives attention's output projection."""
+
+
+class Bilinear(Module):
+    """Output k is input1 @ weight[k] @ input2 + bias[k], for each pair of vectors."""
+
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: ct.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features = in1_features
+        self.in2_features = in2_features
+        self.out_features = out_features
+        self.weight = empty_parameter((out_features, in1_features, in2_features), device, dtype)
+        offsets = empty_parameter((out_features,), device, dtype) if bias else None
+        self.register_parameter("bias", offsets)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the weight and the bias uniformly within 1 / sqrt(in1_features)."""
+        bound = 1 / math.sqrt(max(self.in1_features, 1))
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+    def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return ops.bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = self._settings("in1_features", "in2_features", "out_features")
+        return f"{sizes}, bias={self.bias is not None}"

@@ -12,7 +12,7 @@ from cotan.nn.modules._weighted import Device, empty_parameter, register_affine,
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
-__all__ = ["GroupNorm", "LayerNorm", "RMSNorm"]
+__all__ = ["GroupNorm", "LayerNorm", "LocalResponseNorm", "RMSNorm"]
 
 
 def _as_shape(sizes: int | Sequence[int]) -> tuple[int, ...]:
@@ -134,3 +134,20 @@ class GroupNorm(Module):
     def extra_repr(self) -> str:
         settings = self._settings("eps", "affine")
         return f"{self.num_groups}, {self.num_channels}, {settings}, bias={self.bias is not None}"
+
+
+class LocalResponseNorm(Module):
+    """x / (k + alpha * the mean square of `size` neighbouring channels)^beta."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size = size
+        self.alpha = alpha
+        self.beta = beta
+        self.k = k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return ops.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {self._settings('alpha', 'beta', 'k')}"
