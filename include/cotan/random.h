@@ -46,7 +46,7 @@ CT_API ct_tensor *ct_bernoulli(ct_tensor *probabilities, ct_generator *generator
 CT_API ct_tensor *ct_multinomial(ct_tensor *weights, int64_t count, bool replacement,
                                  ct_generator *generator);
 
-/* A draw for each element of the parameters. Those of the first two pass no gradient. A gamma draw
+/* A draw for each element of the parameters. Only a gamma draw passes a gradient on. It
  * has scale 1, and a first derivative by its shape. */
 CT_API ct_tensor *ct_normal(ct_tensor *mean, ct_tensor *std, ct_generator *generator);
 CT_API ct_tensor *ct_poisson(ct_tensor *rates, ct_generator *generator);

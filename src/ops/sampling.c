@@ -74,9 +74,16 @@ ct_tensor *ct_multinomial(ct_tensor *weights, int64_t count, bool replacement,
 
 /* ---- With parameters for each element ---- */
 
+/* As in PyTorch, a parameter gets a gradient of zeros, rather than none. */
+static ct_tensor *with_zero_grad(ct_tensor *draws, ct_tensor *parameter) {
+    if (!draws || !ct_requires_grad(parameter))
+        return draws;
+    return ct_to(ct_where(ct_scalar_bool(true), ct_detach(draws), parameter), draws->layout.dtype);
+}
+
 static ct_tensor *normal(const cti_arg *args) {
     ct_tensor *mean = args[0].tensor, *std = args[1].tensor;
-    ct_tensor *sum = ct_add(mean, std); /* for its shape and dtype */
+    ct_tensor *sum = ct_add(mean, std); /* for its shape, its dtype and its history */
     if (!sum || cti_require_all(ct_ge(std, ct_scalar(0)), "std must be at least 0") != CT_OK)
         return NULL;
     ct_dtype dtype = cti_dtype_or(&args[4], sum->weak ? ct_get_default_dtype() : sum->layout.dtype);
@@ -84,7 +91,8 @@ static ct_tensor *normal(const cti_arg *args) {
     if (!cti_broadcasts_to(&sum->layout, size.count, size.ints))
         return cti_fail_null(CT_ERROR_SHAPE, "mean and std are %s, which does not fit the size",
                              CTI_SHAPE(sum));
-    return ct_to(ct_add(ct_mul(cti_draw_normal(size, dtype, &args[3]), std), mean), dtype);
+    ct_tensor *draws = ct_add(ct_mul(cti_draw_normal(size, dtype, &args[3]), std), mean);
+    return with_zero_grad(ct_to(draws, dtype), sum);
 }
 
 static cti_op op_normal = {
@@ -92,7 +100,7 @@ static cti_op op_normal = {
     .signature = "Operand mean, Operand std=1.0, int[]? size=None, *, Generator? generator=None, "
                  "dtype? dtype=None",
     .doc = "Normal random numbers, in the shape that `mean` and `std` broadcast to, or in `size`.",
-    .flags = CTI_FUNCTION | CTI_FACTORY | CTI_NO_GRADIENT,
+    .flags = CTI_FUNCTION | CTI_FACTORY,
     .decompose = normal,
 };
 
@@ -284,12 +292,10 @@ ct_status ct_cauchy_(ct_tensor *x, double median, double sigma, ct_generator *ge
                              cti_generator_arg(generator));
 }
 
-static ct_tensor *bernoulli(const cti_arg *args) {
-    ct_tensor *x = args[0].tensor, *p = cti_present(&args[1]) ? args[1].tensor : x;
+static ct_tensor *draw_bools(ct_tensor *x, ct_tensor *p, const cti_arg *generator) {
     double number = 0;
     if (cti_known_number(p, &number))
-        return ct_to(cti_random_mask(cti_next_key(&args[2]).tensor, CTI_SHAPE_OF(x), number),
-                     x->layout.dtype);
+        return cti_random_mask(cti_next_key(generator).tensor, CTI_SHAPE_OF(x), number);
     if (cti_require_float("the probabilities", p) != CT_OK)
         return NULL;
     if (!cti_broadcasts_to(&p->layout, CTI_SHAPE_OF(x)))
@@ -298,15 +304,20 @@ static ct_tensor *bernoulli(const cti_arg *args) {
     if (cti_require_all(ct_logical_and(ct_ge(p, ct_scalar(0)), ct_le(p, ct_scalar(1))),
                         "the probabilities have to be between 0 and 1") != CT_OK)
         return NULL;
-    ct_tensor *uniform = cti_draw_uniform(cti_shape_arg(x), p->layout.dtype, &args[2]);
-    return ct_to(ct_lt(uniform, p), x->layout.dtype);
+    return ct_lt(cti_draw_uniform(cti_shape_arg(x), p->layout.dtype, generator), p);
+}
+
+static ct_tensor *bernoulli(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor, *p = cti_present(&args[1]) ? args[1].tensor : x;
+    return with_zero_grad(ct_to(draw_bools(x, p, &args[2]), x->layout.dtype),
+                          ct_requires_grad(p) ? p : x);
 }
 
 static cti_op op_bernoulli = {
     .name = "bernoulli",
     .signature = "Tensor input, Operand? p=None, *, Generator? generator=None",
     .doc = "1 with probability `p`, which by default is each element itself, and else 0.",
-    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
+    .flags = CTI_FUNCTION | CTI_METHOD,
     .decompose = bernoulli,
 };
 

@@ -166,7 +166,8 @@ class _Scan:
         if isinstance(owner, Tensor) and hasattr(Tensor, name):
             return
         if isinstance(owner, ModuleType):
-            if hasattr(owner, name):
+            # Code that only may run is not followed through all that libraries import.
+            if (self._is_certain or not _is_library(owner)) and hasattr(owner, name):
                 self._reach(places.attribute(owner, name))
             return
         defined = values.class_attribute(type(owner), name)
@@ -194,6 +195,11 @@ class _Scan:
             ):
                 holders.append(vars(value))
         return [(holder, _state(holder)) for holder in holders]
+
+
+def _is_library(module: ModuleType) -> bool:
+    file = vars(module).get("__file__")
+    return origins.is_library_file(file) if file else module.__name__ in sys.builtin_module_names
 
 
 def _state(holder: Any) -> Any:

@@ -21,6 +21,7 @@ _DRIVERS = (
     f"{_PACKAGE}testing{os.sep}",
     f"{_PACKAGE}_model.py",
     f"{_PACKAGE}amp{os.sep}grad_scaler.py",
+    f"{_PACKAGE}distributions{os.sep}",
 )
 
 

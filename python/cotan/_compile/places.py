@@ -78,7 +78,8 @@ def attribute(owner: Any, name: str) -> Any:
         return calls.callee(defined.fget)(owner)
     if isinstance(defined, functools.cached_property) and name not in vars(owner):
         set_attribute(owner, name, calls.callee(defined.func)(owner))
-    if getter := special(defined, "__get__"):
+    is_hidden = not hasattr(defined, "__set__") and name in getattr(owner, "__dict__", ())
+    if not is_hidden and (getter := special(defined, "__get__")):
         return getter(owner, type(owner))
     if fallback := special(owner, "__getattr__"):
         value = _guarded_attribute(trace, owner, name, defined, _C.LOAD_OWN_ATTRIBUTE)

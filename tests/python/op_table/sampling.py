@@ -62,9 +62,9 @@ row(
 row(
     "normal",
     lambda mean, std, size=None: mean + std * normal(FIRST_KEY, size or np.shape(mean + std)),
-    Case(T(2, 1), T(3, low=0)).only(NARROW),
+    Case(T(2, 1), T(3, low=0)).only(NARROW).values_only(),
     Case(T(ODD), 2.0).only(NARROW),
-    Case(1.0, T(4, low=0)).only(NARROW),
+    Case(1.0, T(4, low=0)).only(NARROW).values_only(),
     Case(1.0, 0.5, (2, 3)),
     Case(T(3), T(3, high=0)).only(FLOATS).raises(ct.ArgumentError),
     takes=FLOATS,
@@ -76,7 +76,7 @@ row(
         1.0 * (uniform(FIRST_KEY, x.shape) < x if p is None else kept(FIRST_KEY, x.shape, p))
     ),
     *(case.only(NARROW) for case in unary(low=0, high=1)),
-    Case(T(ODD), 0.3),
+    *(Case(T(count), 0.3) for count in (5, ODD)),
     Case(T(3, low=1)).raises(ct.ArgumentError),
     Case(T(3), 1.5).raises(ct.ArgumentError),
     takes=FLOATS,
