@@ -238,6 +238,19 @@ static void test_large_products(void **state) {
                      random_matrix(CT_FLOAT32, sizes[i][1], sizes[i][2], (arrangement)(i == 0)));
 }
 
+/* On AVX-512 BF16, each size spans two blocks along one axis, and k ends in half a pair. */
+static void test_large_bfloat16_products(void **state) {
+    (void)state;
+    static const int64_t sizes[][3] = {{401, 35, 70}, {53, 515, 33}, {19, 41, 275}};
+    for (int i = 0; i < CTI_COUNT(sizes); i++)
+        for (int order = 0; order < 3; order++) {
+            int64_t m = sizes[i][0], k = sizes[i][1], n = sizes[i][2];
+            check_linear(random_matrix(CT_BFLOAT16, m, k, (arrangement)order),
+                         random_matrix(CT_BFLOAT16, n, k, (arrangement)((order + i) % 3)),
+                         random_tensor(CT_BFLOAT16, 1, &n, -1, 1, false));
+        }
+}
+
 static void test_many_zeros_on_the_left(void **state) {
     (void)state;
     for (int trial = 0; trial < 24; trial++) {
@@ -314,6 +327,7 @@ int main(void) {
         cmocka_unit_test(test_linear_with_few_rows),
         cmocka_unit_test(test_zero_times_infinity_is_nan),
         cmocka_unit_test(test_large_products),
+        cmocka_unit_test(test_large_bfloat16_products),
         cmocka_unit_test(test_many_zeros_on_the_left),
         cmocka_unit_test(test_long_sums_stay_accurate),
         cmocka_unit_test(test_integers_wrap),

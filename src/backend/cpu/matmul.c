@@ -1,12 +1,18 @@
 /* The matmul and linear kernels: from tensors to a batch of matrix products. */
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/gemm_bfloat.h"
 #include "backend/cpu/product_call.h"
 #include "backend/cpu/widen.h"
 #include "base/numbers.h"
 #include "base/threads.h"
 #include <string.h>
 
-enum { INTEGER_COLUMNS_PER_TASK = 256, COLUMNS_WORTH_A_COPY = 1536, ROWS_WORTH_A_COPY = 512 };
+enum {
+    INTEGER_COLUMNS_PER_TASK = 256,
+    COLUMNS_WORTH_A_COPY = 1536,
+    ROWS_WORTH_A_COPY = 512,
+    MIN_BFLOAT_COLUMNS = 8,
+};
 
 /* Lists the batch axes, and merges those that step evenly through both operands. */
 static void describe_batch(cti_gemm_batch *batch, const cti_layout *a, const cti_layout *b) {
@@ -136,6 +142,8 @@ static ct_status multiply(const ct_tensor *a, const ct_tensor *b, bool is_weight
         describe_batch(&batch, a_layout, b_layout);
         fold_batch_into_rows(&product, &batch);
     }
+    if (dtype == CT_BFLOAT16)
+        return CTI_PICK_ISA(cti_bfloat_products)->run(&product, &batch);
     if (n == 1) {
         turn_column_into_row(&product);
         swap_operands(&batch);
@@ -154,11 +162,20 @@ static ct_status fill_with_zeros(ct_tensor *output) {
     return CT_OK;
 }
 
+/* A result with few columns would leave most of each vector empty. */
+static bool needs_widening(const ct_tensor *output, const ct_tensor *b) {
+    const cti_layout *layout = &output->layout;
+    if (layout->dtype != CT_BFLOAT16)
+        return layout->dtype != cti_compute_dtype(layout->dtype);
+    return b->layout.rank == 1 || layout->shape[layout->rank - 1] < MIN_BFLOAT_COLUMNS ||
+           !cti_can_multiply_bfloats();
+}
+
 static ct_status run_matmul(const cti_arg *args, ct_tensor *const *outputs) {
     ct_tensor *a = args[0].tensor, *b = args[1].tensor;
     if (a->numel == 0)
         return fill_with_zeros(outputs[0]);
-    if (a->layout.dtype != cti_compute_dtype(a->layout.dtype))
+    if (needs_widening(outputs[0], b))
         return cti_cpu_run_widened(run_matmul, args, 2, outputs[0]);
     /* A transposed a is packed again for each block of b's columns. With many, one copy is less. */
     bool is_copied = a->layout.rank == 2 && a->layout.strides[1] != 1 &&
@@ -184,7 +201,7 @@ static ct_status run_linear(const cti_arg *args, ct_tensor *const *outputs) {
     ct_dtype dtype = input->layout.dtype;
     if (input->numel == 0)
         return bias ? cti_cpu_copy(outputs[0], bias) : fill_with_zeros(outputs[0]);
-    if (cti_is_half(dtype))
+    if (needs_widening(outputs[0], weight))
         return cti_cpu_run_widened(run_linear, args, 3, outputs[0]);
     if (!bias || bias->contiguous)
         return multiply(input, weight, true, bias ? cti_data(bias) : NULL, outputs[0]);
