@@ -15,6 +15,7 @@ extern "C" {
 CT_API ct_tensor *ct_sum(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 CT_API ct_tensor *ct_prod(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 CT_API ct_tensor *ct_cumsum(ct_tensor *x, int64_t dim);
+CT_API ct_tensor *ct_cumprod(ct_tensor *x, int64_t dim);
 
 CT_API ct_tensor *ct_mean(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
 
@@ -42,12 +43,27 @@ CT_API ct_tensor *ct_max(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor **in
 CT_API ct_tensor *ct_min(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor **indices);
 CT_API ct_tensor *ct_sort(ct_tensor *x, int64_t dim, bool descending, ct_tensor **indices);
 CT_API ct_tensor *ct_topk(ct_tensor *x, int64_t k, int64_t dim, bool largest, ct_tensor **indices);
+CT_API ct_tensor *ct_argsort(ct_tensor *x, int64_t dim, bool descending);
+
+/* The same for the lower median, and for running extremes, where the last of equal values wins. A
+ * NaN among the values is the result. */
+CT_API ct_tensor *ct_median(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor **indices);
+CT_API ct_tensor *ct_cummax(ct_tensor *x, int64_t dim, ct_tensor **indices);
+CT_API ct_tensor *ct_cummin(ct_tensor *x, int64_t dim, ct_tensor **indices);
+
+/* Interpolates linearly. `q`, from 0 to 1, is a number, or a vector for a new first axis. */
+CT_API ct_tensor *ct_quantile(ct_tensor *x, ct_tensor *q, int64_t dim, bool keepdim);
+
+/* Where each value would go in the last axis of `sorted`: before those that equal it, or with
+ * `right` after them. `sorted` is a vector, or has the other axes of `values`. */
+CT_API ct_tensor *ct_searchsorted(ct_tensor *sorted, ct_tensor *values, bool right);
 
 /* ---- The softmax family. Entries of +inf share all of the weight, and -inf ones get none, also
  * where a whole row is -inf. ---- */
 
 /* An axis of length 0 gives -inf. */
 CT_API ct_tensor *ct_logsumexp(ct_tensor *x, const int64_t *dims, int count, bool keepdim);
+CT_API ct_tensor *ct_logcumsumexp(ct_tensor *x, int64_t dim);
 CT_API ct_tensor *ct_softmax(ct_tensor *x, int64_t dim);
 CT_API ct_tensor *ct_log_softmax(ct_tensor *x, int64_t dim);
 

@@ -44,8 +44,10 @@ from cotan._errors import *
 from cotan._norms import *
 from cotan._overloads import *
 from cotan._placement import *
+from cotan._products import *
 from cotan._random import *
 from cotan._size import *
+from cotan._statistics import *
 from cotan._tensor import *
 from cotan._transforms import *
 

@@ -17,15 +17,20 @@ __all__ = ["l2_normalize", "norm"]
 @accepts_spellings
 def norm(
     input: Tensor,
-    p: Real | Literal["fro"] | None = "fro",
+    p: Real | Literal["fro", "nuc"] | None = "fro",
     dim: Ints | None = None,
     keepdim: bool = False,
     out: Tensor | None = None,
     dtype: DTypeLike | None = None,
 ) -> Tensor:
-    """The vector p-norm over ``dim``, or over all elements. ``"fro"`` means 2."""
+    """The vector p-norm over ``dim``, or over all elements. ``"fro"`` means 2.
+
+    ``"nuc"`` is the sum of a matrix's singular values.
+    """
     if isinstance(p, str) and p != "fro":
-        raise NotImplementedError(f"norm: p={p!r} is not implemented")
+        from cotan import linalg
+
+        return linalg.norm(input, p, dim, keepdim, dtype=dtype, out=out)
     order = 2 if p is None or isinstance(p, str) else p
     return ops.vector_norm(input, order, dim, keepdim, dtype=dtype, out=out)
 

@@ -97,6 +97,7 @@ static ct_status check_ranks(const cti_arg *args, int first, int second) {
     };
 
 PRODUCT(dot, 1, 1, "tensor", "The inner product of two vectors.")
+PRODUCT(vdot, 1, 1, "other", "The same as dot, as there are no complex numbers.")
 PRODUCT(mv, 2, 1, "vec", "The product of a matrix and a vector.")
 PRODUCT(mm, 2, 2, "mat2", "The product of two matrices.")
 PRODUCT(bmm, 3, 3, "mat2", "The products of two batches of matrices.")
@@ -109,6 +110,7 @@ static ct_tensor *outer(const cti_arg *args) {
 
 static cti_op op_outer = {
     .name = "outer",
+    .aliases = "ger",
     .signature = "Tensor input, Tensor vec2",
     .doc = "The matrix of the products of two vectors' elements.",
     .flags = CTI_FUNCTION | CTI_METHOD,
@@ -178,5 +180,5 @@ ct_tensor *ct_linear(ct_tensor *x, ct_tensor *weight, ct_tensor *bias) {
     return CTI_CALL(op_linear, CTI_TENSOR(x), CTI_TENSOR(weight), cti_optional(bias));
 }
 
-cti_op *const cti_matmul_ops[] = {&op_matmul, &op_dot,   &op_mv,     &op_mm,
+cti_op *const cti_matmul_ops[] = {&op_matmul, &op_dot,   &op_vdot,   &op_mv, &op_mm,
                                   &op_bmm,    &op_outer, &op_linear, NULL};

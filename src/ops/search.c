@@ -109,6 +109,10 @@ static cti_op op_argsort = {
     .decompose = argsort,
 };
 
+ct_tensor *ct_argsort(ct_tensor *x, int64_t dim, bool descending) {
+    return CTI_CALL(op_argsort, CTI_TENSOR(x), CTI_INT(dim), CTI_INT(descending), CTI_INT(true));
+}
+
 static ct_status sort(const cti_arg *args, ct_tensor **outputs) {
     outputs[1] = argsort(args);
     outputs[0] = ct_gather(args[0].tensor, args[1].integer, outputs[1]);

@@ -182,7 +182,7 @@ MISTAKES = [
     (lambda x: ct.equal(x, 1), (TypeError,), "equal.*'other' must be a Tensor, not int"),
     (lambda x: x.view_as((2, 12)), (TypeError,), "view_as.*'other' must be a Tensor, not tuple"),
     (lambda x: ct.numel(VALUES), (TypeError,), "numel.*'input' must be a Tensor, not ndarray"),
-    (lambda x: x.norm("nuc"), (NotImplementedError,), "'nuc'"),
+    (lambda x: x.lu(pivot=False), (NotImplementedError,), "pivot=False"),
     (lambda x: x.norm(ct.ones((), requires_grad=True)), (TypeError,), "no gradient"),
 ]
 

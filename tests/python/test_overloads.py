@@ -77,15 +77,10 @@ def test_vector_norms(order, x):
     close(ct.linalg.vector_norm(x=x, ord=order, axis=0), np.linalg.norm(VALUES, order, 0))
 
 
-@pytest.mark.parametrize("order", [None, "fro", 1, -1, math.inf, -math.inf])
+@pytest.mark.parametrize("order", [None, "fro", "nuc", 2, -2, 1, -1, math.inf, -math.inf])
 @pytest.mark.parametrize("axes", [None, (1, 0)])
 def test_matrix_norms(order, axes, x):
     close(ct.linalg.norm(x, order, axes), np.linalg.norm(VALUES, order, axes))
-
-
-def test_the_spectral_norm_is_refused(x):
-    with pytest.raises(NotImplementedError, match="ord=2"):
-        ct.linalg.norm(x, 2)
 
 
 def test_l2_normalize_returns_its_norm(x):

@@ -1,4 +1,5 @@
-/* Stable sorting, by the bytes of keys that have the order of the values. */
+/* Stable sorting, by the bytes of keys that have the order of the values, and searching what is
+ * sorted. */
 #include "backend/cpu/along.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/split.h"
@@ -148,4 +149,49 @@ static ct_status sort_order(const cti_arg *args, ct_tensor *const *outputs) {
     return cti_stage_end(&stage);
 }
 
-const cti_kernel cti_cpu_sort_kernels[] = {{"sort_order", NULL, sort_order}, {0}};
+typedef struct search_job {
+    ct_dtype dtype;
+    bool right;
+    int64_t length, values_per_line;
+    const void *sorted, *values;
+    int64_t *output;
+} search_job;
+
+static void search_values(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const search_job job = *(const search_job *)context;
+    for (int64_t i = begin; i < end; i++) {
+        uint64_t key = key_at(job.values, job.dtype, i);
+        int64_t first = i / job.values_per_line * job.length, low = 0;
+        for (int64_t left = job.length; left > 0; left /= 2) {
+            uint64_t middle = key_at(job.sorted, job.dtype, first + low + left / 2);
+            low += (job.right ? middle <= key : middle < key) ? left - left / 2 : 0;
+        }
+        job.output[i] = low;
+    }
+}
+
+static ct_status sorted_places(const cti_arg *args, ct_tensor *const *outputs) {
+    ct_tensor *sorted = args[0].tensor, *values = args[1].tensor;
+    int last = sorted->layout.rank - 1;
+    ct_dtype dtype = sorted->layout.dtype;
+    search_job job = {.dtype = cti_is_float(dtype) ? cti_compute_dtype(dtype) : CT_INT64,
+                      .right = args[2].integer,
+                      .length = sorted->layout.shape[last],
+                      .values_per_line = last > 0 ? values->layout.shape[last] : values->numel,
+                      .output = cti_data(outputs[0])};
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    job.sorted = cti_stage_input(&stage, sorted, job.dtype);
+    job.values = cti_stage_input(&stage, values, job.dtype);
+    if (stage.status == CT_OK)
+        cti_run_split(cti_split_items(values->numel, 3 * log2((double)job.length + 2)),
+                      search_values, &job);
+    return cti_stage_end(&stage);
+}
+
+const cti_kernel cti_cpu_sort_kernels[] = {
+    {"sort_order", NULL, sort_order},
+    {"sorted_places", NULL, sorted_places},
+    {0},
+};

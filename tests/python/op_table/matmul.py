@@ -37,6 +37,7 @@ row(
     takes=NUMBERS,
 )
 row("dot", np.matmul, *products(*VECTORS, wrong=[(1, 3), (3,)]), takes=NUMBERS)
+row("vdot", np.vdot, *products(VECTORS[0], wrong=[(2,), (3,)]), takes=NUMBERS)
 row("mv", np.matmul, *products(*COLUMNS, wrong=[(3,), (3,)]), takes=NUMBERS)
 row("mm", np.matmul, *products(*MATRICES, wrong=[(1, 2, 3), (3, 2)]), takes=NUMBERS)
 row("bmm", np.matmul, *products(*BATCHES, wrong=[(1, 2, 3), (2, 3, 2)]), takes=NUMBERS)
