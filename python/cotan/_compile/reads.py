@@ -255,7 +255,8 @@ class Reads:
             parts += self._attributes(slot, value)
         if slot is not None:
             slot.is_used = True
-            self.contents(slot)
+            if type(value) is not FunctionType:  # whose contents `guard_function` guards
+                self.contents(slot)
         if isinstance(value, dict):
             parts += dict.values(value)
         elif isinstance(value, SEQUENCES):
