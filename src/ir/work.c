@@ -1,6 +1,7 @@
 #include "ir/work.h"
 
 #include "base/numbers.h"
+#include "ir/sequence.h"
 #include <string.h>
 
 enum { TEXT_BYTES = 256, MOST_NAMES = 8 };
@@ -57,6 +58,25 @@ static double weight_grad_flops(const cti_arg *args, ct_tensor *const *outputs) 
     return convolved(args[0].tensor, outputs[0]);
 }
 
+/* Of both products, with the scores that a mask hides. */
+static double attention_flops(const cti_arg *args, ct_tensor *const *outputs) {
+    (void)outputs;
+    const ct_tensor *query = args[CTI_ATTENTION_QUERY].tensor;
+    const ct_tensor *value = args[CTI_ATTENTION_VALUE].tensor;
+    int leading = query->layout.rank - 2;
+    return 2 * (double)cti_product(query->layout.shape, leading + 1) *
+           (double)value->layout.shape[leading] * (last_size(query) + last_size(value));
+}
+
+static double attention_backward_flops(const cti_arg *args, ct_tensor *const *outputs) {
+    return 2 * attention_flops(args, outputs);
+}
+
+static double recurrence_flops(const cti_arg *args, ct_tensor *const *outputs) {
+    return 2 * (double)outputs[0]->layout.shape[0] *
+           (double)args[CTI_RECURRENCE_WEIGHT].tensor->numel;
+}
+
 typedef struct work_rule {
     const char *op;
     double (*flops)(const cti_arg *args, ct_tensor *const *outputs);
@@ -70,6 +90,10 @@ static const work_rule rules[] = {
     {.op = "convolution", .flops = convolution_flops},
     {.op = "convolution_input_grad", .flops = input_grad_flops},
     {.op = "convolution_weight_grad", .flops = weight_grad_flops},
+    {.op = "attention", .flops = attention_flops},
+    {.op = "attention_backward", .flops = attention_backward_flops},
+    {.op = "recurrence", .flops = recurrence_flops},
+    {.op = "recurrence_backward", .flops = recurrence_flops},
     {.op = "gather", .picks = true},
     {.op = "take_indexed", .picks = true},
 };

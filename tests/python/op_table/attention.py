@@ -24,7 +24,7 @@ def scores_of(query, key, added, is_causal, scale):
 
 def weights_of(scores):
     """A row that is all masked gives zeros."""
-    powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
+    powers = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e30))
     return powers / np.maximum(powers.sum(-1, keepdims=True), 1)
 
 
