@@ -110,6 +110,8 @@ else:
         if name in _LAZY_NAMES:
             globals()[name] = getattr(_importlib.import_module(f"cotan.{_LAZY_NAMES[name]}"), name)
             return globals()[name]
+        if name.startswith("_foreach_"):
+            return getattr(_importlib.import_module("cotan._foreach"), name)
         if name.isidentifier() and not name.startswith("__") and find_spec(f"cotan.{name}"):
             return _importlib.import_module(f"cotan.{name}")
         reason = ": Cotan lacks complex dtypes" if name in _COMPLEX_NAMES else ""
