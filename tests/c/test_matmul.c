@@ -206,13 +206,15 @@ static void test_linear(void **state) {
 /* Few rows and a wide weight make the kernel multiply the transposes. */
 static void test_linear_with_few_rows(void **state) {
     (void)state;
-    static const int64_t sizes[][3] = {
-        {32, 70, 67}, {47, 401, 101}, {160, 320, 450}, {20, 173, 170}};
+    static const int64_t sizes[][3] = {{32, 70, 67},   {47, 401, 101}, {160, 320, 450},
+                                       {20, 173, 170}, {67, 140, 150}, {37, 783, 301},
+                                       {130, 270, 261}};
     for (int i = 0; i < CTI_COUNT(sizes); i++) {
         ct_dtype dtype = float_dtypes[i == 1];
-        check_linear(random_matrix(dtype, sizes[i][0], sizes[i][1], (arrangement)(i % 3)),
-                     random_matrix(dtype, sizes[i][2], sizes[i][1], ROW_MAJOR),
-                     random_tensor(dtype, 1, &sizes[i][2], -1, 1, false));
+        check_linear(
+            random_matrix(dtype, sizes[i][0], sizes[i][1], (arrangement)(i < 4 ? i % 3 : 0)),
+            random_matrix(dtype, sizes[i][2], sizes[i][1], ROW_MAJOR),
+            random_tensor(dtype, 1, &sizes[i][2], -1, 1, false));
     }
 }
 

@@ -17,6 +17,7 @@ enum {
     PART_NANOSECONDS = 400000,
     /* A smaller part of the result spends too much of its time on packing. */
     MIN_PART_ELEMENTS = 1 << 18,
+    MIN_SPARSE_PART_ELEMENTS = 1 << 16,
     MAX_PARTS_PER_WORKER = 32,
     PIECE_NANOSECONDS = 5000,
     WANTED_PIECES = 64,
@@ -25,7 +26,7 @@ enum {
     /* In tiles: the lowest piece, and the lowest whose packed b comes from beyond the level 2
      * cache. */
     MIN_PIECE_HEIGHT = 2,
-    MIN_STREAMING_HEIGHT = 16,
+    MIN_STREAMING_HEIGHT = 7,
     /* What it costs to fetch a row of a or to pack a column of b, in columns or rows of work. */
     ROW_OVERHEAD = 6,
     PACKED_ROW_OVERHEAD = 14,
@@ -286,7 +287,8 @@ static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
     int64_t parts =
         workers * (share < MAX_PARTS_PER_WORKER ? 1 + (int64_t)share : MAX_PARTS_PER_WORKER);
     parts = cti_min(cti_ceil_div(parts, results),
-                    cti_max(1, job->product->m * job->product->n / MIN_PART_ELEMENTS));
+                    cti_max(1, job->product->m * job->product->n /
+                                   (job->sparse ? MIN_SPARSE_PART_ELEMENTS : MIN_PART_ELEMENTS)));
     choose_parts(job, balanced_parts(parts, results, workers));
 }
 

@@ -30,13 +30,15 @@ typedef enum cti_gemm_method {
 } cti_gemm_method;
 
 /* A plan also serves any product with the same strides and no greater sizes, which
- * accumulates only if the planned one does. Only `method` and `depth_block` affect the bits, so
- * every part of a product gives what the whole would. */
+ * accumulates only if the planned one does. Only `method`, `depth_block` and `dots_last_rows`
+ * affect the bits, so every part of a product gives what the whole would, if turned rows are cut
+ * between vectors. */
 typedef struct cti_gemm_plan {
     cti_gemm_method method;
     int64_t depth_block;    /* how much of k is summed in registers */
     int64_t column_block;   /* how many columns of b stay in the level 2 cache */
     int64_t turned_columns; /* how many columns of c are turned at a time */
+    bool dots_last_rows;    /* those that do not fill a vector when they are turned */
     bool pack_a, pack_b;
     bool fetch_b, fetch_c; /* prefetches its next block or tile */
     bool keeps_b;          /* all blocks of b are packed side by side, for `run_again` */

@@ -279,12 +279,22 @@ static cti_gemm turned(const cti_gemm *product, int64_t column, int64_t columns,
 static void multiply_turned(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch,
                             bool is_packed) {
     real *results = after_packed_b(scratch, plan);
+    int64_t last_rows = plan->dots_last_rows ? product->m % VEC_LANES : 0;
+    cti_gemm top = *product;
+    top.m -= last_rows;
     for (int64_t column = 0; column < product->n; column += plan->turned_columns) {
-        cti_gemm part =
-            turned(product, column, cti_min(plan->turned_columns, product->n - column), results);
-        multiply_by_tiles(&part, plan, scratch, is_packed || (plan->keeps_b && column > 0));
-        cti_transpose((real *)product->c + column, product->c_stride, results, part.c_stride,
-                      part.m, part.n);
+        int64_t columns = cti_min(plan->turned_columns, product->n - column);
+        if (top.m > 0) {
+            cti_gemm part = turned(&top, column, columns, results);
+            multiply_by_tiles(&part, plan, scratch, is_packed || (plan->keeps_b && column > 0));
+            cti_transpose((real *)product->c + column, product->c_stride, results, part.c_stride,
+                          part.m, part.n);
+        }
+        if (last_rows > 0) {
+            cti_gemm bottom = cti_gemm_block(product, sizeof(real), top.m, column);
+            bottom.n = columns;
+            cti_multiply_by_dots(&bottom);
+        }
     }
 }
 
@@ -417,12 +427,20 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     plan->scratch_bytes = plan->packed_b_bytes + (size_t)packed_a * sizeof(real);
 }
 
-/* It transposes a and c in place of b, and puts the rows of a in the lanes. */
+static bool suits_dots_for_last_rows(const cti_gemm *product) {
+    int64_t last_rows = product->m % VEC_LANES;
+    return last_rows > 0 && last_rows <= VEC_LANES / 2 && product->a.column_stride == 1 &&
+           product->k >= 8 * (int64_t)VEC_LANES;
+}
+
+/* It transposes a and c in place of b, and puts the rows of a in the lanes. The fewer the rows, the
+ * more that saves, and the more lanes may stay empty. */
 static bool suits_turning(const cti_gemm *product) {
+    enum { PACKING_COST = 7 }; /* in rows */
     int64_t m = product->m, n = product->n, k = product->k;
     return product->b.row_stride == 1 && product->b.column_stride != 1 && m >= TILE_COLUMNS / 2 &&
-           m <= FEW_ROWS && n >= 2 * m && k >= 2 * m && 16 * cti_round_up(m, VEC_LANES) <= 17 * m &&
-           !product->accumulate;
+           m <= FEW_ROWS && n >= 2 * m && k >= 2 * m && !product->accumulate &&
+           (cti_round_up(m, VEC_LANES) <= m + PACKING_COST || suits_dots_for_last_rows(product));
 }
 
 static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
@@ -435,6 +453,7 @@ static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
         plan_tiles(&part, plan);
         plan->method = CTI_GEMM_TURNED;
         plan->turned_columns = columns;
+        plan->dots_last_rows = suits_dots_for_last_rows(product);
         plan->scratch_bytes += (size_t)cti_round_up(columns * stride, LINE) * sizeof(real);
     } else if (suits_dots(product)) {
         bool align = product->a.row_stride % VEC_LANES != 0 && m > 1 && n >= 8 * m && m * k <= room;
