@@ -72,6 +72,17 @@ static cti_attention_head head_at(const attention_job *job, int64_t index) {
     return head;
 }
 
+/* The head at `index`. A worker takes its tasks in order, so the one after it goes in `next`. */
+static cti_attention_head head_before(const attention_job *job, int64_t index,
+                                      cti_attention_head *next) {
+    cti_attention_head head = head_at(job, index);
+    if (index + 1 < job->heads) {
+        *next = head_at(job, index + 1);
+        head.upcoming = next;
+    }
+    return head;
+}
+
 static cti_row_range block_at(int64_t block, int64_t rows) {
     return (cti_row_range){block * BLOCK, cti_min((block + 1) * BLOCK, rows)};
 }
@@ -83,14 +94,14 @@ static void *scratch_of(const attention_job *job, int worker) {
 /* The last blocks come first, since causal attention has the most to do there. */
 static void forward_task(void *context, int64_t task, int worker) {
     const attention_job *job = context;
-    cti_attention_head head = head_at(job, task / job->query_blocks);
+    cti_attention_head next, head = head_before(job, task / job->query_blocks, &next);
     int64_t block = job->query_blocks - 1 - task % job->query_blocks;
     job->code->forward(&head, block_at(block, head.queries), scratch_of(job, worker));
 }
 
 static void joint_backward_task(void *context, int64_t task, int worker) {
     const attention_job *job = context;
-    cti_attention_head head = head_at(job, task);
+    cti_attention_head next, head = head_before(job, task, &next);
     job->code->backward(&head, (cti_row_range){0, head.queries}, (cti_row_range){0, head.keys},
                         scratch_of(job, worker));
 }

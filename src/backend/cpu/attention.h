@@ -35,6 +35,7 @@ typedef struct cti_attention_head {
      * writes those gradients whose data is not NULL. */
     cti_rows results[3];
     cti_matrix grad, output, statistics;
+    const struct cti_attention_head *upcoming; /* what this thread is likely to do next, or NULL */
 } cti_attention_head;
 
 /* Starts at a multiple of CTI_ATTENTION_BLOCK, and ends at one or with the last row. */

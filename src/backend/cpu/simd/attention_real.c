@@ -19,6 +19,15 @@
 enum { OUTPUT, STATISTICS };
 enum { OF_QUERY, OF_KEY, OF_VALUE };
 
+/* A matrix of the upcoming head. */
+typedef struct wanted {
+    const real *data;
+    int64_t rows, columns, stride;
+} wanted;
+
+/* Each product of a block fetches so many of those. */
+enum { MOST_PRODUCTS = 5, WANTED_EACH = 2 };
+
 typedef struct block {
     const cti_attention_head *head;
     int64_t first_query, queries, first_key, keys;
@@ -27,7 +36,33 @@ typedef struct block {
     real *scores, *slopes, *extra, *spare; /* squares, as is all that has a lane for each query */
     real *query_lanes, *grad_lanes;
     real *query_rows, *grad_rows, *key_rows, *sums, *spare_rows; /* panels */
+    wanted upcoming[MOST_PRODUCTS][WANTED_EACH];
+    int products; /* those done for these keys */
 } block;
+
+static wanted operand(cti_matrix matrix, int64_t rows, int64_t columns) {
+    return (wanted){matrix.data, matrix.column_stride == 1 ? rows : 0, columns, matrix.row_stride};
+}
+
+static wanted result(cti_rows matrix, int64_t rows, int64_t columns) {
+    return (wanted){matrix.data, rows, columns, matrix.stride};
+}
+
+static void list_upcoming(block *b, const cti_attention_head *next) {
+    int64_t queries = next->queries, keys = next->keys;
+    b->upcoming[0][0] = operand(next->query, queries, next->width);
+    b->upcoming[0][1] = operand(next->key, keys, next->width);
+    b->upcoming[1][0] = operand(next->value, keys, next->value_width);
+    if (!next->grad.data) {
+        b->upcoming[1][1] = result(next->results[OUTPUT], queries, next->value_width);
+        return;
+    }
+    b->upcoming[1][1] = operand(next->grad, queries, next->value_width);
+    b->upcoming[2][0] = operand(next->output, queries, next->value_width);
+    b->upcoming[2][1] = result(next->results[OF_QUERY], queries, next->width);
+    b->upcoming[3][0] = result(next->results[OF_KEY], keys, next->width);
+    b->upcoming[4][0] = result(next->results[OF_VALUE], keys, next->value_width);
+}
 
 static block new_block(const cti_attention_head *head, real *scratch) {
     block b = {.head = head};
@@ -38,6 +73,8 @@ static block new_block(const cti_attention_head *head, real *scratch) {
         *squares[i] = scratch;
     for (int i = 0; i < CTI_ATTENTION_PANELS; i++, scratch += BLOCK * head->panel_width)
         *panels[i] = scratch;
+    if (head->upcoming)
+        list_upcoming(&b, head->upcoming);
     return b;
 }
 
@@ -142,54 +179,74 @@ static void load_dropout(const block *b) {
 /* ---- The three kinds of product. On the diagonal, each leaves out what is above the stairs. ----
  */
 
+/* A head's rows are short and far apart, so the CPU does not fetch them ahead by itself. While a
+ * block with the same queries as keys is multiplied, it asks for those rows of the next head. */
+static void multiply_and_fetch(const block *b, int64_t row, const cti_gemm *product) {
+    for (int i = 0; i < WANTED_EACH && b->first_key == b->first_query; i++) {
+        const wanted *matrix = &b->upcoming[b->products][i];
+        int64_t end = cti_min(b->first_key + row + product->m, matrix->rows);
+        for (int64_t at = b->first_key + row; at < end; at++)
+            for (int64_t column = 0; column < matrix->columns; column += LINE)
+                __builtin_prefetch(matrix->data + at * matrix->stride + column, 0, 2);
+    }
+    cti_multiply_in_place(product);
+}
+
 /* square = the block's rows of `per_key` times `lanes`. */
-static void multiply_into_square(const block *b, real *square, cti_matrix per_key,
-                                 const real *lanes, int64_t depth) {
+static void multiply_into_square(block *b, real *square, cti_matrix per_key, const real *lanes,
+                                 int64_t depth) {
     int64_t height = b->is_diagonal ? STAIR : BLOCK;
     for (int64_t key = 0; key < b->keys; key += height)
-        cti_multiply_in_place(&(cti_gemm){.m = cti_min(height, b->keys - key),
-                                          .n = b->lanes - key,
-                                          .k = depth,
-                                          .a = from_row(per_key, b->first_key + key),
-                                          .b = {lanes + key, BLOCK, 1},
-                                          .c = square + key * BLOCK + key,
-                                          .c_stride = BLOCK});
+        multiply_and_fetch(b, key,
+                           &(cti_gemm){.m = cti_min(height, b->keys - key),
+                                       .n = b->lanes - key,
+                                       .k = depth,
+                                       .a = from_row(per_key, b->first_key + key),
+                                       .b = {lanes + key, BLOCK, 1},
+                                       .c = square + key * BLOCK + key,
+                                       .c_stride = BLOCK});
+    b->products++;
 }
 
 /* Adds to each query's row of `sums` the block's rows of `per_key`, weighted by `square`. */
-static void add_over_keys(const block *b, const real *square, cti_matrix per_key, int64_t width) {
+static void add_over_keys(block *b, const real *square, cti_matrix per_key, int64_t width) {
     int64_t height = b->is_diagonal ? STAIR : BLOCK, stride = b->head->panel_width;
     gather(b->key_rows, stride, from_row(per_key, b->first_key), b->keys, width, 1);
     for (int64_t query = 0; query < b->queries; query += height)
-        cti_multiply_in_place(&(cti_gemm){.m = cti_min(height, b->queries - query),
-                                          .n = cti_round_up(width, VEC_LANES),
-                                          .k = keys_for(b, query),
-                                          .a = {square + query, 1, BLOCK},
-                                          .b = {b->key_rows, stride, 1},
-                                          .c = b->sums + query * stride,
-                                          .c_stride = stride,
-                                          .accumulate = true});
+        multiply_and_fetch(b, query,
+                           &(cti_gemm){.m = cti_min(height, b->queries - query),
+                                       .n = cti_round_up(width, VEC_LANES),
+                                       .k = keys_for(b, query),
+                                       .a = {square + query, 1, BLOCK},
+                                       .b = {b->key_rows, stride, 1},
+                                       .c = b->sums + query * stride,
+                                       .c_stride = stride,
+                                       .accumulate = true});
+    b->products++;
 }
 
-/* Adds to each key's row of `result` the rows of the panel `per_query`, weighted by `square`. */
-static void add_over_queries(const block *b, cti_rows result, const real *square,
-                             const real *per_query, int64_t width) {
+/* Adds to each key's row of `sums` the rows of the panel `per_query`, weighted by `square`. */
+static void add_over_queries(block *b, cti_rows sums, const real *square, const real *per_query,
+                             int64_t width) {
     int64_t height = b->is_diagonal ? STAIR : BLOCK, stride = b->head->panel_width;
     for (int64_t key = 0; key < b->keys; key += height)
-        cti_multiply_in_place(&(cti_gemm){.m = cti_min(height, b->keys - key),
-                                          .n = width,
-                                          .k = b->queries - key,
-                                          .a = {square + key * BLOCK + key, BLOCK, 1},
-                                          .b = {per_query + key * stride, stride, 1},
-                                          .c = row_of(result, b->first_key + key),
-                                          .c_stride = result.stride,
-                                          .accumulate = true});
+        multiply_and_fetch(b, key,
+                           &(cti_gemm){.m = cti_min(height, b->keys - key),
+                                       .n = width,
+                                       .k = b->queries - key,
+                                       .a = {square + key * BLOCK + key, BLOCK, 1},
+                                       .b = {per_query + key * stride, stride, 1},
+                                       .c = row_of(sums, b->first_key + key),
+                                       .c_stride = sums.stride,
+                                       .accumulate = true});
+    b->products++;
 }
 
 /* Moves to the next keys, and gives their masked scores. Returns false if all are hidden. */
 static bool score_keys(block *b, int64_t first, int64_t end) {
     const cti_attention_head *head = b->head;
     b->first_key = first;
+    b->products = 0;
     b->keys = cti_min(BLOCK, end - first);
     b->is_diagonal = head->is_causal && first == b->first_query;
     if (head->mask.data && !load_mask(b))
