@@ -84,6 +84,10 @@ static inline cti_range block_at(int64_t size, int64_t length, int64_t index) {
 #define cti_conv_workers CTI_PER_REAL(cti_conv_workers)
 int cti_conv_workers(const cti_conv *conv);
 
+/* How many tasks they should get, where the split does not affect the bits. */
+#define cti_conv_wanted_tasks CTI_PER_REAL(cti_conv_wanted_tasks)
+int64_t cti_conv_wanted_tasks(const cti_conv *conv, int workers);
+
 /* A task of a pass. `result` is where a weight gradient's task puts its slice's sums. */
 typedef void conv_task_fn(const void *job, int64_t task, real *scratch);
 typedef void slice_task_fn(const void *job, int64_t task, cti_range boxes, real *result,

@@ -334,7 +334,7 @@ static void gather_task(const void *context, int64_t task, real *scratch) {
 
 /* Only the blocks of the source's channels affect the order of additions. */
 static void choose_tasks(gather_job *job, int workers) {
-    int64_t wanted = workers > 1 ? 4 * (int64_t)workers : 1, pixels = BOX_PIXELS;
+    int64_t wanted = cti_conv_wanted_tasks(job->conv, workers), pixels = BOX_PIXELS;
     int64_t shortest = job->depthwise ? 1 : cti_ceil_div(MAX_TARGET_BLOCK / 4, TILE_COLUMNS);
     int64_t most_blocks = cti_max(1, job->panels / shortest);
     do {

@@ -6,6 +6,8 @@
 
 enum {
     WANTED_TASKS = 64,
+    TASKS_PER_WORKER = 4,
+    TASK_PRODUCTS = 1 << 22,
     /* Each slice of a weight gradient is written out and added up once more. */
     MIN_SLICE_PIXELS = 1024,
     MAX_PARTIAL_ELEMENTS = 1 << 22,
@@ -139,6 +141,13 @@ int cti_conv_workers(const cti_conv *conv) {
     return cti_workers_for(
         cti_gemm_nanoseconds(&CTI_PER_REAL(cti_gemm_functions), cti_conv_products(conv)) +
         0.1 * elements);
+}
+
+int64_t cti_conv_wanted_tasks(const cti_conv *conv, int workers) {
+    if (workers == 1)
+        return 1;
+    double worthwhile = cti_conv_products(conv) / TASK_PRODUCTS;
+    return cti_max(TASKS_PER_WORKER * (int64_t)workers, (int64_t)fmin(worthwhile, WANTED_TASKS));
 }
 
 typedef struct scratch_job {

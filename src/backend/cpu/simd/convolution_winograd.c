@@ -495,10 +495,16 @@ static ct_status gather(winograd_job *job) {
     int workers = cti_conv_workers(job->conv);
     int64_t blocks = job->conv->groups * job->target_blocks, pairs = blocks * job->source_blocks;
     int64_t tiles = cti_min(MAX_BOX_TILES, (int64_t)cti_cache_bytes(2) / CACHE_BYTES_PER_TILE);
+    int64_t wanted = cti_conv_wanted_tasks(job->conv, workers);
+    cut_into_boxes(job, MIN_BOX_TILES);
+    /* With so few tiles, the weights' transform is much of each task, so no more than are needed.
+     */
+    if (job->boxes.count * blocks < wanted)
+        wanted = 4 * (int64_t)(workers - 1);
     do {
         cut_into_boxes(job, cti_max(tiles, MIN_BOX_TILES));
         tiles /= 2;
-    } while (job->boxes.count * blocks < 4 * (int64_t)(workers - 1) && tiles >= MIN_BOX_TILES);
+    } while (job->boxes.count * blocks < wanted && tiles >= MIN_BOX_TILES);
     size_t bytes = (size_t)(pairs * POINTS * job->weight_point_stride) * sizeof(real);
     if (job->boxes.count > MAX_BOXES_THAT_PACK) {
         job->packed = cti_alloc(bytes);
