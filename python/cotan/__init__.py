@@ -73,6 +73,8 @@ if _typing.TYPE_CHECKING:
     from cotan._compile.function import set_mode as set_mode
     from cotan._grad_norm import grad_norm as grad_norm
     from cotan._model import Model as Model
+    from cotan.serialization import load as load
+    from cotan.serialization import save as save
 else:
     # Submodules load on first use, to keep the import quick, and so do these names of theirs.
     _LAZY_NAMES = {
