@@ -245,6 +245,8 @@ static ct_status check_labels(const ct_tensor *x, const ct_tensor *labels) {
                               CTI_SHAPE(labels));
 }
 
+/* With ct_none() for `log_probabilities`, it takes those that it needs from the input, as logits.
+ */
 static ct_tensor *label_loss(ct_tensor *log_probabilities, const cti_arg *args, double smoothing) {
     const ct_tensor *x = args[INPUT].tensor;
     int64_t axis = class_axis(x);
@@ -253,8 +255,10 @@ static ct_tensor *label_loss(ct_tensor *log_probabilities, const cti_arg *args, 
         labels = ct_view(labels, 0, NULL);
     ct_tensor *counts = ct_ne(labels, ct_scalar_int(args[IGNORE_INDEX].integer)), *weights = counts;
     ct_tensor *positions = ct_unsqueeze(ct_where(counts, labels, ct_scalar_int(0)), axis);
-    ct_tensor *gains =
-        cti_widen(ct_squeeze(ct_gather(log_probabilities, axis, positions), &axis, 1));
+    ct_tensor *picks = ct_is_none(log_probabilities)
+                           ? cti_log_softmax_picks(cti_widen(args[INPUT].tensor), axis, positions)
+                           : ct_gather(log_probabilities, axis, positions);
+    ct_tensor *gains = cti_widen(ct_squeeze(picks, &axis, 1));
     if (gains && cti_present(&args[WEIGHT])) {
         weights = ct_index_select(cti_widen(args[WEIGHT].tensor), 0, ct_flatten(positions, 0, -1));
         weights = ct_where(counts, ct_view(weights, CTI_SHAPE_OF(gains)), ct_scalar(0));
@@ -318,6 +322,8 @@ static ct_tensor *cross_entropy(const cti_arg *args) {
     if (has_probabilities && args[IGNORE_INDEX].integer >= 0)
         return cti_fail_null(CT_ERROR_VALUE,
                              "ignore_index needs labels, but the target holds probabilities");
+    if (!has_probabilities && smoothing == 0)
+        return label_loss(ct_none(), args, 0);
     return (has_probabilities ? probability_loss : label_loss)(
         ct_log_softmax(cti_widen(x), class_axis(x)), args, smoothing);
 }

@@ -19,4 +19,7 @@ ct_status cti_infer_terms(const cti_arg *args, cti_layout *output);
 
 ct_status cti_require_labels(const ct_tensor *target);
 
+/* ct_gather(ct_log_softmax(x, dim), dim, positions), for int64 positions of size 1 along `dim`. */
+ct_tensor *cti_log_softmax_picks(ct_tensor *x, int64_t dim, ct_tensor *positions);
+
 #endif

@@ -56,6 +56,8 @@ static ct_tensor *clip(ct_tensor *const *params, int count, double max_norm, dou
         return result;
     ct_tensor *scale =
         ct_minimum(ct_div(ct_scalar(max_norm), ct_add(total, ct_scalar(1e-6))), ct_scalar(1));
+    if (scale && !cti_tracing() && cti_load_float(cti_data(scale), scale->layout.dtype) == 1)
+        return result;
     for (int i = 0; i < count && result; i++)
         if (cti_grad_of(params[i]) && ct_mul_(cti_grad_of(params[i]), scale) != CT_OK)
             return NULL;

@@ -3,6 +3,8 @@
  * Each op is a walk over the elements of a *plain* tensor (the result, or the values) with two more
  * cursors in step: one over the indices, and one over the indexed *table*, which stands still on
  * the indexed axes. An element's place in the table is that cursor plus its scaled index. */
+#include "backend/cpu/indexing.h"
+
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/primitives.h"
 #include "backend/cpu/split.h"
@@ -526,7 +528,7 @@ static ct_status gather(const cti_arg *args, ct_tensor *const *outputs) {
     return read_indexed(&ask, outputs[0]);
 }
 
-static ct_status scatter_values(const cti_arg *args, ct_tensor *const *outputs) {
+ct_status cti_cpu_scatter_values(const cti_arg *args, ct_tensor *const *outputs) {
     request ask = along_one_axis(args, outputs[0], true);
     return write_indexed(&ask, args[0].tensor, args[3].tensor, args[4].integer);
 }
@@ -543,7 +545,7 @@ static ct_status put_indexed(const cti_arg *args, ct_tensor *const *outputs) {
 
 const cti_kernel cti_cpu_indexing_kernels[] = {
     {"gather", NULL, gather},
-    {"scatter_values", NULL, scatter_values},
+    {"scatter_values", NULL, cti_cpu_scatter_values},
     {"take_indexed", NULL, take_indexed},
     {"put_indexed", NULL, put_indexed},
     {0},

@@ -3,7 +3,7 @@ import numpy as np
 import cotan as ct
 
 from .reduce import over
-from .rows import FLOATS, NUMBERS, ODD, Case, T, real, reductions, row
+from .rows import FLOATS, NUMBERS, ODD, Case, T, index, positions, real, reductions, row
 
 total = over(np.sum)
 ONE_DIM = [
@@ -35,6 +35,10 @@ def softmax(x, dim, dtype=None):
     return np.exp(log_softmax(x, dim))
 
 
+def picks_backward(y, grad, dim, places):
+    return grad * ((np.indices(y.shape)[dim] == places) - np.exp(y))
+
+
 def backward_cases(**domain):
     return [Case(T(*shape), T(*shape, **domain), dim) for shape, dim in ANY_DIMS]
 
@@ -58,6 +62,17 @@ row(
     "log_softmax_backward",
     lambda grad, y, dim: grad - np.exp(y) * total(grad, dim, True),
     *backward_cases(high=0),
+    takes=FLOATS,
+)
+row(
+    "log_softmax_picks_backward",
+    picks_backward,
+    Case(T(2, 3, high=0), T(2, 1), 1, index([[2], [0]])),
+    Case(T(3, high=0), T(1), 0, index([1])),
+    Case(T(0, 3, high=0), T(0, 1), 1, positions(3, 0, 1)),
+    Case(T(2, 5, ODD, high=0), T(2, 1, ODD), 1, positions(5, 2, 1, ODD)),
+    Case(T(3, high=0), T(1), 0, index([3])).raises(ct.OutOfRangeError),
+    Case(T(2, 3, high=0), T(2, 1), 0, index([[1], [0]])).raises(ct.ShapeError),
     takes=FLOATS,
 )
 row("logsumexp", real(logsumexp), *reductions(), Case(T(2, 3), ()), takes=NUMBERS)
