@@ -50,6 +50,8 @@ _MODULE_CHANGERS = frozenset(
         "add_module",
         "set_submodule",
         "to",
+        "to_empty",
+        "share_memory",
         "cpu",
         "type",
         "float",
@@ -148,13 +150,20 @@ def _call_cached(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def call_module(module: Any, /, *args: Any, **kwargs: Any) -> Any:
     """What `Module.__call__` does."""
+    reads = current().reads
+    if (slot := reads.slot_of(module)) is not None:
+        reads.place(slot, _C.LOAD_ATTRIBUTE, "_is_hooked", module._is_hooked, settled=True)
+    if module._is_hooked:
+        from cotan.nn._hooked_call import call_with_hooks
+
+        return callee(call_with_hooks)(module, *args, **kwargs)
     bprop = places.attribute(module, "bprop")
     forward = places.attribute(module, "forward")
     if bprop is None:
         return traced(forward)(*args, **kwargs)
     from cotan.nn._bprop import call_with_bprop
 
-    current().reads.members(module, recurse=True)
+    reads.members(module, recurse=True)
     used, kwargs = _used(args, kwargs)
     return call_with_bprop(module, bprop, tuple(used), kwargs)
 

@@ -21,6 +21,11 @@ _DRIVERS = (
     f"{_PACKAGE}testing{os.sep}",
     f"{_PACKAGE}_model.py",
     f"{_PACKAGE}amp{os.sep}grad_scaler.py",
+    f"{_PACKAGE}nn{os.sep}_hooked_call.py",
+    *(
+        f"{_PACKAGE}nn{os.sep}utils{os.sep}{name}.py"
+        for name in ("parametrize", "spectral_norm", "weight_norm")
+    ),
     f"{_PACKAGE}distributions{os.sep}",
 )
 

@@ -1,8 +1,14 @@
-"""Loading a module's state: everything is checked before anything is written."""
+"""Loading a module's state, so that a load that fails changes nothing.
+
+Everything is checked before anything is written. Where hooks or subclasses take part in a load,
+the modules are loaded one by one instead, and a failure puts back a copy of what they had.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import copy
+from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -108,29 +114,149 @@ def _assign_all(loads: list[tuple[_Place, Tensor]]) -> None:
         setattr(owner, name, replacements[id(old)])
 
 
+def _is_needed(place: _Place | Module) -> bool:
+    return not (isinstance(place, _Place) and place.name in place.owner._optional_state)
+
+
+def _refuse_problems(
+    module: Module, keys: IncompatibleKeys, strict: bool, objections: list[str]
+) -> None:
+    problems = [
+        f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in names)
+        for kind, names in zip(("Missing", "Unexpected"), keys)
+        if strict and names
+    ]
+    if problems or objections:
+        heading = f"Error(s) in loading state_dict for {type(module).__name__}, which is unchanged:"
+        raise RuntimeError("\n  ".join([heading, *problems, *objections]))
+
+
+def _load_at_once(
+    module: Module, state: Mapping[str, Tensor], strict: bool, assign: bool
+) -> IncompatibleKeys:
+    places, extras = dict(_places(module)), dict(_extra_owners(module))
+    known: dict[str, _Place | Module] = {**places, **extras}
+    keys = IncompatibleKeys(
+        [key for key, place in known.items() if key not in state and _is_needed(place)],
+        [key for key in state if key not in known],
+    )
+    loads = {key: (place, state[key]) for key, place in places.items() if key in state}
+    objections = [
+        _objection(key, place.tensor, value, assign) for key, (place, value) in loads.items()
+    ]
+    _refuse_problems(module, keys, strict, [text for text in objections if text])
+    _set_extra_states([(owner, state[key]) for key, owner in extras.items() if key in state])
+    (_assign_all if assign else _copy_all)(list(loads.values()))
+    return keys
+
+
+# ---- One module at a time ----
+
+_ASSIGNS = "assign_to_params_buffers"  # the key by which PyTorch's subclasses learn of `assign`
+
+
+def load_own_state(
+    self: Module,
+    state_dict: dict[str, Any],
+    prefix: str,
+    local_metadata: dict[str, Any],
+    strict: bool,
+    missing_keys: list[str],
+    unexpected_keys: list[str],
+    error_msgs: list[str],
+) -> None:
+    """Loads the module's own state, without that of its submodules. Subclasses may extend it."""
+    for hook in self._hooks_in("_load_state_dict_pre_hooks"):
+        hook(
+            self,
+            state_dict,
+            prefix,
+            local_metadata,
+            strict,
+            missing_keys,
+            unexpected_keys,
+            error_msgs,
+        )
+    assign, tensors = local_metadata.get(_ASSIGNS, False), dict(self._saved_tensors())
+    own = [*tensors, *[EXTRA_STATE] * hasattr(self, "set_extra_state")]
+    for name in own:
+        key = prefix + name
+        if key not in state_dict:
+            missing_keys += [key] * (strict and name not in self._optional_state)
+        elif name not in tensors:
+            self.set_extra_state(state_dict[key])
+        elif objection := _objection(key, tensors[name], state_dict[key], assign):
+            error_msgs.append(objection)
+        else:
+            (_assign_all if assign else _copy_all)(
+                [(_Place(self, name, tensors[name]), state_dict[key])]
+            )
+    for key in state_dict if strict else ():
+        name, dot, _ = key.removeprefix(prefix).partition(".")
+        is_known = self._own_modules.get(name) is not None if dot else name in own
+        if key.startswith(prefix) and not is_known:
+            unexpected_keys.append(key)
+
+
+def _takes_part(module: Module) -> bool:
+    hooks = (module._hooks_in(f"_load_state_dict_{when}_hooks") for when in ("pre", "post"))
+    return any(hooks) or type(module)._load_from_state_dict is not load_own_state
+
+
+@contextlib.contextmanager
+def _undone_on_failure(root: Module) -> Iterator[None]:
+    places = [place for _, place in _places(root)]
+    tensors = {place.tensor for place in places}
+    copies = [(tensor, type(tensor), tensor.data, tensor.detach().clone()) for tensor in tensors]
+    readable = [owner for _, owner in _extra_owners(root) if hasattr(owner, "get_extra_state")]
+    extras = [(owner, copy.deepcopy(owner.get_extra_state())) for owner in readable]
+    try:
+        yield
+    except BaseException:
+        for tensor, cls, memory, values in copies:
+            if not _objection("", memory, values, False):
+                memory.copy_(values)
+            tensor.data = memory
+            if type(tensor) is not cls:  # the load gave a lazy one its shape
+                tensor.__class__ = cls
+        for owner, name, tensor in places:
+            setattr(owner, name, tensor)
+        for owner, extra in extras:
+            owner.set_extra_state(extra)
+        raise
+
+
+def _load_in_turn(
+    root: Module, state: Mapping[str, Tensor], strict: bool, assign: bool
+) -> IncompatibleKeys:
+    keys, metadata = IncompatibleKeys([], []), getattr(state, "_metadata", {})
+    objections: list[str] = []
+
+    def load(module: Module, given: dict[str, Any], prefix: str) -> None:
+        facts = {**metadata.get(prefix[:-1], {}), _ASSIGNS: assign}
+        module._load_from_state_dict(given, prefix, facts, True, *keys, objections)
+        for name, child in module._own_modules.items():
+            if child is not None:
+                inner = f"{prefix}{name}."
+                load(
+                    child,
+                    {key: value for key, value in given.items() if key.startswith(inner)},
+                    inner,
+                )
+        for hook in module._hooks_in("_load_state_dict_post_hooks"):
+            hook(module, keys)
+
+    with _undone_on_failure(root):
+        load(root, OrderedDict(state), "")
+        _refuse_problems(root, keys, strict, objections)
+    return keys
+
+
 def load_state(
     module: Module, state: Mapping[str, Tensor], strict: bool, assign: bool
 ) -> IncompatibleKeys:
     """The work of `Module.load_state_dict`."""
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a mapping, not {type(state).__name__}")
-    places, extras = dict(_places(module)), dict(_extra_owners(module))
-    known = {**places, **extras}
-    keys = IncompatibleKeys(
-        [key for key in known if key not in state], [key for key in state if key not in known]
-    )
-    problems = [
-        f"{kind} key(s) in state_dict: " + ", ".join(f'"{name}"' for name in names)
-        for kind, names in zip(("Missing", "Unexpected"), keys)
-        if strict and names
-    ]
-    loads = {key: (place, state[key]) for key, place in places.items() if key in state}
-    for key, (place, value) in loads.items():
-        if objection := _objection(key, place.tensor, value, assign):
-            problems.append(objection)
-    if problems:
-        heading = f"Error(s) in loading state_dict for {type(module).__name__}, which is unchanged:"
-        raise RuntimeError("\n  ".join([heading, *problems]))
-    _set_extra_states([(owner, state[key]) for key, owner in extras.items() if key in state])
-    (_assign_all if assign else _copy_all)(list(loads.values()))
-    return keys
+    load = _load_in_turn if any(map(_takes_part, module.modules())) else _load_at_once
+    return load(module, state, strict, assign)

@@ -11,12 +11,14 @@ from cotan import Generator, Tensor
 __all__ = [
     "calculate_gain",
     "constant_",
+    "dirac_",
     "eye_",
     "kaiming_normal_",
     "kaiming_uniform_",
     "normal_",
     "ones_",
     "orthogonal_",
+    "sparse_",
     "trunc_normal_",
     "uniform_",
     "xavier_normal_",
@@ -108,8 +110,6 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Tensor:
     """Draws from the part of a normal distribution that lies in [a, b]."""
-    from statistics import NormalDist  # slow to import, and rarely needed
-
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, not {a=}, {b=}, {std=}")
     values = normal_(ct.empty(tensor.numel(), dtype=ct.float64), mean, std, generator)
@@ -120,7 +120,7 @@ def trunc_normal_(
     low, high = sorted(math.erfc((mean - end) / scale / math.sqrt(2)) / 2 for end in (a, b))
     shares = uniform_(values[outside], low, high, generator)
     shares.clamp_(sys.float_info.min, math.nextafter(1, 0))
-    redrawn = ct.tensor(list(map(NormalDist().inv_cdf, shares.tolist())), dtype=ct.float64)
+    redrawn = ct.special.ndtri(shares)
     values[outside] = (mean + scale * redrawn).clamp(a, b)
     return _copy(tensor, values.view(tensor.shape))
 
@@ -133,11 +133,16 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
     return gain * math.sqrt(2 / max(sum(_calculate_fan_in_and_fan_out(tensor)), 1))
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     if mode.lower() not in fans:
         raise ValueError(f"mode must be 'fan_in' or 'fan_out', not {mode!r}")
-    return calculate_gain(nonlinearity, a) / math.sqrt(max(fans[mode.lower()], 1))
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    fan = _calculate_correct_fan(tensor, mode)
+    return calculate_gain(nonlinearity, a) / math.sqrt(max(fan, 1))
 
 
 def xavier_uniform_(
@@ -174,18 +179,53 @@ def kaiming_normal_(
     return normal_(tensor, 0.0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 
+def _orthonormalized(tall: Tensor) -> Tensor:
+    """What Gram-Schmidt makes of the columns. QR's own signs would favour some directions."""
+    basis, triangle = ct.linalg.qr(tall)
+    return ct.where(triangle.diagonal(0, -2, -1).unsqueeze(-2) < 0, -basis, basis)
+
+
 def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
     """Draws a matrix with orthonormal rows or columns, whichever are fewer, times `gain`.
 
     The axes after the first count as one.
     """
-    import numpy as np
-
     columns, _ = _calculate_fan_in_and_fan_out(tensor)
     rows = len(tensor)
     tall = ct.empty(max(rows, columns), min(rows, columns), dtype=ct.float64)
-    basis, triangle = np.linalg.qr(normal_(tall, generator=generator).numpy())
-    # The factorization's own choice of signs would favour some directions.
-    basis *= gain * np.copysign(1, np.diagonal(triangle))
-    matrix = ct.from_numpy(basis if rows >= columns else basis.T)
-    return _copy(tensor, matrix.reshape(tensor.shape))
+    basis = gain * _orthonormalized(normal_(tall, generator=generator))
+    return _copy(tensor, (basis if rows >= columns else basis.T).reshape(tensor.shape))
+
+
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Makes a convolution's weight pass on as many channels of each group as it can, unchanged."""
+    if tensor.dim() not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ct.ShapeError(
+            f"dirac_: {list(tensor.shape)} is not the weight of a convolution with {groups=}"
+        )
+    outputs, inputs, *window = tensor.shape
+    centres = zeros_(tensor).detach()[..., *(size // 2 for size in window)]
+    centres.copy_(ct.eye(outputs // groups, inputs).repeat(groups, 1))
+    return tensor
+
+
+def sparse_(
+    tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None
+) -> Tensor:
+    """Draws a matrix normally, and zeroes the share `sparsity` of each column, at random."""
+    if tensor.dim() != 2:
+        raise ct.ShapeError(f"sparse_: expected a matrix, not {list(tensor.shape)}")
+    values = normal_(ct.empty_like(tensor), 0.0, std, generator)
+    ranks = ct.rand(tensor.shape, dtype=ct.float64, generator=generator).argsort(0)
+    return _copy(tensor, values.masked_fill(ranks < math.ceil(sparsity * len(tensor)), 0))
+
+
+# The names that older programs use.
+constant, dirac, eye, normal, orthogonal = constant_, dirac_, eye_, normal_, orthogonal_
+kaiming_normal, kaiming_uniform, sparse, uniform = (
+    kaiming_normal_,
+    kaiming_uniform_,
+    sparse_,
+    uniform_,
+)
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Self, TypeGuard
 
 import cotan as ct
 from cotan import Tensor, _static
 
-__all__ = ["Buffer", "Parameter"]
+__all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter"]
 
 
 class Parameter(Tensor):
@@ -40,6 +41,60 @@ class Buffer(Tensor):
         member = Tensor._make_subclass(cls, data, data.requires_grad)
         member.persistent = persistent
         return member
+
+
+class UninitializedTensorMixin(Tensor):
+    """A tensor of a lazy module, which is empty until it is given a shape."""
+
+    cls_to_become: type[Tensor]
+
+    def materialize(
+        self,
+        shape: Sequence[int],
+        device: ct.device | str | None = None,
+        dtype: ct.dtype | None = None,
+    ) -> None:
+        """Gives it memory for `shape`, with no values yet, and makes it an ordinary member."""
+        self.data = ct.empty(shape, device=device, dtype=dtype or self.dtype)
+        self.__class__ = self.cls_to_become  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A `Parameter` whose shape is not yet known."""
+
+    cls_to_become = Parameter
+
+    def __new__(
+        cls,
+        requires_grad: bool = True,
+        device: ct.device | str | None = None,
+        dtype: ct.dtype | None = None,
+    ) -> Self:
+        return super().__new__(cls, ct.empty(0, device=device, dtype=dtype), requires_grad)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A `Buffer` whose shape is not yet known."""
+
+    cls_to_become = Buffer
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: ct.device | str | None = None,
+        dtype: ct.dtype | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        data = ct.empty(0, device=device, dtype=dtype, requires_grad=requires_grad)
+        return super().__new__(cls, data, persistent=persistent)
+
+
+def is_lazy(param: object) -> TypeGuard[UninitializedTensorMixin]:
+    """Whether it is a parameter or a buffer whose shape is not yet known."""
+    return isinstance(param, UninitializedTensorMixin)
 
 
 def _data_for(cls: type, data: object) -> Tensor:

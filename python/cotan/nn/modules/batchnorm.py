@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import cotan as ct
 from cotan import Tensor
@@ -10,10 +10,19 @@ from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn._arguments import refuse
 from cotan.nn.modules._weighted import Device, register_affine, reset_affine
+from cotan.nn.modules.lazy import _LazyLayer
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
-__all__ = ["BatchNorm1d", "BatchNorm2d", "BatchNorm3d", "SyncBatchNorm"]
+__all__ = [
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "SyncBatchNorm",
+]
 
 
 class _NormBase(Module):
@@ -150,3 +159,42 @@ class SyncBatchNorm(_BatchNorm):
         """Returns `module`, whose batch norms already see the whole batch."""
         refuse("SyncBatchNorm", process_group=process_group)
         return module
+
+
+class _LazyNorm(_LazyLayer):
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(0, eps, momentum, affine, track_running_stats, *args, **kwargs)
+
+    def _channel_axis(self) -> int:
+        return 1
+
+    def _adopt_sizes(self, input: Tensor) -> dict[str, tuple[int, ...]]:
+        self._check_input_dim(input)
+        self.num_features = input.shape[self._channel_axis()]
+        return {name: (self.num_features,) for name, _ in self._saved_tensors()}
+
+
+class LazyBatchNorm1d(_LazyNorm, BatchNorm1d):
+    """A `BatchNorm1d` that takes `num_features` from its first input."""
+
+    cls_to_become = BatchNorm1d
+
+
+class LazyBatchNorm2d(_LazyNorm, BatchNorm2d):
+    """A `BatchNorm2d` that takes `num_features` from its first input."""
+
+    cls_to_become = BatchNorm2d
+
+
+class LazyBatchNorm3d(_LazyNorm, BatchNorm3d):
+    """A `BatchNorm3d` that takes `num_features` from its first input."""
+
+    cls_to_become = BatchNorm3d

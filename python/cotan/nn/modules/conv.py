@@ -11,11 +11,25 @@ from cotan.nn import functional
 from cotan.nn._arguments import Sizes, check_named_padding, per_axis
 from cotan.nn._functional.conv import same_padding
 from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
+from cotan.nn.modules.lazy import _LazyLayer
 from cotan.nn.modules.module import Module
 from cotan.nn.modules.utils import _reverse_repeat_tuple, _single
-from cotan.nn.parameter import Parameter
+from cotan.nn.parameter import Parameter, is_lazy
 
-__all__ = ["Conv1d", "Conv2d", "Conv3d", "ConvTranspose1d", "ConvTranspose2d", "ConvTranspose3d"]
+__all__ = [
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyConvTranspose1d",
+    "LazyConvTranspose2d",
+    "LazyConvTranspose3d",
+]
 
 _PADDING_MODES = "zeros", "reflect", "replicate", "circular"
 _PLAIN = functional.conv1d, functional.conv2d, functional.conv3d
@@ -284,3 +298,58 @@ class ConvTranspose3d(_ConvTransposeNd):
     """As `ConvTranspose2d`, for volumes [batch, in_channels, depth, height, width]."""
 
     _axes = 3
+
+
+class _LazyConv(_LazyLayer):
+    def __init__(self, out_channels: int, kernel_size: Sizes, *args: Any, **kwargs: Any) -> None:
+        super().__init__(0, out_channels, kernel_size, *args, **kwargs)
+
+    def _adopt_sizes(self, input: Tensor) -> dict[str, tuple[int, ...]]:
+        if not is_lazy(self.weight):
+            channels = (
+                self.weight.shape[0] if self.transposed else self.weight.shape[1] * self.groups
+            )
+        elif input.dim() - self._axes in (1, 2) and input.shape[-1 - self._axes] % self.groups == 0:
+            channels = input.shape[-1 - self._axes]
+        else:
+            raise ct.ShapeError(
+                f"{type(self).__name__} with groups={self.groups} cannot take {list(input.shape)}"
+            )
+        self.in_channels = channels
+        return {"weight": self._weight_shape(), "bias": (self.out_channels,)}
+
+
+class LazyConv1d(_LazyConv, Conv1d):
+    """A `Conv1d` that takes `in_channels` from its first input."""
+
+    cls_to_become = Conv1d
+
+
+class LazyConv2d(_LazyConv, Conv2d):
+    """A `Conv2d` that takes `in_channels` from its first input."""
+
+    cls_to_become = Conv2d
+
+
+class LazyConv3d(_LazyConv, Conv3d):
+    """A `Conv3d` that takes `in_channels` from its first input."""
+
+    cls_to_become = Conv3d
+
+
+class LazyConvTranspose1d(_LazyConv, ConvTranspose1d):
+    """A `ConvTranspose1d` that takes `in_channels` from its first input."""
+
+    cls_to_become = ConvTranspose1d
+
+
+class LazyConvTranspose2d(_LazyConv, ConvTranspose2d):
+    """A `ConvTranspose2d` that takes `in_channels` from its first input."""
+
+    cls_to_become = ConvTranspose2d
+
+
+class LazyConvTranspose3d(_LazyConv, ConvTranspose3d):
+    """A `ConvTranspose3d` that takes `in_channels` from its first input."""
+
+    cls_to_become = ConvTranspose3d

@@ -7,9 +7,16 @@ from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn.modules._weighted import Device
-from cotan.nn.modules.batchnorm import _NormBase
+from cotan.nn.modules.batchnorm import _LazyNorm, _NormBase
 
-__all__ = ["InstanceNorm1d", "InstanceNorm2d", "InstanceNorm3d"]
+__all__ = [
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "LazyInstanceNorm1d",
+    "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
+]
 
 
 class _InstanceNorm(_NormBase):
@@ -65,3 +72,27 @@ class InstanceNorm3d(_InstanceNorm):
     """As `InstanceNorm1d`, for volumes."""
 
     _ranks = (4, 5)
+
+
+class _LazyInstanceNorm(_LazyNorm):
+    def _channel_axis(self) -> int:
+        rank_of_one_sample: int = self._ranks[0]
+        return -rank_of_one_sample
+
+
+class LazyInstanceNorm1d(_LazyInstanceNorm, InstanceNorm1d):
+    """An `InstanceNorm1d` that takes `num_features` from its first input."""
+
+    cls_to_become = InstanceNorm1d
+
+
+class LazyInstanceNorm2d(_LazyInstanceNorm, InstanceNorm2d):
+    """An `InstanceNorm2d` that takes `num_features` from its first input."""
+
+    cls_to_become = InstanceNorm2d
+
+
+class LazyInstanceNorm3d(_LazyInstanceNorm, InstanceNorm3d):
+    """An `InstanceNorm3d` that takes `num_features` from its first input."""
+
+    cls_to_become = InstanceNorm3d

@@ -10,10 +10,11 @@ from cotan import Tensor
 from cotan._C import ops
 from cotan.nn import init
 from cotan.nn.modules._weighted import Device, empty_parameter, reset_by_fan_in
+from cotan.nn.modules.lazy import _LazyLayer
 from cotan.nn.modules.module import Module
-from cotan.nn.parameter import Parameter
+from cotan.nn.parameter import Parameter, is_lazy
 
-__all__ = ["Bilinear", "Identity", "Linear"]
+__all__ = ["Bilinear", "Identity", "LazyLinear", "Linear"]
 
 
 class Identity(Module):
@@ -98,3 +99,22 @@ class Bilinear(Module):
     def extra_repr(self) -> str:
         sizes = self._settings("in1_features", "in2_features", "out_features")
         return f"{sizes}, bias={self.bias is not None}"
+
+
+class LazyLinear(_LazyLayer, Linear):
+    """A `Linear` that takes `in_features` from its first input."""
+
+    cls_to_become = Linear
+
+    def __init__(
+        self,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: ct.dtype | None = None,
+    ) -> None:
+        super().__init__(0, out_features, bias, device, dtype)
+
+    def _adopt_sizes(self, input: Tensor) -> dict[str, tuple[int, ...]]:
+        self.in_features = (input if is_lazy(self.weight) else self.weight).shape[-1]
+        return {"weight": (self.out_features, self.in_features), "bias": (self.out_features,)}

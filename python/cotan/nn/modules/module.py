@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 import cotan as ct
@@ -13,14 +13,25 @@ from cotan._C import is_tracing, note_module_change, traced
 from cotan._gradients import clear_gradients
 from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
-from cotan.nn._loading import EXTRA_STATE, IncompatibleKeys, load_state
-from cotan.nn.parameter import Buffer, Parameter
+from cotan.nn._hooked_call import call_with_hooks
+from cotan.nn._hooks import HookOwner
+from cotan.nn._hooks import register_module_forward_hook as register_module_forward_hook
+from cotan.nn._hooks import register_module_forward_pre_hook as register_module_forward_pre_hook
+from cotan.nn._hooks import register_module_full_backward_hook as register_module_full_backward_hook
+from cotan.nn._hooks import (
+    register_module_full_backward_pre_hook as register_module_full_backward_pre_hook,
+)
+from cotan.nn._loading import EXTRA_STATE, IncompatibleKeys, load_own_state, load_state
+from cotan.nn._members import members_property
+from cotan.nn.parameter import Buffer, Parameter, is_lazy
 
 __all__ = ["Module"]
 
 # The attributes that list a module's members of each kind, in order.
 _PARAMETERS, _BUFFERS, _MODULES = "_own_parameters", "_own_buffers", "_own_modules"
 _KINDS = {_PARAMETERS: "parameter", _BUFFERS: "buffer", _MODULES: "submodule"}
+
+_IncompatibleKeys = IncompatibleKeys  # PyTorch's name
 
 
 def _join(prefix: str, name: str) -> str:
@@ -31,36 +42,7 @@ def _has_builtin_forward(module: Module) -> bool:
     return str(getattr(module.forward, "__module__", None)).startswith("cotan.nn.modules.")
 
 
-class _Members(MutableMapping[str, Any]):
-    """A module's members of one kind, as a dict whose changes reach the attributes too."""
-
-    def __init__(self, module: Module, kind: str) -> None:
-        self._module = module
-        self._kind = kind
-        self._members: dict[str, Any] = vars(module)[kind]
-
-    def __getitem__(self, name: str) -> Any:
-        return self._members[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._module._store(self._kind, name, value)
-
-    def __delitem__(self, name: str) -> None:
-        if name not in self._members:
-            raise KeyError(name)
-        delattr(self._module, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._members)
-
-    def __len__(self) -> int:
-        return len(self._members)
-
-    def __repr__(self) -> str:
-        return repr(self._members)
-
-
-class Module:
+class Module(HookOwner):
     """A layer or a model: parameters, buffers and submodules, and a `forward` that uses them.
 
     Assigning a `Parameter`, a `Buffer` or a `Module` to an attribute registers it.
@@ -93,6 +75,10 @@ class Module:
     training: bool
     bprop: Any = None
 
+    _version = 1
+    _optional_state: tuple[str, ...] = ()  # the tensors that a state dict need not have
+    _compiled_call: Callable[..., Any] | None = None
+
     def __init__(self) -> None:
         vars(self).update(
             {kind: {} for kind in _KINDS}, training=True, _non_persistent_buffers_set=set()
@@ -113,6 +99,8 @@ class Module:
             from cotan._compile.calls import call_module
 
             return call_module(self, *args, **kwargs)
+        if self._is_hooked:
+            return (self._compiled_call or call_with_hooks)(self, *args, **kwargs)
         if self.bprop is not None:
             return call_with_bprop(self, self.bprop, args, kwargs)
         if kwargs:
@@ -122,6 +110,11 @@ class Module:
             return self.forward(*args, **kwargs)
         # The interpreter makes a call without a star in place, which is much quicker.
         return self.forward(args[0]) if len(args) == 1 else self.forward(*args)
+
+    def compile(self, **options: Any) -> None:
+        """Compiles this module's calls in place. It takes the options of `cotan.compile`."""
+        self._compiled_call = ct.compile(call_with_hooks, **options)
+        self._mark_hooked()
 
     # ---- Registering members ----
 
@@ -208,18 +201,9 @@ class Module:
             self._non_persistent_buffers_set.add(name)
 
     # Programs written for PyTorch read and change these three, although they are private.
-
-    @property
-    def _parameters(self) -> MutableMapping[str, Any]:
-        return _Members(self, _PARAMETERS)
-
-    @property
-    def _buffers(self) -> MutableMapping[str, Any]:
-        return _Members(self, _BUFFERS)
-
-    @property
-    def _modules(self) -> MutableMapping[str, Any]:
-        return _Members(self, _MODULES)
+    _parameters = members_property(_PARAMETERS)
+    _buffers = members_property(_BUFFERS)
+    _modules = members_property(_MODULES)
 
     # ---- Finding members ----
 
@@ -349,6 +333,32 @@ class Module:
         """Removes the parameters' gradients, or else fills them with zeros."""
         clear_gradients(list(self.parameters()), set_to_none)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Converts each tensor by `fn`. Subclasses extend this for tensors that are not members."""
+        for child in self.children() if recurse else ():
+            child._apply(fn)
+        for param in self._own_parameters.values():
+            if param is not None and (converted := fn(data := param.data)) is not data:
+                grad = None if param.grad is None else fn(param.grad.detach())
+                param.grad = None
+                param.data = converted
+                param.grad = grad
+        for name, buffer in self._own_buffers.items():
+            if buffer is not None and is_lazy(buffer):
+                buffer.data = fn(buffer.data)
+            elif buffer is not None:
+                self._store(_BUFFERS, name, fn(buffer))
+        return self
+
+    def _convert(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`_apply`, where a buffer that several modules share stays shared."""
+        buffers = {buffer: fn(buffer) for buffer in self.buffers(recurse)}
+
+        def convert(tensor: Tensor) -> Tensor:
+            return buffers[tensor] if tensor in buffers else fn(tensor)
+
+        return self._apply(convert) if recurse else self._apply(convert, recurse=False)
+
     def to(self, *args: Any, memory_format: ct.memory_format | None = None, **kwargs: Any) -> Self:
         """Converts the parameters, their gradients and the buffers, as `Tensor.to` would.
 
@@ -365,19 +375,21 @@ class Module:
                 return tensor.to(*args, memory_format=order, **kwargs)
             return tensor.to(sample.device, memory_format=order)
 
-        for param in self.parameters():
-            data = param.data
-            if (converted := convert(data)) is not data:
-                grad = None if param.grad is None else convert(param.grad.detach())
-                param.grad = None
-                param.data = converted
-                param.grad = grad
-        buffers = {buffer: convert(buffer) for buffer in self.buffers()}
-        for module in self.modules():
-            for name, buffer in module._own_buffers.items():
-                if buffer is not None:
-                    module._store(_BUFFERS, name, buffers[buffer])
+        return self._convert(convert)
+
+    def to_empty(self, *, device: ct.device | str | None, recurse: bool = True) -> Self:
+        """Gives the parameters and buffers new memory on `device`, and copies nothing into it."""
+        return self._convert(lambda tensor: ct.empty_like(tensor, device=device), recurse)
+
+    def share_memory(self) -> Self:
+        """Moves the parameters and buffers to memory that forked processes share."""
+        for tensor in *self.parameters(), *self.buffers():
+            tensor.share_memory_()
         return self
+
+    def cuda(self, device: ct.device | int | None = None) -> Self:
+        """The same as `to("cuda")`."""
+        return self.to("cuda")
 
     def cpu(self) -> Self:
         """Moves the parameters and buffers to the CPU."""
@@ -410,9 +422,17 @@ class Module:
             if tensor is not None and name not in self._non_persistent_buffers_set:
                 yield name, tensor
 
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """Adds the module's own state, without that of its submodules."""
+        for name, tensor in self._saved_tensors():
+            destination[prefix + name] = tensor if keep_vars or is_lazy(tensor) else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+
     def state_dict(
         self,
-        *,
         destination: dict[str, Tensor] | None = None,
         prefix: str = "",
         keep_vars: bool = False,
@@ -422,14 +442,18 @@ class Module:
         The values share the module's memory. They are detached, unless `keep_vars` is set.
         """
         state = OrderedDict() if destination is None else destination
-        for name, tensor in self._saved_tensors():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            state[prefix + EXTRA_STATE] = self.get_extra_state()
+        for hook in self._hooks_in("_state_dict_pre_hooks"):
+            hook(self, prefix, keep_vars)
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._own_modules.items():
             if child is not None:
                 child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in self._hooks_in("_state_dict_hooks"):
+            changed = hook(self, state, prefix, {"version": self._version})
+            state = state if changed is None else changed
         return state
+
+    _load_from_state_dict = load_own_state
 
     def load_state_dict(
         self, state_dict: Mapping[str, Tensor], strict: bool = True, assign: bool = False
@@ -440,6 +464,13 @@ class Module:
         `assign`, the module takes over the values' memory and dtypes instead of copying them.
         """
         return load_state(self, state_dict, strict, assign)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled_call"}
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        note_module_change()
+        vars(self).update(state)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
@@ -454,6 +485,9 @@ class Module:
         """The settings that `repr` shows after the class name."""
         return ""
 
+    def _get_name(self) -> str:
+        return type(self).__name__
+
     def _settings(self, *names: str) -> str:
         return ", ".join(f"{name}={getattr(self, name)}" for name in names)
 
@@ -465,4 +499,4 @@ class Module:
         body = "\n".join(settings + children)
         if children or len(settings) > 1:
             body = "\n" + textwrap.indent(body, "  ") + "\n"
-        return f"{type(self).__name__}({body})"
+        return f"{self._get_name()}({body})"

@@ -107,9 +107,9 @@ class Embedding(_Table):
         sparse: bool = False,
     ) -> Self:
         """A layer over the memory of the matrix `embeddings`, which `freeze` keeps untrained."""
-        sizes = _matrix_sizes(cls.__name__, embeddings)
+        rows, columns = _matrix_sizes(cls.__name__, embeddings)
         settings = padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse
-        return cls(*sizes, *settings, _weight=embeddings, _freeze=freeze)
+        return cls(rows, columns, *settings, _weight=embeddings, _freeze=freeze)
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.padding_idx, self.max_norm, self.norm_type, self.scale_grad_by_freq
@@ -162,9 +162,9 @@ class EmbeddingBag(_Table):
         padding_idx: int | None = None,
     ) -> Self:
         """A layer over the memory of the matrix `embeddings`, which `freeze` keeps untrained."""
-        sizes = _matrix_sizes(cls.__name__, embeddings)
+        rows, columns = _matrix_sizes(cls.__name__, embeddings)
         settings = max_norm, norm_type, scale_grad_by_freq, mode, sparse
-        layer = cls(*sizes, *settings, embeddings, include_last_offset, padding_idx)
+        layer = cls(rows, columns, *settings, embeddings, include_last_offset, padding_idx)
         return layer.requires_grad_(not freeze)
 
     def forward(
