@@ -1,0 +1,1 @@
+"""The loader's parts. Programs written for PyTorch import `collate` from here."""
