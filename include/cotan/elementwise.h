@@ -125,6 +125,7 @@ CT_API ct_tensor *ct_heaviside(ct_tensor *a, ct_tensor *b);   /* a == 0 ? b : a 
 CT_API ct_tensor *ct_gcd(ct_tensor *a, ct_tensor *b);
 CT_API ct_tensor *ct_lcm(ct_tensor *a, ct_tensor *b);
 CT_API ct_tensor *ct_frac(ct_tensor *x);
+CT_API ct_tensor *ct_angle(ct_tensor *x); /* pi where x is negative, else 0 */
 CT_API ct_tensor *ct_deg2rad(ct_tensor *x);
 CT_API ct_tensor *ct_rad2deg(ct_tensor *x);
 

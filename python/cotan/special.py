@@ -52,6 +52,8 @@ __all__ = [
     "log_softmax",
     "logit",
     "logsumexp",
+    "modified_bessel_i0",
+    "modified_bessel_i1",
     "multigammaln",
     "ndtr",
     "ndtri",
@@ -69,5 +71,7 @@ expit = _ops.sigmoid
 gammainc = _ops.igamma
 gammaincc = _ops.igammac
 gammaln = _ops.lgamma
+modified_bessel_i0 = i0
+modified_bessel_i1 = i1
 multigammaln = _ops.mvlgamma
 psi = _ops.digamma

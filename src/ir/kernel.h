@@ -52,6 +52,19 @@
  *   arg_extreme(input, int dim, bool largest) -> int64, with the axis kept: the first such position
  *   sort_order(input, int dim, bool descending, int? count) -> the first int64 positions, stable
  *   nonzero_positions(bool input, int count) -> int64 [count, rank], in row-major order
+ *   running_extreme(input, int dim, bool largest) -> int64: the last such position so far
+ *   sorted_places(sorted, values, bool right) -> int64: PyTorch's searchsorted, on one dtype
+ *
+ * Linear algebra, on float batches of one shape. `info` is int32, and it and pivots are LAPACK's.
+ * With `check`, a matrix whose `info` is not 0 is a CT_ERROR_LINALG, as one that is not finite is
+ * for eigenvalues and singular values.
+ *   solve_triangle(a, b, bool upper, bool unit_diagonal); solve_square(a, b, bool check) -> x, info
+ *   lu_factor_ex(a, bool check) -> lu, pivots, info; pivot_order(pivots, int rows) -> int64
+ *   cholesky_ex(a, bool upper, bool check) -> factor, info; qr(a, bool reduced) -> q, r
+ *   det(a), slogdet(a), cofactors(a), matrix_exp(a)
+ *   eigh(a, bool upper), linalg_svd(a, bool full); eigvalsh and svdvals (composite)
+ *
+ * Rare elementwise functions, as their ops describe them: see backend/cpu/special.c for the list.
  *
  * Indexing, on any dtype, with int64 indices. An index out of range is a CT_ERROR_INDEX, "index 7
  * is out of bounds for dimension 0 with size 5", and nothing has been written. The two that write
@@ -68,6 +81,8 @@
  * Sources.
  *   iota(int count) -> int64 0, 1, 2, ...
  *   cumulative_sum(input, int dim): input is int64 or a float; floats add in double
+ *   linear_scan(factors, terms, int dim, bool reverse): the same, where each sum is first
+ *       multiplied by the factor that lies between it and the next term
  * `key` is int64 [seed, draw]. Element i depends only on the key and i, by Philox4x32-10, so that
  * any device and any number of threads give the same numbers.
  *   random_uniform(key, int[] size, dtype): float32 or float64, in [0, 1)

@@ -5,6 +5,8 @@
 /* Letters are labels 0 to 51, in ASCII order. The axes of an ellipsis count down from the last. */
 enum { LETTERS = 52, LABELS = LETTERS + CT_MAX_RANK, MAX_OPERANDS = 64, MAX_AXES = 64 };
 
+enum { MAX_SHORT_SUM = 32 }; /* a batch of such inner products is slow as matrix products */
+
 typedef struct subscripts {
     int count;
     uint8_t labels[CT_MAX_RANK];
@@ -146,6 +148,9 @@ static term multiply(const contraction *c, term a, term b, label_set kept) {
             0};
     if (!summed)
         return (term){ct_mul(spread_over(c, a, all), spread_over(c, b, all)), all};
+    if (all == shared && summed != all && a.tensor->layout.dtype == b.tensor->layout.dtype &&
+        a.tensor->layout.dtype >= CT_FLOAT32 && size_of(c, summed) <= MAX_SHORT_SUM)
+        return summed_to((term){ct_mul(a.tensor, b.tensor), all}, kept);
     const label_set groups[] = {shared & kept, a.labels & ~shared, b.labels & ~shared};
     int labels[CT_MAX_RANK], rank = 0;
     int64_t shape[CT_MAX_RANK];

@@ -193,6 +193,30 @@ static ct_tensor *compose_ldexp(const cti_arg *args) {
 
 OF_TWO(ldexp, CTI_EVERYWHERE, TWO_TENSORS, "input * 2 ** other.")
 
+static ct_tensor *whole_exponent(ct_tensor *x) {
+    ct_tensor *size = ct_abs(ct_to(ct_detach(x), CT_FLOAT64));
+    size = cti_replaced(size, ct_logical_or(cti_is_zero(size), ct_logical_not(ct_isfinite(size))),
+                        0.5);
+    ct_tensor *nearest = ct_round(ct_log2(size)); /* unlike its floor, this survives rounding */
+    return ct_add(nearest, ct_ge(ct_ldexp(size, ct_neg(nearest)), ct_scalar(1)));
+}
+
+static ct_status split_exponent(const cti_arg *args, ct_tensor **outputs) {
+    CTI_TRY(cti_require_float("the input", args[0].tensor));
+    outputs[1] = ct_to(whole_exponent(args[0].tensor), CT_INT32);
+    outputs[0] = ct_ldexp(args[0].tensor, ct_neg(outputs[1]));
+    return CT_OK;
+}
+
+static cti_op op_frexp = {
+    .name = "frexp",
+    .signature = "Tensor input -> mantissa, exponent",
+    .doc = "What ldexp puts together again, with a mantissa whose magnitude is in [0.5, 1).",
+    .flags = CTI_FUNCTION | CTI_METHOD,
+    .extra_outputs = 1,
+    .decompose_many = split_exponent,
+};
+
 static ct_status infer_gcd(const cti_arg *args, cti_layout *output) {
     ct_dtype dtype = promoted(args);
     return cti_is_integer(dtype) ? infer_broadcast(args, dtype, output) : refuse_dtype(dtype);
@@ -231,11 +255,16 @@ static cti_op op_frac = {
 
 CTI_UNARY_FUNCTION(frac)
 
+CTI_FLOAT_COMPOSITE(
+    angle, CTI_FUNCTION | CTI_METHOD,
+    cti_times(ct_relu(ct_neg(ct_where(ct_isnan(x), x, ct_sign(x)))), M_PI),
+    "The angle in the complex plane: pi for a negative number, and 0 for any other.")
 CTI_FLOAT_COMPOSITE(deg2rad, CTI_EVERYWHERE, cti_times(x, M_PI / 180), "Degrees as radians.")
 CTI_FLOAT_COMPOSITE(rad2deg, CTI_EVERYWHERE, cti_times(x, 180 / M_PI), "Radians as degrees.")
 
 cti_op *const cti_floats_ops[] = {
-    &op_nextafter,  &op_hypot, &op_copysign, &op_signbit,   &op_isposinf,    &op_isneginf,
-    &op_nan_to_num, &op_fmax,  &op_fmin,     &op_heaviside, &op_float_power, &op_ldexp,
-    &op_gcd,        &op_lcm,   &op_frac,     &op_deg2rad,   &op_rad2deg,     NULL,
+    &op_nextafter,   &op_hypot,      &op_copysign, &op_signbit, &op_isposinf,
+    &op_isneginf,    &op_nan_to_num, &op_fmax,     &op_fmin,    &op_heaviside,
+    &op_float_power, &op_ldexp,      &op_gcd,      &op_lcm,     &op_frac,
+    &op_frexp,       &op_angle,      &op_deg2rad,  &op_rad2deg, NULL,
 };

@@ -285,6 +285,49 @@ static ct_tensor *integrate(const cti_arg *args, bool is_running) {
 INTEGRAL(trapezoid, "trapz", false, "The integral")
 INTEGRAL(cumulative_trapezoid, NULL, true, "The running integral")
 
+static ct_tensor *at(ct_tensor *x, int64_t dim, int64_t position) {
+    return ct_narrow(x, dim, position, 1);
+}
+
+/* Between two slopes, the parabola through their three points has one that is linear in the place.
+ */
+static ct_tensor *slopes_along(const cti_arg *args) {
+    ct_tensor *y = args[0].tensor, *spacing = args[1].tensor;
+    int64_t dim = args[2].integer, order = args[3].integer;
+    if (require_axis(y, dim) != CT_OK)
+        return NULL;
+    if (order != 1 && order != 2)
+        return cti_fail_null(CT_ERROR_VALUE, "edge_order must be 1 or 2, not %" PRId64, order);
+    if (ct_size(y, dim) <= order || spacing->layout.rank > 1)
+        return cti_fail_null(CT_ERROR_SHAPE,
+                             "it needs more points than edge_order, and a number or a vector as "
+                             "the spacing, but has %s and %s",
+                             CTI_SHAPE(y), CTI_SHAPE(spacing));
+    ct_dtype dtype = cti_float_result(args, 2);
+    int axis = cti_arg_axis(&args[2], y->layout.rank);
+    ct_tensor *widths = spacing->layout.rank == 1 ? widths_between(spacing, y, axis) : spacing;
+    ct_tensor *slopes = ct_div(steps_along(cti_computing(y, dtype), dim), widths);
+    if (!slopes)
+        return NULL;
+    widths = ct_expand(cti_computing(widths, dtype), CTI_SHAPE_OF(slopes));
+    ct_tensor *before = all_but_last(widths, dim);
+    ct_tensor *bends = ct_div(steps_along(slopes, dim), ct_add(before, all_but_first(widths, dim)));
+    ct_tensor *parts[] = {at(slopes, dim, 0), ct_addcmul(all_but_last(slopes, dim), bends, before),
+                          at(slopes, dim, -1)};
+    if (order == 2) {
+        parts[0] = ct_sub(parts[0], ct_mul(at(bends, dim, 0), at(widths, dim, 0)));
+        parts[2] = ct_add(parts[2], ct_mul(at(bends, dim, -1), at(widths, dim, -1)));
+    }
+    return ct_to(ct_cat(parts, 3, dim), dtype);
+}
+
+static cti_op op_gradient = {
+    .name = "gradient",
+    .signature = "Tensor input, Operand spacing, int dim, int edge_order",
+    .doc = "The slopes along `dim` by central differences. `spacing` is a width, or the points.",
+    .decompose = slopes_along,
+};
+
 cti_op *const cti_scan_ops[] = {
     &op_linear_scan,
     &op_cumprod,
@@ -295,6 +338,7 @@ cti_op *const cti_scan_ops[] = {
     &op_below_peak,
     &op_logcumsumexp,
     &op_diff,
+    &op_gradient,
     &op_trapezoid,
     &op_cumulative_trapezoid,
     NULL,

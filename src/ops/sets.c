@@ -234,7 +234,38 @@ static cti_op op_histc = {
     .decompose = histc,
 };
 
+static ct_tensor *histogram(const cti_arg *args) {
+    ct_tensor *input = args[0].tensor, *weights = args[2].tensor;
+    if (cti_require_float("the input", input) != CT_OK ||
+        (weights && cti_require_shape("weight", weights, CTI_SHAPE_OF(input)) != CT_OK))
+        return NULL;
+    int64_t bins = args[1].tensor->numel - 1;
+    if (args[1].tensor->layout.rank != 1 || bins < 1)
+        return cti_fail_null(CT_ERROR_SHAPE,
+                             "the edges must be a vector of at least 2, but they are %s",
+                             CTI_SHAPE(args[1].tensor));
+    ct_tensor *x = ct_flatten(input, 0, -1), *edges = args[1].tensor;
+    ct_tensor *lows = ct_narrow(edges, 0, 0, bins), *highs = ct_narrow(edges, 0, 1, bins);
+    ct_tensor *is_inside =
+        ct_logical_and(ct_ge(x, ct_select(edges, 0, 0)), ct_le(x, ct_select(edges, 0, -1)));
+    weights =
+        ct_where(is_inside, weights ? ct_flatten(weights, 0, -1) : ct_scalar(1), ct_scalar(0));
+    ct_tensor *counts = totals(bins, ct_searchsorted(ct_narrow(edges, 0, 1, bins - 1), x, true),
+                               ct_to(weights, CT_FLOAT64));
+    if (args[3].integer)
+        counts = ct_div(ct_div(counts, ct_sum(counts, NULL, 0, false)), ct_sub(highs, lows));
+    return ct_to(counts, input->layout.dtype);
+}
+
+static cti_op op_histogram = {
+    .name = "histogram",
+    .signature = "Tensor input, Tensor edges, Tensor? weight=None, bool density=False",
+    .doc = "The weight between each two rising edges. Only the last bin includes its right edge.",
+    .flags = CTI_NO_GRADIENT,
+    .decompose = histogram,
+};
+
 cti_op *const cti_sets_ops[] = {
-    &op_sorted_places, &op_searchsorted, &op_bucketize, &op_isin,
-    &op_unique,        &op_bincount,     &op_histc,     NULL,
+    &op_sorted_places, &op_searchsorted, &op_bucketize, &op_isin, &op_unique,
+    &op_bincount,      &op_histc,        &op_histogram, NULL,
 };

@@ -38,10 +38,6 @@ static ct_tensor *acosh_slope(ct_tensor *x) {
     return ct_mul(ct_rsqrt(cti_plus(x, -1)), ct_rsqrt(cti_plus(x, 1)));
 }
 
-static ct_tensor *atanh_slope(ct_tensor *x) {
-    return ct_reciprocal(ct_mul(ct_sub(ct_scalar(1), x), cti_plus(x, 1)));
-}
-
 /* The density over the distribution function. Their quotient would be 0 / 0 far to the left. */
 static ct_tensor *log_ndtr_slope(ct_tensor *x) {
     ct_tensor *is_left = ct_lt(x, ct_scalar(0)), *right = cti_replaced(x, is_left, 0);
@@ -54,7 +50,6 @@ static ct_tensor *log_ndtr_slope(ct_tensor *x) {
 FUNCTION(asinh, "arcsinh", CTI_EVERYWHERE, 0, ct_reciprocal(ct_hypot(X, ct_scalar(1))),
          "The inverse hyperbolic sine.")
 FUNCTION(acosh, "arccosh", CTI_EVERYWHERE, 0, acosh_slope(X), "The inverse hyperbolic cosine.")
-FUNCTION(atanh, "arctanh", CTI_EVERYWHERE, 0, atanh_slope(X), "The inverse hyperbolic tangent.")
 FUNCTION(lgamma, NULL, CTI_EVERYWHERE, 0, ct_digamma(X),
          "The logarithm of the gamma function's magnitude.")
 FUNCTION(erfinv, NULL, CTI_EVERYWHERE, OUTPUT, cti_times(ct_exp(ct_square(Y)), 1 / M_2_SQRTPI),
@@ -67,6 +62,23 @@ FUNCTION(log_ndtr, NULL, 0, 0, log_ndtr_slope(X), "log(ndtr(input)), accurate in
 
 #undef X
 #undef Y
+
+static ct_tensor *atanh_of(const cti_arg *args) {
+    ct_dtype dtype = cti_float_result(args, 1);
+    ct_tensor *x = cti_computing(args[0].tensor, dtype);
+    return ct_to(cti_times(ct_sub(ct_log1p(x), ct_log1p(ct_neg(x))), 0.5), dtype);
+}
+
+static cti_op op_atanh = {
+    .name = "atanh",
+    .aliases = "arctanh",
+    .signature = "Tensor input",
+    .doc = "The inverse hyperbolic tangent.",
+    .flags = CTI_EVERYWHERE,
+    .decompose = atanh_of,
+};
+
+CTI_UNARY_FUNCTION(atanh)
 
 CTI_FLOAT_COMPOSITE(ndtr, 0, cti_times(ct_erfc(cti_times(x, -M_SQRT1_2)), 0.5),
                     "The distribution function of the standard normal distribution.")

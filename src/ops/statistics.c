@@ -118,25 +118,29 @@ static cti_op op_dist = {
     .decompose = dist,
 };
 
-/* |a|^2 + |b|^2 - 2 a.b cancels for points that are close, so it is taken in float64 and about the
- * mean. What is under its rounding is 0, with a gradient of 0. */
+/* |a|^2 + |b|^2 - 2 a.b, as one product of lengthened rows. It cancels for points that are close,
+ * so it is taken in float64, about the mean, and less its own rounding. What is then left of 0 is
+ * clamped to a square whose root has finite derivatives. */
 static ct_tensor *distances_by_product(ct_tensor *a, ct_tensor *b) {
+    const double least = 0x1p-300, kept = 1 - 8 * DBL_EPSILON;
     ct_dtype dtype = a->layout.dtype;
-    const int64_t last = -1, across_points = -2;
     b = ct_to(b, CT_FLOAT64);
-    ct_tensor *centre = ct_nan_to_num(ct_mean(ct_detach(b), &across_points, 1, true), 0, 0, 0);
+    ct_tensor *centre = ct_nan_to_num(ct_mean(ct_detach(b), &(int64_t){-2}, 1, true), 0, 0, 0);
     a = ct_sub(ct_to(a, CT_FLOAT64), centre);
     b = ct_sub(b, centre);
-    ct_tensor *sizes =
-        ct_add(ct_sum(ct_square(a), &last, 1, true), cti_mt(ct_sum(ct_square(b), &last, 1, true)));
-    ct_tensor *squares = ct_add(sizes, ct_matmul(cti_times(a, -2), cti_mt(b)));
-    ct_tensor *is_zero =
-        ct_lt(squares, cti_plus(cti_times(ct_detach(sizes), 8 * DBL_EPSILON), DBL_MIN));
-    return ct_to(cti_replaced(ct_sqrt(cti_replaced(squares, is_zero, 1)), is_zero, 0), dtype);
+    ct_tensor *a_size = cti_times(ct_sum(ct_square(a), &(int64_t){-1}, 1, true), kept);
+    ct_tensor *b_size = cti_times(ct_sum(ct_square(b), &(int64_t){-1}, 1, true), kept);
+    a = ct_cat((ct_tensor *[]){cti_times(a, -2), a_size, ct_ones_like(a_size)}, 3, -1);
+    b = ct_cat((ct_tensor *[]){b, ct_ones_like(b_size), b_size}, 3, -1);
+    ct_tensor *roots =
+        ct_sqrt(ct_clamp(ct_matmul(a, cti_mt(b)), ct_scalar(least * least), ct_none()));
+    return dtype == CT_FLOAT64 ? cti_plus(roots, -least) : ct_to(roots, dtype);
 }
 
+enum { IF_MANY, ALWAYS, NEVER }; /* when to use that product */
+
 static ct_tensor *cdist(const cti_arg *args) {
-    enum { IF_MANY, ALWAYS, NEVER, MANY = 25 };
+    enum { MANY = 25 };
     ct_tensor *a = args[0].tensor, *b = args[1].tensor;
     double p = args[2].real;
     if (cti_require_matrices(&args[0]) != CT_OK || cti_require_matrices(&args[1]) != CT_OK ||
@@ -170,6 +174,27 @@ static cti_op op_cdist = {
 ct_tensor *ct_cdist(ct_tensor *a, ct_tensor *b, double p) {
     return CTI_CALL(op_cdist, CTI_TENSOR(a), CTI_TENSOR(b), CTI_FLOAT(p), CTI_INT(0));
 }
+
+static ct_tensor *pdist(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor;
+    if (x->layout.rank != 2)
+        return cti_fail_null(CT_ERROR_SHAPE, "the input must be a matrix, but it is %s",
+                             CTI_SHAPE(x));
+    ct_tensor *pairs = ct_triu_indices(cti_rows(x), cti_rows(x), 1);
+    ct_tensor *firsts = ct_unsqueeze(ct_index_select(x, 0, ct_select(pairs, 0, 0)), 1);
+    ct_tensor *seconds = ct_unsqueeze(ct_index_select(x, 0, ct_select(pairs, 0, 1)), 1);
+    return ct_flatten(
+        CTI_CALL(op_cdist, CTI_TENSOR(firsts), CTI_TENSOR(seconds), args[1], CTI_INT(NEVER)), 0,
+        -1);
+}
+
+static cti_op op_pdist = {
+    .name = "pdist",
+    .signature = "Tensor input, float p=2.0",
+    .doc = "The p-norm of the difference between each row and each later one, in a vector.",
+    .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
+    .decompose = pdist,
+};
 
 /* ---- Covariances, of variables that are rows ---- */
 
@@ -240,6 +265,6 @@ static cti_op op_corrcoef = {
 };
 
 cti_op *const cti_statistics_ops[] = {
-    &op_count_nonzero, &op_nansum, &op_nanmean, &op_aminmax,  &op_renorm,
-    &op_dist,          &op_cdist,  &op_cov,     &op_corrcoef, NULL,
+    &op_count_nonzero, &op_nansum, &op_nanmean, &op_aminmax,  &op_renorm, &op_dist,
+    &op_cdist,         &op_pdist,  &op_cov,     &op_corrcoef, NULL,
 };

@@ -7,28 +7,17 @@
 #include <inttypes.h>
 #include <math.h>
 
-double cti_dot(const double *a, const double *b, int64_t count) {
-    enum { LANES = 8 };
-    double sums[LANES] = {0}, sum = 0;
-    int64_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        for (int lane = 0; lane < LANES; lane++)
-            sums[lane] += a[i + lane] * b[i + lane];
-    for (int lane = 0; lane < LANES; lane++)
-        sum += sums[lane];
-    for (; i < count; i++)
-        sum += a[i] * b[i];
-    return sum;
-}
-
 #define FOR_EACH_ENTRY(a)                                                                          \
     for (int64_t row = 0; row < (a).rows; row++)                                                   \
         for (int64_t column = 0; column < (a).columns; column++)
 
+/* In strips, so that the lines of the cache that a transposed side walks across stay there. */
 void cti_copy_block(cti_block to, cti_block from) {
-    FOR_EACH_ENTRY(to) {
-        *cti_entry(to, row, column) = *cti_entry(from, row, column);
-    }
+    int64_t width = to.column_stride == from.column_stride ? to.columns : 8;
+    for (int64_t first = 0; first < to.columns; first += width)
+        for (int64_t row = 0, end = cti_min(first + width, to.columns); row < to.rows; row++)
+            for (int64_t column = first; column < end; column++)
+                *cti_entry(to, row, column) = *cti_entry(from, row, column);
 }
 
 void cti_scale_block(cti_block a, double factor) {

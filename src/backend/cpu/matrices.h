@@ -2,6 +2,7 @@
 #ifndef COTAN_BACKEND_CPU_MATRICES_H
 #define COTAN_BACKEND_CPU_MATRICES_H
 
+#include "backend/cpu/vectors.h"
 #include "ir/arg.h"
 
 /* A view, whose strides count elements. */
@@ -33,14 +34,6 @@ static inline cti_block cti_block_from(cti_block a, int64_t row, int64_t column)
 static inline cti_block cti_turned(cti_block a) {
     return (cti_block){a.data, a.columns, a.rows, a.column_stride, a.row_stride};
 }
-
-static inline void cti_add_multiple(double *restrict to, double factor, const double *restrict from,
-                                    int64_t count) {
-    for (int64_t i = 0; i < count; i++)
-        to[i] += factor * from[i];
-}
-
-double cti_dot(const double *a, const double *b, int64_t count);
 
 void cti_copy_block(cti_block to, cti_block from);
 void cti_scale_block(cti_block a, double factor);

@@ -8,25 +8,20 @@
 
 enum { PANEL = 32 }; /* reflections that are applied together, as matrix products */
 
-static double length_of(double *x, int64_t count) {
-    double squares = cti_dot(x, x, count);
-    if (squares > 0x1p-900 && squares < 0x1p900)
-        return sqrt(squares);
-    double peak = cti_block_peak(cti_dense_block(x, 1, count));
-    squares = 0;
-    for (int64_t i = 0; i < count && peak != 0; i++)
-        squares += (x[i] / peak) * (x[i] / peak);
-    return peak * sqrt(squares);
-}
-
 double cti_make_reflector(double *x, int64_t count) {
-    double rest = length_of(x + 1, count - 1), first = x[0];
-    if (rest == 0)
-        return 0;
-    double image = -copysign(hypot(first, rest), first);
-    for (int64_t i = 1; i < count; i++)
-        x[i] /= first - image;
-    x[0] = image;
+    double squares = cti_dot(x + 1, x + 1, count - 1), scale = 1;
+    if (!(squares > 0x1p-900 && squares < 0x1p900)) { /* some squares may not have fitted */
+        double peak = cti_block_peak(cti_dense_block(x + 1, 1, count - 1));
+        if (peak == 0)
+            return 0;
+        peak = fmax(peak, fabs(x[0]));
+        scale = peak < 0x1p-400 ? 0x1p600 : peak > 0x1p400 ? 0x1p-600 : 1;
+        cti_scale_block(cti_dense_block(x, 1, count), scale);
+        squares = cti_dot(x + 1, x + 1, count - 1);
+    }
+    double first = x[0], image = -copysign(hypot(first, sqrt(squares)), first);
+    cti_scale_block(cti_dense_block(x + 1, 1, count - 1), 1 / (first - image));
+    x[0] = image / scale;
     return (image - first) / image;
 }
 

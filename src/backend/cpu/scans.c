@@ -41,7 +41,12 @@ static panel panel_number(const scan_job *job, int64_t number) {
             wide_type sums[PANEL_LINES];                                                           \
             for (int64_t line = 0; line < p.lines; line++)                                         \
                 sums[line] = output[at + line] = terms[at + line];                                 \
-            for (int64_t i = 1; i < length; i++) {                                                 \
+            wide_type sum = terms[at]; /* a lone line's stays in a register */                     \
+            for (int64_t i = 1; i < length && inner == 1; i++) {                                   \
+                at += step;                                                                        \
+                output[at] = (element)(sum = sum * factors[at - lag] + terms[at]);                 \
+            }                                                                                      \
+            for (int64_t i = 1; i < length && inner > 1; i++) {                                    \
                 at += step;                                                                        \
                 for (int64_t line = 0; line < p.lines; line++) {                                   \
                     sums[line] = sums[line] * factors[at + line - lag] + terms[at + line];         \

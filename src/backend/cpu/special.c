@@ -114,7 +114,6 @@ static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
 #define EACH_KERNEL(KERNEL)                                                                        \
     KERNEL(asinh, unary, asinh)                                                                    \
     KERNEL(acosh, unary, acosh)                                                                    \
-    KERNEL(atanh, unary, atanh)                                                                    \
     KERNEL(lgamma, unary, cti_log_gamma)                                                           \
     KERNEL(erfcx, unary, cti_erfcx)                                                                \
     KERNEL(erfinv, unary, cti_erfinv)                                                              \

@@ -19,30 +19,18 @@ typedef struct band {
     cti_block left, right;
 } band;
 
-typedef struct rotation {
-    double cosine, sine;
-} rotation;
-
 /* The rotation that takes (*x, y) to (its length, 0). That length replaces *x. */
-static rotation rotation_onto_first(double *x, double y) {
-    double length = sqrt(*x * *x + y * y);
-    length = length > 0x1p-450 ? length : hypot(*x, y);
-    rotation turn = length == 0 ? (rotation){1, 0} : (rotation){*x / length, y / length};
-    *x = length;
-    return turn;
+static cti_rotation rotation_onto_first(double *x, double y) {
+    double scale = fabs(*x) + fabs(y) < 0x1p-450 ? 0x1p600 : 1; /* so that no square vanishes */
+    double first = *x * scale, second = y * scale, length = sqrt(first * first + second * second);
+    *x = length / scale;
+    return length == 0 ? (cti_rotation){1, 0} : (cti_rotation){first / length, second / length};
 }
 
-static void rotate(rotation turn, double *restrict x, double *restrict y, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        double first = x[i], second = y[i];
-        x[i] = turn.cosine * first + turn.sine * second;
-        y[i] = turn.cosine * second - turn.sine * first;
-    }
-}
-
-static void rotate_rows(rotation turn, cti_block vectors, int64_t first, int64_t second) {
+static void rotate_rows(cti_rotation turn, cti_block vectors, int64_t first, int64_t second) {
     if (vectors.columns > 0)
-        rotate(turn, cti_entry(vectors, first, 0), cti_entry(vectors, second, 0), vectors.columns);
+        cti_rotate(turn, cti_entry(vectors, first, 0), cti_entry(vectors, second, 0),
+                   vectors.columns);
 }
 
 /* The eigenvalue of [a b; b c] that is nearer to c. */
@@ -138,7 +126,7 @@ static void symmetric_step(const band *b, int64_t first, int64_t last) {
     double *d = b->d, *e = b->e;
     double lead = d[first] - wilkinson_shift(d[last - 1], e[last - 1], d[last]), bulge = e[first];
     for (int64_t i = first; i < last; i++) {
-        rotation turn = rotation_onto_first(i == first ? &lead : &e[i - 1], bulge);
+        cti_rotation turn = rotation_onto_first(i == first ? &lead : &e[i - 1], bulge);
         double mix = turn.sine * (d[i + 1] - d[i]) + 2 * turn.cosine * e[i];
         d[i] += turn.sine * mix;
         d[i + 1] -= turn.sine * mix;
@@ -222,7 +210,7 @@ static void clear_row(const band *b, int64_t row, int64_t last) {
     double stray = b->e[row];
     b->d[row] = b->e[row] = 0;
     for (int64_t i = row + 1; i <= last; i++) {
-        rotation turn = rotation_onto_first(&b->d[i], stray);
+        cti_rotation turn = rotation_onto_first(&b->d[i], stray);
         rotate_rows(turn, b->left, i, row);
         if (i < last) {
             stray = -turn.sine * b->e[i];
@@ -244,14 +232,14 @@ static void bidiagonal_step(const band *b, int64_t first, int64_t last) {
                         d[last] * d[last] + e[last - 1] * e[last - 1]);
     double lead = d[first] * d[first] - shift, bulge = d[first] * e[first];
     for (int64_t i = first; i < last; i++) {
-        rotation turn = rotation_onto_first(i == first ? &lead : &e[i - 1], bulge);
-        rotate(turn, &d[i], &e[i], 1);
+        cti_rotation turn = rotation_onto_first(i == first ? &lead : &e[i - 1], bulge);
+        cti_rotate_pair(turn, &d[i], &e[i]);
         bulge = turn.sine * d[i + 1];
         d[i + 1] *= turn.cosine;
         rotate_rows(turn, b->right, i, i + 1);
 
         turn = rotation_onto_first(&d[i], bulge);
-        rotate(turn, &e[i], &d[i + 1], 1);
+        cti_rotate_pair(turn, &e[i], &d[i + 1]);
         if (i + 1 < last) {
             bulge = turn.sine * e[i + 1];
             e[i + 1] *= turn.cosine;

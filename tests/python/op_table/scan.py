@@ -104,3 +104,10 @@ row(
     *INTEGRALS[:2],
     takes=NUMBERS,
 )
+row(
+    "gradient",
+    real(lambda y, spacing, dim, order: np.gradient(y, spacing, axis=dim, edge_order=order)),
+    Case(T(2, 4), 0.5, 1, 1),
+    Case(T(4, 2), np.array([0, 1, 3, 3.5]), 0, 2).only(FLOATS),
+    Case(T(2), 1, 0, 2).raises(ct.ShapeError),
+)

@@ -157,3 +157,13 @@ row(
     Case(T(3), 2, alpha=3),
     takes=FLOATS + INTEGERS,
 )
+row(
+    "frexp",
+    np.frexp,
+    Case(T(5)),
+    Case(np.array([0, 1, -0.5, np.inf, 1 - 2**-53, 5e-324, 1.7e308]))
+    .only(FLOATS[:1])
+    .values_only(),
+    takes=FLOATS,
+)
+row("angle", real(np.angle), Case(T(5)), Case(NOT_FINITE[:3]).only(FLOATS).values_only())

@@ -222,3 +222,15 @@ row(
     takes=NUMBERS,
 )
 row("corrcoef", np.corrcoef, Case(T(3, 5)), takes=NUMBERS)
+row(
+    "pdist", lambda x, p: cdist(x, x, p)[np.triu_indices(len(x), 1)], Case(T(4, 2), 3), takes=FLOATS
+)
+row(
+    "histogram",
+    lambda x, edges, weight=None, density=False: (
+        np.histogram(x, edges, None, density, weight)[0] * 1.0
+    ),
+    Case(T(2, 20), index([-2, 0, 1, 3])),
+    Case(RISING, np.array([-1, 0, 2.0]), T(2, 5, low=1), True),
+    takes=FLOATS,
+)

@@ -18,12 +18,14 @@ __all__ = [
     "multi_margin_loss",
     "multilabel_margin_loss",
     "pairwise_distance",
+    "pdist",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
 
 cosine_similarity = ops.cosine_similarity
 pairwise_distance = ops.pairwise_distance
+pdist = ops.pdist
 
 
 def margin_ranking_loss(
