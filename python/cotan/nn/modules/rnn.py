@@ -9,7 +9,7 @@ from typing import Any
 
 import cotan as ct
 from cotan import Tensor
-from cotan._C import ops, traced
+from cotan._C import is_tracing, ops, traced
 from cotan.nn import init
 from cotan.nn.modules._weighted import Device, empty_parameter
 from cotan.nn.modules.module import Module
@@ -164,6 +164,11 @@ class RNNBase(Module):
         return list(results[: 3 if cell == "lstm" else 2])
 
     def _run_packed(self, input: PackedSequence, hx: Any) -> tuple[Any, list[Tensor]]:
+        if is_tracing():
+            raise ct.CompileError(
+                "the lengths of a PackedSequence decide shapes, which are fixed in a graph; give "
+                "the layer a padded tensor, or call it outside the compiled function"
+            )
         data, batch_sizes, order, inverse = input
         state = _state_parts(self, _CELLS[self.mode], hx, 3)
         if order is not None:

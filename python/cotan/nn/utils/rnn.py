@@ -167,7 +167,8 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """Undoes `pad_sequence`."""
     sequences = padded_sequences.unbind(0 if batch_first else 1)
-    return [x[: int(length)].clone() for x, length in zip(sequences, lengths, strict=True)]
+    counts = ct.as_tensor(lengths, dtype=ct.int64).tolist()
+    return [x[:count].clone() for x, count in zip(sequences, counts, strict=True)]
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
