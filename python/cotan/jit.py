@@ -5,7 +5,13 @@ from __future__ import annotations
 from typing import Any, TypeVar
 from typing import Final as Final
 
+from cotan.nn import Module
+
 _Value = TypeVar("_Value")
+
+
+class ScriptModule(Module):
+    """A ``Module``, for older programs that derive from this one."""
 
 
 def script(obj: _Value, *args: object, **kwargs: object) -> _Value:
@@ -13,7 +19,8 @@ def script(obj: _Value, *args: object, **kwargs: object) -> _Value:
     return obj
 
 
-export = unused = script_if_tracing = script_method = script
+trace = export = unused = interface = script_method = script
+script_if_tracing = _script_if_tracing = _overload_method = script
 
 
 def ignore(drop: Any = False, **kwargs: object) -> Any:

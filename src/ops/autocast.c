@@ -7,18 +7,20 @@
 /* clang-format off */
 static const char *const narrowed[] = {
     "addbmm", "addmm", "baddbmm", "bmm", "conv1d", "conv2d", "conv3d", "conv_transpose1d",
-    "conv_transpose2d", "conv_transpose3d", "inner", "linear", "matmul", "matrix_power", "mm",
-    "prelu", "recurrent", "scaled_dot_product_attention", "tensordot", "vecdot", NULL,
+    "conv_transpose2d", "conv_transpose3d", "einsum", "inner", "linear", "matmul", "matrix_power",
+    "mm", "multi_dot", "prelu", "recurrent", "scaled_dot_product_attention", "vecdot", NULL,
 };
 
 static const char *const widened[] = {
     "adaptive_avg_pool3d", "adaptive_max_pool3d", "avg_pool3d", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "cdist", "cholesky", "cholesky_inverse", "cholesky_solve",
-    "cosine_embedding_loss", "cross_entropy", "ctc_loss", "eigh", "grid_sample",
-    "hinge_embedding_loss", "huber_loss", "inv", "kl_div", "l1_loss", "margin_ranking_loss",
-    "max_pool3d", "mse_loss", "multi_margin_loss", "multilabel_margin_loss", "nanquantile",
-    "nll_loss", "poisson_nll_loss", "prod", "qr", "quantile", "recurrent_cell", "smooth_l1_loss",
-    "soft_margin_loss", "solve", "svd", "trace", "triplet_margin_loss", NULL,
+    "binary_cross_entropy_with_logits", "cdist", "cholesky", "cholesky_ex", "cholesky_inverse",
+    "cholesky_solve", "cosine_embedding_loss", "cross_entropy", "ctc_loss", "det", "eigh",
+    "eigvalsh", "grid_sample", "hinge_embedding_loss", "huber_loss", "inv_ex", "inverse", "kl_div",
+    "l1_loss", "linalg_svd", "logdet", "lu_factor_ex", "lu_solve", "margin_ranking_loss",
+    "matrix_rank", "max_pool3d", "mse_loss", "multi_margin_loss", "multilabel_margin_loss",
+    "nanquantile", "nll_loss", "pinv", "poisson_nll_loss", "prod", "qr", "quantile",
+    "recurrent_cell", "slogdet", "smooth_l1_loss", "soft_margin_loss", "solve", "solve_ex",
+    "solve_triangular", "svd", "svdvals", "trace", "triplet_margin_loss", NULL,
 };
 /* clang-format on */
 

@@ -27,7 +27,7 @@ TABLE = {
     "Independent": lambda D, x, p: D.Independent(D.Normal(x, p), 1),
     "Laplace": lambda D, x, p: D.Laplace(x, p),
     "LogNormal": lambda D, x, p: D.LogNormal(x, p / 2),
-    "Mixture": lambda D, x, p: D.MixtureSameFamily(D.Categorical(p), D.Normal(x, p)),
+    "Mixture": lambda D, x, p: D.MixtureSameFamily(D.Categorical(logits=x), D.Normal(x, p)),
     "Mixture of vectors": lambda D, x, p: D.MixtureSameFamily(
         D.Categorical(p), D.Independent(D.Normal(x.t(), 1.0), 1)
     ),

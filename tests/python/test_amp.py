@@ -1,6 +1,8 @@
 """Mixed precision."""
 
+import re
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -22,6 +24,11 @@ def test_products_narrow_and_losses_widen(mode):
     loss = F.mse_loss(F.linear(x.bfloat16(), weight.bfloat16()).float(), x)
     ct.testing.assert_close(results[3], loss)
     ct.testing.assert_close(ct.autograd.grad(results[3], weight), ct.autograd.grad(loss, weight))
+
+
+def test_the_lists_name_ops_that_exist():
+    source = Path(__file__).parents[2] / "src/ops/autocast.c"
+    assert set(re.findall(r'"(\w+)",', source.read_text())) <= set(dir(ct._C.ops))
 
 
 def test_blocks_nest(mode):

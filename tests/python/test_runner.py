@@ -51,8 +51,14 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
         from torch.nn.parallel import DistributedDataParallel
         from torch.distributed import init_process_group
 
+        from torchvision.transforms import v2
+        import torchvision.datasets as datasets
+
         class Own: ...
 
+        fake = datasets.FakeData(2, (1, 2, 2), transform=v2.ToTensor())
+        [(images, _)] = torch.utils.data.DataLoader(fake, 2, num_workers=1)
+        assert images.shape == (2, 1, 2, 2) and datasets is cotan.vision.datasets
         assert torch is cotan and F is cotan.nn.functional and Linear is cotan.nn.Linear
         assert type(pickle.loads(pickle.dumps(Own()))) is Own
         assert importlib.util.find_spec("torch") and torch.__version__ >= "2.2"
@@ -60,6 +66,7 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
         for use in [
             "torch.fx", "torch.nn.Nothing", "F.nothing", "import torch.fx", "from torch import fx",
             "import torch.linalg.nothing", "from torch.nn.functional import nothing",
+            "from torchvision import ops",
         ]:
             try:
                 exec(use)
@@ -79,6 +86,7 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
         "ImportError Cotan lacks torch.fx",
         "ModuleNotFoundError Cotan lacks torch.linalg.nothing",
         "ImportError Cotan lacks torch.nn.functional.nothing",
+        "ImportError Cotan lacks torchvision.ops",
     ]
 
 
@@ -156,6 +164,16 @@ def test_under_the_runner_a_refusal_is_one_warning(monkeypatch):
     assert calls == [0, 1]
     with pytest.raises(ct.CompileError):
         ct.compile(fullgraph=True)(positive_sum)(x, calls)
+
+
+def test_under_the_runner_a_mistake_is_raised_and_endless_tracing_stops(monkeypatch):
+    monkeypatch.setattr(_runner, "is_active", True)
+    compiled = ct.compile(lambda x, count: x.view(2) * count)
+    with pytest.raises(ct.ShapeError):
+        compiled(ct.ones(3), 0)
+    with pytest.warns(UserWarning) as caught:
+        assert [compiled(ct.ones(2), count)[0] for count in range(70)] == list(range(70))
+    assert compiled.trace_count == 64 and "runs eagerly" in str(caught[-1].message)
 
 
 def test_pytorchs_options_of_compile():

@@ -214,7 +214,7 @@ class CompiledFunction(_C.CompiledBase):
                 f"{self!r} has been traced {self.trace_count} times, and now again because "
                 f"{latest.change_in(call)} has changed. Pass numbers that change as tensors, and "
                 "keep to a few shapes.",
-                stacklevel=4,
+                stacklevel=3,
             )
         entry = call.compile(self._options.decompose, self._options.fuse)
         self.trace_count += 1
@@ -226,24 +226,30 @@ class CompiledFunction(_C.CompiledBase):
         self._entries.insert(0, entry)
         del self._entries[_MOST_GRAPHS:]
 
-    def _trace_or_give_up(self, call: _Call) -> _C.Entry | None:
-        try:
-            return self._trace(call)
-        except CompileError as error:
-            if self._options.fullgraph or not _runner.is_active:
-                raise
-            # PyTorch programs expect to carry on. Tracing has left nothing changed.
-            self._runs_eagerly = True
-            warnings.warn(f"{self!r} runs eagerly: {error}", stacklevel=3)
-            return None
+    def _give_up(self, reason: object) -> None:
+        """Calls that no graph so far fits run as Python from now on."""
+        self._runs_eagerly = True
+        warnings.warn(f"{self!r} runs eagerly: {reason}", stacklevel=3)
 
     def _trace_and_run(self, /, *args: Any, **kwargs: Any) -> Any:
+        # PyTorch programs expect to carry on.
+        may_give_up = _runner.is_active and not self._options.fullgraph
+        if may_give_up and not self._runs_eagerly and len(self._entries) == _MOST_GRAPHS:
+            self._give_up(f"its {_MOST_GRAPHS} graphs do not fit this call")
         if self._runs_eagerly:
             return self.__wrapped__(*args, **kwargs)
-        call = _Call(self.__wrapped__, args, kwargs)
-        entry = self._trace_or_give_up(call)
-        if entry is None:
-            return self.__wrapped__(*args, **kwargs)
+        call, refusal = _Call(self.__wrapped__, args, kwargs), None
+        try:
+            entry = self._trace(call)
+        except Exception as error:
+            if not may_give_up:
+                raise
+            refusal = str(error)
+        if refusal is not None:
+            # Tracing has left nothing changed. A mistake of the program's own is raised again here.
+            result = self.__wrapped__(*args, **kwargs)
+            self._give_up(refusal)
+            return result
         if call.raised is None:
             self._keep(entry)
         result = entry.run([slot.given for slot in call.trace.reads.slots])

@@ -11,7 +11,7 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.independent import Independent
 from cotan.distributions.transforms import ComposeTransform, Transform
-from cotan.distributions.utils import Shape, _sum_rightmost
+from cotan.distributions.utils import Operand, Shape, _sum_rightmost
 
 
 class TransformedDistribution(Distribution):
@@ -70,7 +70,7 @@ class TransformedDistribution(Distribution):
 
     def _mirrored(self, p: Tensor) -> Tensor:
         """``1 - p`` where the transforms reverse the order."""
-        sign = ComposeTransform(self.transforms).sign
+        sign: Operand = ComposeTransform(self.transforms).sign
         return p * sign + (1 - sign) / 2
 
     def _batched_attributes(self) -> dict[str, Any]:

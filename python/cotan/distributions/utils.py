@@ -49,7 +49,7 @@ def broadcast_all(*values: Operand) -> Sequence[Tensor]:
 def _as_tensor(value: Operand, dtype: ct.dtype) -> Tensor:
     if isinstance(value, Tensor):
         return value
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
         raise ct.ArgumentError(
             f"a parameter must be a tensor or a number, not {type(value).__name__}"
         )

@@ -1,0 +1,23 @@
+"""The newer spellings of the transforms' functions."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cotan as ct
+from cotan._C import Tensor
+from cotan.vision.transforms import _conversion, _geometry
+from cotan.vision.transforms.functional import *  # noqa: F403
+
+horizontal_flip = _geometry.hflip
+vertical_flip = _geometry.vflip
+
+
+def to_image(inpt: Any) -> Tensor:
+    """A tensor of [channels, height, width], with the values as they are."""
+    return inpt if isinstance(inpt, Tensor) else _conversion.channels_first(inpt).contiguous()
+
+
+def to_dtype(inpt: Tensor, dtype: ct.dtype = ct.float32, scale: bool = False) -> Tensor:
+    """Converts a tensor. With ``scale`` it maps the range too, as from [0, 255] to [0, 1]."""
+    return _conversion.convert_image_dtype(inpt, dtype) if scale else inpt.to(dtype)
