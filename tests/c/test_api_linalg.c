@@ -1,0 +1,98 @@
+/* Products, linear algebra, scans and searches from C, and their failed allocations. */
+#include "api_support.h"
+
+TEST(test_products) {
+    ct_tensor *a = leaf(MATRIX(2, 1, 2, 3, 4)), *v = FLOATS(1, -1);
+    assert_ok(ct_backward(ct_einsum("i,ij,j", TENSORS(v, a, v))));
+    assert_grad(a, 1, -1, -1, 1);
+    assert_values(ct_kron(v, FLOATS(2, 3)), 2, 3, -2, -3);
+    assert_values(ct_cross(FLOATS(1, 0, 0), FLOATS(0, 2, 0), 0), 0, 0, 2);
+    assert_values(ct_cdist(a, MATRIX(1, 0, 0), 1), 3, 7);
+    assert_no_result(ct_einsum("ij->k", TENSORS(a)), CT_ERROR_VALUE, "einsum: the result's");
+    assert_no_result(ct_einsum(NULL, TENSORS(a)), CT_ERROR_VALUE, "einsum: the equation");
+}
+
+TEST(test_systems_and_factors) {
+    ct_tensor *a = MATRIX(2, 4, 2, 2, 10), *b = MATRIX(2, 8, 22), *second, *factors[3];
+    assert_values(ct_solve(a, b), 1, 2);
+    assert_values(ct_cholesky(a), 2, 0, 1, 3);
+    assert_values(ct_cholesky_solve(b, ct_cholesky(a)), 1, 2);
+    assert_values(ct_solve_triangular(a, b, false, true), 8, 6);
+    assert_values(ct_det(a), 36);
+    assert_values(ct_slogdet(a, &second), 1);
+    assert_values(second, log(36));
+    assert_values(ct_matrix_power(a, 2), 20, 28, 28, 104);
+    assert_values(ct_matrix_exp(MATRIX(2, 0, 3, 0, 0)), 1, 3, 0, 1);
+    assert_values(ct_eigh(MATRIX(2, 2, 1, 1, 2), NULL), 1, 3);
+    assert_values(ct_qr(MATRIX(2, 3, 4), &second), -0.6, -0.8);
+    assert_values(second, -5);
+    assert_values(ct_pinv(MATRIX(1, 3, 4)), 0.12, 0.16);
+    assert_ok(ct_svd(MATRIX(1, 3, 4), true, factors));
+    assert_values(factors[1], 5);
+    assert_shape(factors[2], 2, 2);
+    assert_no_result(ct_inverse(MATRIX(2, 1, 2, 2, 4)), CT_ERROR_LINALG, "inverse: the matrix is");
+}
+
+TEST(test_scans_and_searches) {
+    ct_tensor *x = FLOATS(2, 5, 1, 5), *places;
+    assert_values(ct_cumprod(x, 0), 2, 10, 10, 50);
+    assert_values(ct_cummax(x, 0, &places), 2, 5, 5, 5);
+    assert_values(places, 0, 1, 1, 3);
+    assert_values(ct_logcumsumexp(FLOATS(0, 0), 0), 0, M_LN2);
+    assert_values(ct_median(x, 0, false, NULL), 2);
+    assert_values(ct_quantile(x, ct_scalar(0.5), 0, false), 3.5);
+    assert_values(ct_searchsorted(INTEGERS(1, 2, 3), x, true), 2, 3, 1, 3);
+}
+
+static ct_allocator system_allocator;
+static int64_t until_failure = -1;
+
+static void *allocate(void *context, size_t bytes, size_t alignment) {
+    return until_failure-- == 0 ? NULL : system_allocator.allocate(context, bytes, alignment);
+}
+
+/* `x` is wide, and large enough to be factored in blocks. */
+static ct_tensor *use_everything(ct_tensor *x) {
+    ct_tensor *square = ct_einsum("ik,jk->ij", TENSORS(x, x)), *r = NULL, *vectors = NULL;
+    ct_tensor *q = ct_qr(x, &r), *values = ct_eigh(square, &vectors);
+    return ct_add_n(TENSORS(total(q), total(r), total(values), total(vectors), total(ct_pinv(x)),
+                            total(ct_cholesky_solve(x, ct_cholesky(square))), ct_det(square),
+                            total(ct_solve(square, x)), total(ct_matrix_exp(square)),
+                            total(ct_cdist(x, x, 2)), total(ct_logcumsumexp(x, 0)),
+                            total(ct_cumprod(x, 1)), total(ct_median(x, 1, false, NULL)),
+                            total(ct_quantile(x, ct_scalar(0.3), 0, false))));
+}
+
+TEST(test_each_allocation_may_fail) {
+    ct_scope_end();
+    ct_allocator_init(&system_allocator);
+    ct_allocator own = system_allocator;
+    own.allocate = allocate;
+    assert_ok(ct_set_allocator(&own));
+    ct_set_cache_limit(0);
+    ct_status status = CT_ERROR_MEMORY;
+    for (int64_t position = 0; status != CT_OK; position += 3) {
+        ct_scope_begin();
+        ct_tensor *ramp = ct_view(ct_linspace(CT_FLOAT64, 0, 0.01, 34 * 35L), SHAPE(34, 35));
+        ct_tensor *x = leaf(ct_add(ct_eye(CT_FLOAT64, 34, 35), ramp));
+        until_failure = position;
+        status = ct_backward(use_everything(x));
+        status = status == CT_OK && until_failure < 0 ? CT_ERROR_MEMORY : status;
+        until_failure = -1;
+        ct_scope_end();
+        assert_true(status == CT_OK || status == CT_ERROR_MEMORY);
+        assert_int_equal(ct_memory_reserved(), 0);
+    }
+    assert_ok(ct_set_allocator(NULL));
+    ct_scope_begin();
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SCOPED(test_products),
+        SCOPED(test_systems_and_factors),
+        SCOPED(test_scans_and_searches),
+        SCOPED(test_each_allocation_may_fail),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
