@@ -119,6 +119,7 @@ static cti_op op_mse_loss = {
     .name = "mse_loss",
     .signature = "Tensor input, Tensor target, " CTI_REDUCTION ", Tensor? weight=None",
     .doc = "The squared error.",
+    .flags = CTI_FUSES,
     .variant = mse_loss_variant,
     .infer = infer_mse_loss,
     .decompose = mse_loss,

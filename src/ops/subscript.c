@@ -95,6 +95,12 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis,
             return cti_fail(CT_ERROR_INDEX,
                             "the mask is %s, which does not match %s from dimension %d",
                             CTI_SHAPE(tensor), CTI_SHAPE(selected->source), source_axis);
+    if (is_mask(tensor) && tensor->layout.rank > 1 && selected->view->contiguous) {
+        /* One list of positions then serves for all of the mask's axes. */
+        selected->view = ct_flatten(selected->view, *axis, *axis + tensor->layout.rank - 1);
+        if (!(tensor = ct_flatten(tensor, 0, -1)) || !selected->view)
+            return cti_failed();
+    }
     selected->by_axis[*axis] = tensor;
     selected->source_axes[*axis] = source_axis;
     selected->tensor_count++;

@@ -95,14 +95,19 @@ static void list_chunk(const mask_search *job, int64_t chunk) {
     int rank = job->input->layout.rank;
     const int64_t *shape = job->input->layout.shape;
     int64_t *row = job->positions + job->before[chunk] * rank;
-    int64_t position[CT_MAX_RANK] = {0};
-    for (int64_t i = 0, previous = -first; i < count; previous = found[i++], row += rank) {
-        int64_t carry = found[i] - previous;
-        for (int axis = rank - 1; axis >= 0; axis--) {
-            int64_t moved = position[axis] + carry;
-            carry = CTI_UNLIKELY(moved >= shape[axis]) ? moved / shape[axis] : 0;
-            row[axis] = position[axis] = moved - carry * shape[axis];
+    int64_t outer[CT_MAX_RANK] = {0}, width = rank > 0 ? shape[rank - 1] : 1, line = -width;
+    for (int64_t i = 0; rank > 0 && i < count; i++, row += rank) {
+        int64_t element = first + found[i];
+        if (element - line >= width) {
+            int64_t rest = element / width;
+            line = rest * width;
+            for (int axis = rank - 2; axis > 0; rest /= shape[axis--])
+                outer[axis] = rest % shape[axis];
+            outer[0] = rest;
         }
+        for (int axis = 0; axis < rank - 1; axis++)
+            row[axis] = outer[axis];
+        row[rank - 1] = element - line;
     }
 }
 

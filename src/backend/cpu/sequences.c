@@ -18,7 +18,8 @@ static ct_status iota(const cti_arg *args, ct_tensor *const *outputs) {
     return CT_OK;
 }
 
-enum { PANEL_LINES = 256 }; /* whose sums advance together */
+/* How many lines' sums advance together, side by side or as rows: each waits for its last step. */
+enum { PANEL_LINES = 256, TOGETHER = 3 };
 
 typedef struct running_sums {
     cti_along along;
@@ -35,6 +36,13 @@ typedef struct running_sums {
         const element *restrict input = job->input;                                                \
         element *restrict output = job->output;                                                    \
         int64_t length = job->along.length, inner = job->along.inner;                              \
+        for (; inner == 1 && begin + TOGETHER <= end; begin += TOGETHER) {                         \
+            sum_type sums[TOGETHER] = {0};                                                         \
+            for (int64_t at = begin * length; at < (begin + 1) * length; at++)                     \
+                for (int64_t line = 0; line < TOGETHER; line++)                                    \
+                    output[at + line * length] =                                                   \
+                        (element)(sums[line] += input[at + line * length]);                        \
+        }                                                                                          \
         for (int64_t line = begin; inner == 1 && line < end; line++) {                             \
             sum_type sum = 0;                                                                      \
             for (int64_t at = line * length; at < (line + 1) * length; at++)                       \
