@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -154,9 +155,11 @@ class Contest:
     ) -> Result:
         print(f"timing {row}", file=sys.stderr, flush=True)
         result, outputs = Result({name: [] for name in processes}), {}
+        with ThreadPoolExecutor() as pool:  # compiling takes long, and is not timed
+            loads = {name: pool.submit(each.ask, "load", row) for name, each in processes.items()}
         for name, process in processes.items():
             try:
-                loaded = process.ask("load", row)
+                loaded = loads[name].result()
                 outputs[name], result.memory[name] = loaded["results"], loaded["memory"]
             except BenchError as error:
                 refusal = REFUSALS.get((process.contestant, kind_of(row)))

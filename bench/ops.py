@@ -1,7 +1,7 @@
 """The sweep of common ops, for Cotan and PyTorch. A row is named like "op softmax 301x173 T",
 where T means that the first operand is a transposed view."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import problems as p
 from problems import Workload
@@ -81,9 +81,15 @@ OPS = {
 RANDOM = ("dropout", "randn")
 
 
+@lru_cache(maxsize=1)
+def operands_for(fw, shape, layout):
+    """Shared by the ops, since they take longer to make than to time."""
+    return Operands(fw, *map(int, shape.split("x")), layout)
+
+
 def make(fw, row):
     _, name, shape, layout = row.split()
-    run = partial(OPS[name], Operands(fw, *map(int, shape.split("x")), layout))
+    run = partial(OPS[name], operands_for(fw, shape, layout))
     if name in RANDOM:  # the generators differ, so only the shapes can be compared
         return Workload(run, lambda result: tuple(result.shape))
     return Workload(run, lambda result: result.double().numpy())

@@ -1,7 +1,7 @@
 """The results, as Markdown tables whose columns also line up in a terminal."""
 
 import math
-from statistics import median
+from statistics import geometric_mean, median
 
 from conditions import USUAL
 from contest import Result
@@ -10,6 +10,7 @@ from sizes import kind_of, work_of
 
 TITLES = {name: each.title for name, each in CONTESTANTS.items()}
 TIMES = "\N{MULTIPLICATION SIGN}"
+WORST_OPS = 8
 
 Rounds = dict[str, list[float]]  # seconds per call in each round, by contestant
 
@@ -134,6 +135,17 @@ def ops_table(results: dict[str, Result], contestants: list[str]) -> str:
             [label, *(microseconds(rounds, name) for name in contestants), times(best_lead(rounds))]
         )
     return table(["µs", *map(TITLES.get, contestants), "against PyTorch"], rows)
+
+
+def ops_summary(results: dict[str, Result], contestants: list[str]) -> str:
+    """The sweep in a sentence, and the cases that Cotan loses by the most."""
+    leads = {row: best_lead(result.rounds) for row, result in results.items()}
+    worst = sorted(leads, key=leads.get)[:WORST_OPS]
+    return (
+        f"Cotan is faster in {sum(lead > 1 for lead in leads.values())} of {len(leads)} cases, and "
+        f"the geometric mean of all is {times(geometric_mean(leads.values()))}. Its worst:\n\n"
+        + ops_table({row: results[row] for row in worst}, contestants)
+    )
 
 
 def startup_table(results: dict[str, dict[str, str]]) -> str:

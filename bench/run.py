@@ -7,6 +7,7 @@ import argparse
 import os
 import platform
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 
 import chart
 import ops
+import page
 import report
 import sizes
 from conditions import DISTURBANCES, HANDICAPS, USUAL, Condition
@@ -33,6 +35,8 @@ VARIANTS = (*OTHER_SIZES, *HANDICAPS, *DISTURBANCES)
 DEFAULT_ROWS = (*ROWS, "matmul", "startup")
 SIZES = ("64", "128", "256", "512", "1024", "2048")
 TRANSPOSES = ("NN", "NT", "TN", "TT")
+
+Table = tuple[str, str]  # its name on the page, and its text
 
 
 def matmul_size(text: str) -> str:
@@ -80,11 +84,14 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--peers-python", default=sys.executable, help="has PyTorch and JAX")
     parser.add_argument("--chart", type=Path, help="an SVG file for the ratios of the first table")
+    parser.add_argument("--page", type=Path, help="a Markdown file whose tables it replaces")
     args = parser.parse_args()
     if "all" in args.variants:
         args.variants = ("usual", *VARIANTS)
     if args.chart and not args.chart.parent.is_dir():
         parser.error(f"there is no folder {args.chart.parent} for the chart")
+    if args.page and not args.page.is_file():
+        parser.error(f"there is no page {args.page}")
     if args.rounds < 1 or not args.seconds > 0:
         parser.error("--rounds and --seconds must be positive")
     if not shutil.which(args.peers_python):
@@ -120,60 +127,74 @@ def save_chart(path: Path, results: dict[str, Result]) -> None:
     path.write_text(chart.draw({row: lead for row, lead in leads.items() if lead}), "utf-8")
 
 
-def step_sections(args: argparse.Namespace, contest: Contest, names: list[str]) -> Iterator[str]:
+def step_sections(args: argparse.Namespace, contest: Contest, names: list[str]) -> Iterator[Table]:
     rows = [row for row in ROWS if row in args.rows]
     if rows and "usual" in args.variants:
         results = measure_steps(contest, rows, names)
-        yield report.steps_table(results, names)
+        yield "steps", report.steps_table(results, names)
         if args.chart:
             save_chart(args.chart, results)
     for variant, title in OTHER_SIZES.items():
         varied = [f"{row} {variant}" for row in rows]
         varied = [row for row in varied if row in sizes.MODELS or row in sizes.ARRAYS]
         if varied and variant in args.variants:
-            yield report.steps_table(measure_steps(contest, varied, names), names, title)
+            yield variant, report.steps_table(measure_steps(contest, varied, names), names, title)
     common = [row for row in rows if row in COMMON_STEPS]
     for variant, condition in HANDICAPS.items():
         if common and variant in args.variants:
             results = measure_steps(contest, common, names, condition)
-            yield report.steps_table(results, names, condition.title)
+            yield variant, report.steps_table(results, names, condition.title)
     conditions = [each for variant, each in DISTURBANCES.items() if variant in args.variants]
     cases = [(row, name) for row in common for name in names if name in DISTURBED_CONTESTANTS]
     if conditions and cases:
-        yield report.slowdown_table(
-            {case: contest.measure_under(*case, [USUAL, *conditions]) for case in cases}
+        yield (
+            "slowdown",
+            report.slowdown_table(
+                {case: contest.measure_under(*case, [USUAL, *conditions]) for case in cases}
+            ),
         )
 
 
-def sections(args: argparse.Namespace) -> Iterator[str]:
-    contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
+def sections(args: argparse.Namespace, contest: Contest) -> Iterator[Table]:
     steppers, multipliers, sweepers = (
         [name for name in names if name in args.contestants]
         for names in (STEP_CONTESTANTS, MATMUL_CONTESTANTS, OP_CONTESTANTS)
     )
-    yield describe_run(contest, args.contestants)
-
     if steppers:
         yield from step_sections(args, contest, steppers)
     if "usual" not in args.variants:
         return
     if multipliers and "matmul" in args.rows:
         rows = [f"matmul {size} {each}" for size in args.sizes for each in args.transposes]
-        yield report.matmul_table(contest.measure(rows, multipliers), multipliers)
+        yield "matmul", report.matmul_table(contest.measure(rows, multipliers), multipliers)
     if sweepers and "ops" in args.rows:
-        rows = [" ".join(["op", *case]) for case in product(args.ops, args.shapes, ops.LAYOUTS)]
-        yield report.ops_table(contest.measure(rows, sweepers), sweepers)
+        cases = product(args.shapes, ops.LAYOUTS, args.ops)
+        rows = [f"op {name} {shape} {layout}" for shape, layout, name in cases]
+        tabulate = report.ops_summary if args.page and len(sweepers) > 1 else report.ops_table
+        yield "ops", tabulate(contest.measure(rows, sweepers), sweepers)
     if steppers and "startup" in args.rows:
         print("timing start-up", file=sys.stderr, flush=True)
-        yield report.startup_table({name: measure_startup(contest, name) for name in steppers})
+        figures = {name: measure_startup(contest, name) for name in steppers}
+        yield "startup", report.startup_table(figures)
+
+
+def own_command() -> str:
+    """The command of this run, without the paths that it was given."""
+    words = re.sub(r"--(peers-python|page|chart)[ =]('[^']*'|\S+)", "", shlex.join(sys.argv[1:]))
+    return f'make bench ARGS="{" ".join(words.split())}"'
 
 
 def main() -> None:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinding ends the stopped workers
+    contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
     try:
-        for section in sections(args):
-            print(f"{section}\n", flush=True)
+        setting = describe_run(contest, args.contestants)
+        print(f"{setting}\n", flush=True)
+        for name, table in sections(args, contest):
+            print(f"{table}\n", flush=True)
+            if args.page:
+                page.replace_table(args.page, name, f"{table}\n\n`{own_command()}`\n{setting}")
     except BenchError as error:
         sys.exit(f"error: {error}")
 

@@ -24,6 +24,7 @@ from import_probe import peak_mib
 CHECKED_CALLS = 4
 CHECKED_ELEMENTS = 257
 WARM_UP_SHARE = 0.25
+LONG_CALL_SECONDS = 0.2  # such a call outlasts any warming of caches and threads
 
 
 def sample(result) -> list[float]:
@@ -89,7 +90,8 @@ class Worker:
     def round(self, seconds: float) -> float:
         """The mean time of a call, over about `seconds`, once the caches and threads are warm."""
         self.workload.rewind()
-        self.time_calls(WARM_UP_SHARE * seconds)
+        if self.estimate < LONG_CALL_SECONDS:
+            self.time_calls(WARM_UP_SHARE * seconds)
         return self.time_calls(seconds)
 
 

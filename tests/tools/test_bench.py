@@ -13,6 +13,7 @@ import pytest
 import chart
 import contest
 import ops
+import page
 import report
 import sizes
 
@@ -55,6 +56,28 @@ def test_the_variants_run_with_cotan():
     )
     assert timed_rows(output) == ["mlp"] * 3
     assert re.search(rf"`mlp`, Cotan +(\| +[\d.]+{report.TIMES} ){{2}}\|", output)
+
+
+def test_a_page_gets_only_the_tables_that_were_measured(tmp_path):
+    path, kept = tmp_path / "page.md", "text\n<!-- bench: odd -->\nkept\n<!-- end -->\n"
+    path.write_text(f"<!-- bench: steps -->\nstale\n<!-- end -->\n{kept}")
+    bench(f"--contestants cotan --rows add --page {path}")
+    text = path.read_text()
+    assert timed_rows(text) == ["add"]
+    assert '--contestants cotan --rows add"`' in text
+    assert "stale" not in text
+    assert text.endswith(kept)
+    with pytest.raises(contest.BenchError, match="no place"):
+        page.replace_table(path, "matmul", "")
+
+
+def test_the_sweep_is_summed_up_by_its_worst_cases():
+    times = {"op exp 7x13 N": 0.25, "op log 7x13 N": 2.0, "op sin 7x13 T": 0.25}
+    results = {row: contest.Result({"cotan": [time], "torch": [1]}) for row, time in times.items()}
+    lines = report.ops_summary(results, ["cotan", "torch"]).splitlines()
+    assert "2 of 3 cases" in lines[0]
+    assert f"2.00{report.TIMES}" in lines[0]
+    assert "`log`" in lines[4]
 
 
 def test_the_work_of_a_step_is_counted():
