@@ -4,7 +4,7 @@
 # Makes an environment with PyTorch and JAX, for the benchmarks and the conformance tests.
 set -eu
 folder=$1
-packages="expecttest huggingface_hub jax pytest safetensors tqdm transformers"
+packages="expecttest huggingface_hub jax pytest safetensors tensorboard tensorboardX tqdm transformers"
 rm -rf "$folder"
 
 if command -v micromamba >/dev/null; then

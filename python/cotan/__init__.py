@@ -67,6 +67,7 @@ if _typing.TYPE_CHECKING:
     from cotan import special as special
     from cotan import static as static
     from cotan import testing as testing
+    from cotan import training as training
     from cotan._compile.explicit import cond as cond
     from cotan._compile.explicit import while_loop as while_loop
     from cotan._compile.function import compile as compile

@@ -18,6 +18,10 @@ __all__ = ["Optimizer", "required"]
 Params = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 Hook = Callable[..., Any]
 
+# The names by which subclasses that were written for PyTorch annotate their arguments.
+ParamsT = Params
+StateDict = dict[str, Any]
+
 
 class _Required:
     def __repr__(self) -> str:
@@ -169,7 +173,7 @@ class Optimizer:
         return result
 
     def register_step_pre_hook(self, hook: Hook) -> _HookHandle:
-        """Calls `hook(optimizer, args, kwargs)` before each step. It may return the last two anew."""
+        """Calls `hook(optimizer, args, kwargs)` before each step. It may return the last two."""
         return self._register("before step", hook)
 
     def register_step_post_hook(self, hook: Hook) -> _HookHandle:

@@ -1,0 +1,81 @@
+"""What a checkpoint holds, and going back to one."""
+
+from __future__ import annotations
+
+import copy
+import os
+import random
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
+
+import cotan as ct
+
+_VERSION_KEY, _VERSION = "fit_version", 1
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> Any: ...
+    def load_state_dict(self, state_dict: Any, /) -> Any: ...
+
+
+class Randomness:
+    """The global generators of Cotan, Python and NumPy, and the Cotan generators of `owners`."""
+
+    def __init__(self, owners: Iterable[Any]) -> None:
+        held = (value for owner in owners for value in getattr(owner, "__dict__", {}).values())
+        own = (value for value in held if isinstance(value, ct.Generator))
+        self._generators = list(dict.fromkeys([ct.default_generator, *own]))
+
+    def state_dict(self) -> dict[str, Any]:
+        import numpy as np
+
+        kind, words, *rest = np.random.get_state()
+        return {
+            "cotan": [generator.get_state() for generator in self._generators],
+            "python": random.getstate(),
+            "numpy": (kind, np.asarray(words).tolist(), *rest),
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        import numpy as np
+
+        if len(state_dict["cotan"]) != len(self._generators):
+            raise ValueError("the data or the network has another number of generators than it had")
+        for generator, state in zip(self._generators, state_dict["cotan"]):
+            generator.set_state(state)
+        random.setstate(state_dict["python"])
+        np.random.set_state(state_dict["numpy"])
+
+
+def save(parts: Mapping[str, Stateful], path: str | os.PathLike[str]) -> None:
+    states = {name: part.state_dict() for name, part in parts.items()}
+    ct.save({_VERSION_KEY: _VERSION, **states}, path)
+
+
+def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str]) -> None:
+    """Loads all of the parts, or on failure none."""
+    saved = ct.load(path)
+    version = saved.pop(_VERSION_KEY, None) if isinstance(saved, dict) else None
+    if version is None:
+        raise ValueError(
+            f"fit: {path} is not a checkpoint of fit; load plain weights with net.load_state_dict"
+        )
+    if version != _VERSION:
+        raise ValueError(f"fit: {path} has version {version}, and needs a newer Cotan")
+    # A callback may be added or dropped. The rest must be as it was.
+    if odd := sorted(
+        name for name in saved.keys() ^ parts.keys() if not name.startswith("callback ")
+    ):
+        side = "has" if odd[0] in saved else "lacks"
+        raise ValueError(f"fit: the checkpoint {path} {side} a {odd[0]}, unlike this run")
+    before = {}
+    try:
+        for name, part in parts.items():
+            if name in saved:
+                before[name] = copy.deepcopy(part.state_dict())
+                part.load_state_dict(saved[name])
+    except BaseException as error:
+        error.add_note(f"while resuming from {path}")
+        for name, state in before.items():
+            parts[name].load_state_dict(state)
+        raise
