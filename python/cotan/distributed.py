@@ -13,12 +13,17 @@ class ReduceOp(enum.Enum):
     SUM, AVG, PRODUCT, MIN, MAX = range(5)
 
 
+class ProcessGroup:
+    """For annotations: there is never one."""
+
+
 def is_available() -> bool:
     """False."""
     return False
 
 
 is_initialized = is_nccl_available = is_gloo_available = is_mpi_available = is_available
+is_torchelastic_launched = is_available
 
 
 def _lacking(name: str) -> Callable[..., NoReturn]:

@@ -129,3 +129,28 @@ def test_the_data_sets_have_the_same_sources_and_layout(tmp_path):
         ours, theirs = (getattr(v.datasets, name) for v in (cotan.vision, torchvision))
         for trait in "base_folder", "url", "filename", "tgz_md5":
             assert getattr(ours, trait) == getattr(theirs, trait)
+
+
+@pytest.mark.parametrize(
+    ("block", "options"),
+    [
+        ("BasicBlock", {}),
+        ("Bottleneck", {"groups": 2, "width_per_group": 2}),
+        ("Bottleneck", {"width_per_group": 4, "replace_stride_with_dilation": [False, True, True]}),
+    ],
+)
+def test_resnets(block, options):
+    ours, theirs = (
+        v.models.ResNet(getattr(v.models.resnet, block), [1, 2, 2, 1], 5, **options)
+        for v in (cotan.vision, torchvision)
+    )
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    ours.load_state_dict({k: ct.tensor(v.numpy()) for k, v in theirs.state_dict().items()})
+    images = np.random.default_rng(0).random((4, 3, 40, 40), np.float32)
+    assert_same(ours(ct.tensor(images)).detach(), theirs(torch.tensor(images)).detach(), 1e-4)
+
+
+@pytest.mark.parametrize("name", cotan.vision.models.resnet.__all__[1:])
+def test_the_named_resnets_are_as_large(name):
+    count = sum(p.numel() for p in getattr(cotan.vision.models, name)().parameters())
+    assert count == torchvision.models.get_model_weights(name).DEFAULT.meta["num_params"]

@@ -71,6 +71,17 @@ def current_device(device: object = None) -> NoReturn:
 
 
 get_device_name = get_device_properties = get_device_capability = current_device
+current_stream = get_rng_state = mem_get_info = current_device
+
+
+class _OnDevice:
+    """Programs name it in annotations and in ``isinstance``. Making one raises ``RuntimeError``."""
+
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        current_device()
+
+
+Event = Stream = ByteTensor = FloatTensor = LongTensor = _OnDevice
 
 
 def set_device(device: object) -> None:

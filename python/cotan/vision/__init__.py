@@ -1,4 +1,4 @@
-"""The part of torchvision that small programs use: data sets, transforms and grids of images."""
+"""The part of torchvision that small programs use: data sets, transforms, ResNets and grids."""
 
 import importlib.util as _util
 
@@ -7,5 +7,6 @@ if _util.find_spec("PIL") is None:
 
 from cotan.vision import datasets as datasets
 from cotan.vision import io as io
+from cotan.vision import models as models
 from cotan.vision import transforms as transforms
 from cotan.vision import utils as utils
