@@ -293,7 +293,7 @@ VEC_INLINE vec greatest(const real *scores, int64_t keys, vec peak) {
 
 /* Turns the scores into powers, and brings what earlier blocks gave to the new peaks. */
 static void raise_scores(const block *b, real *peaks, real *totals) {
-    _Alignas(VEC_BYTES) real decays[BLOCK];
+    _Alignas(VEC_BYTES) real decays[BLOCK] = {0};
     bool drops = b->head->dropout.philox;
     for (int64_t lane = 0; lane < b->lanes; lane += VEC_LANES) {
         real *scores = b->scores + lane;
