@@ -41,6 +41,7 @@ from cotan._creation import *
 from cotan._dtypes import *
 from cotan._effects import *
 from cotan._errors import *
+from cotan._exchange import *
 from cotan._norms import *
 from cotan._overloads import *
 from cotan._placement import *
@@ -64,10 +65,12 @@ if _typing.TYPE_CHECKING:
     from cotan import linalg as linalg
     from cotan import nn as nn
     from cotan import optim as optim
+    from cotan import serialization as serialization
     from cotan import special as special
     from cotan import static as static
     from cotan import testing as testing
     from cotan import training as training
+    from cotan import utils as utils
     from cotan._compile.explicit import cond as cond
     from cotan._compile.explicit import while_loop as while_loop
     from cotan._compile.function import compile as compile

@@ -45,13 +45,13 @@ def __deepcopy__(self: AnyTensor, memo: dict[Any, Any]) -> AnyTensor:
 
 @tensor_method
 def __reduce__(self: Tensor) -> tuple[Any, ...]:
-    data = bytes(_C.Memory(self.detach().contiguous()))
-    args = (type(self), data, self.dtype, tuple(self.shape), self.requires_grad)
-    return rebuild, args, vars(self) or None
+    from cotan._pickling import reduced  # here, to keep `import cotan` quick
+
+    return reduced(self)
 
 
 def rebuild(
     cls: type[Tensor], data: bytes, element: dtype, shape: tuple[int, ...], requires_grad: bool
 ) -> Tensor:
-    """Unpickles a tensor. Pickles name this function, so it keeps its name and its arguments."""
+    """Unpickles elements. Pickles name this function, so it keeps its name and its arguments."""
     return Tensor._make_subclass(cls, _C.copy_bytes(data, element).view(shape), requires_grad)

@@ -1,0 +1,6 @@
+"""Memory shared with other libraries, in DLPack's capsules."""
+
+from cotan._C import Tensor
+
+def to_capsule(tensor: Tensor, is_versioned: bool, is_copy: bool, /) -> object: ...
+def from_capsule(capsule: object, copy: bool | None, /) -> Tensor: ...
