@@ -25,10 +25,12 @@ CT_API ct_tensor *ct_layer_norm(ct_tensor *x, int axes, ct_tensor *weight, ct_te
 /* Divides by sqrt(the mean square over the last `axes` axes + eps), then scales by `weight`. */
 CT_API ct_tensor *ct_rms_norm(ct_tensor *x, int axes, ct_tensor *weight, double eps);
 
-/* ---- These norms take [batch, channels, ...]. Their other tensors have a value per channel. ---- */
+/* ---- These norms take [batch, channels, ...]. Their other tensors have a value per channel. ----
+ */
 
 /* Normalizes each sample's channels in `groups` equal groups. */
-CT_API ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias, double eps);
+CT_API ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias,
+                                double eps);
 
 typedef struct ct_batch_norm_options {
     size_t size;
@@ -41,11 +43,13 @@ typedef struct ct_batch_norm_options {
 
 CT_API void ct_batch_norm_options_init(ct_batch_norm_options *options);
 
-/* In training, normalizes each channel over the batch, or for ct_instance_norm over each sample, and
- * moves the running statistics towards the measured ones by `momentum`, in place. Otherwise it
+/* In training, normalizes each channel over the batch, or for ct_instance_norm over each sample,
+ * and moves the running statistics towards the measured ones by `momentum`, in place. Otherwise it
  * normalizes by the running statistics. */
-CT_API ct_tensor *ct_batch_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, const ct_batch_norm_options *options);
-CT_API ct_tensor *ct_instance_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, const ct_batch_norm_options *options);
+CT_API ct_tensor *ct_batch_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
+                                const ct_batch_norm_options *options);
+CT_API ct_tensor *ct_instance_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
+                                   const ct_batch_norm_options *options);
 
 /* ---- Dropout ---- */
 

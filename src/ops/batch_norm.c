@@ -17,10 +17,12 @@ static int64_t values_per_channel(const ct_tensor *x) {
     return x->layout.shape[0] * cti_product(x->layout.shape + 2, x->layout.rank - 2);
 }
 
-static ct_status check_batch(const ct_tensor *x, const ct_tensor *weight, const ct_tensor *bias, double eps) {
+static ct_status check_batch(const ct_tensor *x, const ct_tensor *weight, const ct_tensor *bias,
+                             double eps) {
     CTI_TRY(cti_require_float("the input", x));
     if (x->layout.rank < 2)
-        return cti_fail(CT_ERROR_SHAPE, "the input must be [batch, channels, ...], but it is %s", CTI_SHAPE(x));
+        return cti_fail(CT_ERROR_SHAPE, "the input must be [batch, channels, ...], but it is %s",
+                        CTI_SHAPE(x));
     CTI_TRY(cti_check_affine("weight", weight, x, channel_shape(x)));
     CTI_TRY(cti_check_affine("bias", bias, x, channel_shape(x)));
     return cti_check_eps(eps);
@@ -31,7 +33,8 @@ static ct_status check_batch(const ct_tensor *x, const ct_tensor *weight, const 
 static ct_status batch_layouts(const ct_tensor *x, cti_layout *outputs) {
     const cti_layout *given = &x->layout;
     CTI_TRY(cti_layout_init(&outputs[0], given->dtype, CTI_SHAPE_OF(x)));
-    if (given->rank >= 4 && given->shape[1] > 1 && given->strides[1] == 1 && x->numel > 0 && !x->contiguous) {
+    if (given->rank >= 4 && given->shape[1] > 1 && given->strides[1] == 1 && x->numel > 0 &&
+        !x->contiguous) {
         int64_t stride = given->shape[1];
         outputs[0].strides[1] = 1;
         for (int axis = given->rank - 1; axis > 1; stride *= given->shape[axis--])
@@ -54,7 +57,8 @@ static ct_status batch_standardize_backward(const cti_arg *args, ct_tensor **out
     ct_tensor *input = args[1].tensor, *grad = cti_widen(args[0].tensor);
     int64_t dims[CT_MAX_RANK];
     cti_standardized x = cti_standardize(input, all_but_channels(input, dims), args[3].real);
-    outputs[0] = ct_to(cti_scale_and_shift(cti_standardize_grad(&x, grad), args[2].tensor, NULL, 1), input->layout.dtype);
+    outputs[0] = ct_to(cti_scale_and_shift(cti_standardize_grad(&x, grad), args[2].tensor, NULL, 1),
+                       input->layout.dtype);
     outputs[1] = ct_sum(ct_mul(grad, x.values), CTI_DIMS(x.dim), false);
     outputs[2] = ct_sum(grad, CTI_DIMS(x.dim), false);
     return CT_OK;
@@ -76,7 +80,8 @@ static ct_status infer_batch_standardize(const cti_arg *args, cti_layout *output
 
 static ct_status batch_standardize(const cti_arg *args, ct_tensor **outputs) {
     int64_t dims[CT_MAX_RANK];
-    cti_standardized x = cti_standardize(args[0].tensor, all_but_channels(args[0].tensor, dims), args[3].real);
+    cti_standardized x =
+        cti_standardize(args[0].tensor, all_but_channels(args[0].tensor, dims), args[3].real);
     outputs[0] = cti_scale_and_shift(x.values, args[1].tensor, args[2].tensor, 1);
     outputs[1] = ct_flatten(x.mean, 0, -1);
     outputs[2] = ct_mean(ct_square(x.centered), CTI_DIMS(x.dim), false);
@@ -88,10 +93,12 @@ static ct_tensor *statistics_grad(const cti_vjp *vjp) {
     ct_tensor *x = vjp->args[0].tensor;
     int64_t dims[CT_MAX_RANK];
     ct_tensor *centered = cti_standardize(x, all_but_channels(x, dims), 0).centered;
-    ct_tensor *slope = vjp->grads[2] ? ct_mul(vjp->grads[2], ct_scalar(2)) : ct_zeros_like(vjp->grads[1]);
+    ct_tensor *slope =
+        vjp->grads[2] ? ct_mul(vjp->grads[2], ct_scalar(2)) : ct_zeros_like(vjp->grads[1]);
     if (!slope)
         return NULL;
-    return ct_div(cti_scale_and_shift(centered, slope, vjp->grads[1], 1), ct_scalar_int(values_per_channel(x)));
+    return ct_div(cti_scale_and_shift(centered, slope, vjp->grads[1], 1),
+                  ct_scalar_int(values_per_channel(x)));
 }
 
 static ct_tensor *batch_standardize_grad(cti_vjp *vjp) {
@@ -99,7 +106,8 @@ static ct_tensor *batch_standardize_grad(cti_vjp *vjp) {
     if (!vjp->grad)
         return vjp->arg == 0 ? statistics_grad(vjp) : ct_none();
     if (!vjp->shared[0])
-        CTI_CALL_MANY(op_batch_standardize_backward, vjp->shared, CTI_TENSOR(vjp->grad), args[0], args[1], args[3]);
+        CTI_CALL_MANY(op_batch_standardize_backward, vjp->shared, CTI_TENSOR(vjp->grad), args[0],
+                      args[1], args[3]);
     if (vjp->arg == 0 && (vjp->grads[1] || vjp->grads[2]))
         return ct_add(vjp->shared[0], statistics_grad(vjp));
     return vjp->shared[vjp->arg];
@@ -110,7 +118,8 @@ enum { INPUT_AND_WEIGHT = CTI_SAVE(0) | CTI_SAVE(1) };
 static cti_op op_batch_standardize = {
     .name = "batch_standardize",
     .signature = "Tensor input, Tensor? weight, Tensor? bias, float eps -> output, mean, variance",
-    .doc = "Gives each channel mean 0 and variance 1, then scales and shifts it. Also returns the mean and the uncorrected variance that it had.",
+    .doc = "Gives each channel mean 0 and variance 1, then scales and shifts it. Also returns the "
+           "mean and the uncorrected variance that it had.",
     .extra_outputs = 2,
     .infer = infer_batch_standardize,
     .decompose_many = batch_standardize,
@@ -122,17 +131,20 @@ static cti_op op_batch_standardize = {
 
 enum { INPUT, WEIGHT, BIAS, RUNNING_MEAN, RUNNING_VAR, TRAINING, MOMENTUM, EPS };
 
-#define LAYER_SIGNATURE(training) \
-    "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, bool " training ", Operand momentum, float eps, bool cudnn_enabled=False"
+#define LAYER_SIGNATURE(training)                                                                  \
+    "Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, "      \
+    "bool " training ", Operand momentum, float eps, bool cudnn_enabled=False"
 
 static ct_status check_layer(const cti_arg *args) {
-    const ct_tensor *x = args[INPUT].tensor, *mean = args[RUNNING_MEAN].tensor, *variance = args[RUNNING_VAR].tensor;
+    const ct_tensor *x = args[INPUT].tensor, *mean = args[RUNNING_MEAN].tensor,
+                    *variance = args[RUNNING_VAR].tensor;
     CTI_TRY(check_batch(x, args[WEIGHT].tensor, args[BIAS].tensor, args[EPS].real));
     CTI_TRY(cti_check_affine("running_mean", mean, x, channel_shape(x)));
     CTI_TRY(cti_check_affine("running_var", variance, x, channel_shape(x)));
     CTI_TRY(cti_require_shape("momentum", args[MOMENTUM].tensor, 0, NULL));
     if ((!mean || !variance) && (mean || variance || !args[TRAINING].integer))
-        return cti_fail(CT_ERROR_VALUE, "running_mean and running_var are both needed, or in training neither");
+        return cti_fail(CT_ERROR_VALUE,
+                        "running_mean and running_var are both needed, or in training neither");
     if (!mean || !args[TRAINING].integer)
         return CT_OK;
     CTI_TRY(cti_check_writable(mean));
@@ -142,7 +154,8 @@ static ct_status check_layer(const cti_arg *args) {
 /* The statistics are folded into a weight and a bias, so that the input is passed over once. */
 static ct_tensor *by_running_statistics(const cti_arg *args) {
     ct_tensor *x = args[INPUT].tensor;
-    ct_tensor *scale = ct_rsqrt(ct_add(cti_widen(args[RUNNING_VAR].tensor), ct_scalar(args[EPS].real)));
+    ct_tensor *scale =
+        ct_rsqrt(ct_add(cti_widen(args[RUNNING_VAR].tensor), ct_scalar(args[EPS].real)));
     if (cti_present(&args[WEIGHT]))
         scale = ct_mul(scale, args[WEIGHT].tensor);
     ct_tensor *shift = ct_mul(ct_neg(args[RUNNING_MEAN].tensor), scale);
@@ -152,7 +165,8 @@ static ct_tensor *by_running_statistics(const cti_arg *args) {
 }
 
 /* `measured` has a value for each channel of each of `samples`. */
-static ct_tensor *moved_towards(ct_tensor *running, ct_tensor *measured, int64_t samples, double correction, ct_tensor *momentum) {
+static ct_tensor *moved_towards(ct_tensor *running, ct_tensor *measured, int64_t samples,
+                                double correction, ct_tensor *momentum) {
     if (samples > 1)
         measured = ct_mean(ct_view(measured, 2, (int64_t[]){samples, -1}), &(int64_t){0}, 1, false);
     return ct_addcmul(ct_mul(cti_widen(running), ct_sub(ct_scalar(1), momentum)), measured,
@@ -160,19 +174,25 @@ static ct_tensor *moved_towards(ct_tensor *running, ct_tensor *measured, int64_t
 }
 
 /* `x` has the channels of `samples` samples side by side, and so do the weight and the bias. */
-static ct_tensor *by_own_statistics(const cti_arg *args, ct_tensor *x, cti_arg weight, cti_arg bias, int64_t samples) {
+static ct_tensor *by_own_statistics(const cti_arg *args, ct_tensor *x, cti_arg weight, cti_arg bias,
+                                    int64_t samples) {
     double count = (double)values_per_channel(x);
     if (count == 1)
-        return cti_fail_null(CT_ERROR_SHAPE, "training needs more than 1 value per channel, but the input is %s", CTI_SHAPE(args[INPUT].tensor));
+        return cti_fail_null(CT_ERROR_SHAPE,
+                             "training needs more than 1 value per channel, but the input is %s",
+                             CTI_SHAPE(args[INPUT].tensor));
     ct_tensor *results[3], *mean = args[RUNNING_MEAN].tensor, *variance = args[RUNNING_VAR].tensor;
-    if (CTI_CALL_MANY(op_batch_standardize, results, CTI_TENSOR(x), weight, bias, args[EPS]) != CT_OK)
+    if (CTI_CALL_MANY(op_batch_standardize, results, CTI_TENSOR(x), weight, bias, args[EPS]) !=
+        CT_OK)
         return NULL;
     if (!mean || x->numel == 0)
         return results[0];
     bool was_enabled = ct_set_grad_enabled(false);
     ct_tensor *new_mean = moved_towards(mean, results[1], samples, 1, args[MOMENTUM].tensor);
-    ct_tensor *new_variance = moved_towards(variance, results[2], samples, count / (count - 1), args[MOMENTUM].tensor);
-    bool is_stored = new_variance && ct_copy_(mean, new_mean) == CT_OK && ct_copy_(variance, new_variance) == CT_OK;
+    ct_tensor *new_variance =
+        moved_towards(variance, results[2], samples, count / (count - 1), args[MOMENTUM].tensor);
+    bool is_stored = new_variance && ct_copy_(mean, new_mean) == CT_OK &&
+                     ct_copy_(variance, new_variance) == CT_OK;
     ct_set_grad_enabled(was_enabled);
     return is_stored ? results[0] : NULL;
 }
@@ -180,13 +200,16 @@ static ct_tensor *by_own_statistics(const cti_arg *args, ct_tensor *x, cti_arg w
 static ct_tensor *batch_norm(const cti_arg *args) {
     if (check_layer(args) != CT_OK)
         return NULL;
-    return args[TRAINING].integer ? by_own_statistics(args, args[INPUT].tensor, args[WEIGHT], args[BIAS], 1) : by_running_statistics(args);
+    return args[TRAINING].integer
+               ? by_own_statistics(args, args[INPUT].tensor, args[WEIGHT], args[BIAS], 1)
+               : by_running_statistics(args);
 }
 
 static cti_op op_batch_norm = {
     .name = "batch_norm",
     .signature = LAYER_SIGNATURE("training"),
-    .doc = "Normalizes each channel. In training that is by the batch's statistics, towards which the running ones move by `momentum`.",
+    .doc = "Normalizes each channel. In training that is by the batch's statistics, towards which "
+           "the running ones move by `momentum`.",
     .flags = CTI_FUNCTION,
     .decompose = batch_norm,
 };
@@ -205,7 +228,9 @@ static ct_tensor *instance_norm(const cti_arg *args) {
     ct_tensor *joined = ct_unsqueeze(ct_contiguous(ct_flatten(x, 0, 1)), 0);
     if (!joined)
         return NULL;
-    return ct_view(by_own_statistics(args, joined, for_each_sample(args[WEIGHT], samples), for_each_sample(args[BIAS], samples), samples), CTI_SHAPE_OF(x));
+    return ct_view(by_own_statistics(args, joined, for_each_sample(args[WEIGHT], samples),
+                                     for_each_sample(args[BIAS], samples), samples),
+                   CTI_SHAPE_OF(x));
 }
 
 static cti_op op_instance_norm = {
@@ -217,25 +242,39 @@ static cti_op op_instance_norm = {
 };
 
 void ct_batch_norm_options_init(ct_batch_norm_options *options) {
-    *options = (ct_batch_norm_options){.size = sizeof *options, .running_mean = ct_none(), .running_var = ct_none(), .training = true, .momentum = 0.1, .eps = 1e-5};
+    *options = (ct_batch_norm_options){.size = sizeof *options,
+                                       .running_mean = ct_none(),
+                                       .running_var = ct_none(),
+                                       .training = true,
+                                       .momentum = 0.1,
+                                       .eps = 1e-5};
 }
 
-static ct_tensor *call_layer(cti_op *op, ct_tensor *x, ct_tensor *weight, ct_tensor *bias, const ct_batch_norm_options *options) {
+static ct_tensor *call_layer(cti_op *op, ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
+                             const ct_batch_norm_options *options) {
     ct_batch_norm_options chosen;
     ct_batch_norm_options_init(&chosen);
-    if (cti_check_tensor(op->name, x) != CT_OK || cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
+    if (cti_check_tensor(op->name, x) != CT_OK ||
+        cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     cti_scope_enter();
-    ct_tensor *result = CTI_CALL(*op, CTI_TENSOR(x), cti_optional(weight), cti_optional(bias), cti_optional(chosen.running_mean), cti_optional(chosen.running_var), CTI_INT(chosen.training), CTI_TENSOR(ct_scalar(chosen.momentum)), CTI_FLOAT(chosen.eps), CTI_INT(false));
+    ct_tensor *result =
+        CTI_CALL(*op, CTI_TENSOR(x), cti_optional(weight), cti_optional(bias),
+                 cti_optional(chosen.running_mean), cti_optional(chosen.running_var),
+                 CTI_INT(chosen.training), CTI_TENSOR(ct_scalar(chosen.momentum)),
+                 CTI_FLOAT(chosen.eps), CTI_INT(false));
     return cti_return(op->name, result, x);
 }
 
-ct_tensor *ct_batch_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, const ct_batch_norm_options *options) {
+ct_tensor *ct_batch_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
+                         const ct_batch_norm_options *options) {
     return call_layer(&op_batch_norm, x, weight, bias, options);
 }
 
-ct_tensor *ct_instance_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, const ct_batch_norm_options *options) {
+ct_tensor *ct_instance_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
+                            const ct_batch_norm_options *options) {
     return call_layer(&op_instance_norm, x, weight, bias, options);
 }
 
-cti_op *const cti_batch_norm_ops[] = {&op_batch_standardize, &op_batch_standardize_backward, &op_batch_norm, &op_instance_norm, NULL};
+cti_op *const cti_batch_norm_ops[] = {&op_batch_standardize, &op_batch_standardize_backward,
+                                      &op_batch_norm, &op_instance_norm, NULL};

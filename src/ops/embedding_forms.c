@@ -115,18 +115,20 @@ static ct_tensor *find_bags(const cti_arg *args, int64_t *bags) {
     return ct_sub(begun, ct_scalar_int(offsets->numel > 0));
 }
 
-/* Each column is written in rising order, so the greatest stays, and of equal ones the first. */
+/* The first of equal maxima gets the gradient. An empty bag reads a row of zeros at the end. */
 static ct_tensor *bag_maxima(ct_tensor *rows, ct_tensor *owners, int64_t bags) {
     if (!rows)
         return NULL;
-    int64_t count = ct_size(rows, 0), width = ct_size(rows, 1);
-    ct_tensor *order = NULL;
-    ct_sort(ct_detach(rows), 0, true, &order);
-    order = ct_flip(order, CTI_DIM_LIST(0));
-    ct_tensor *destinations =
-        ct_gather(ct_expand(ct_unsqueeze(owners, 1), CTI_SHAPE_OF(rows)), 0, order);
-    ct_tensor *winners = ct_scatter(
-        ct_full(CT_INT64, CTI_SIZE_LIST(bags + 1, width), (double)count), 0, destinations, order);
+    int64_t count = ct_size(rows, 0), shape[] = {bags + 1, ct_size(rows, 1)};
+    ct_tensor *values = ct_detach(rows),
+              *places = ct_expand(ct_unsqueeze(owners, 1), CTI_SHAPE_OF(rows));
+    ct_tensor *maxima = ct_scatter_reduce(ct_full(rows->layout.dtype, 2, shape, -INFINITY), 0,
+                                          places, values, CT_FOLD_AMAX, true);
+    ct_tensor *wins =
+        ct_logical_or(ct_eq(values, ct_index_select(maxima, 0, owners)), ct_isnan(values));
+    ct_tensor *candidates = ct_where(wins, ct_unsqueeze(cti_iota(count), 1), ct_scalar_int(count));
+    ct_tensor *winners = ct_scatter_reduce(ct_full(CT_INT64, 2, shape, (double)count), 0, places,
+                                           candidates, CT_FOLD_AMIN, true);
     return ct_gather(cti_constant_pad(rows, CTI_DIM_LIST(0, 0, 0, 1), 0), 0,
                      ct_narrow(winners, 0, 0, bags));
 }

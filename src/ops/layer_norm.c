@@ -115,7 +115,8 @@ static ct_status infer_layer_norm(const cti_arg *args, cti_layout *output) {
 
 static ct_tensor *layer_norm(const cti_arg *args) {
     int64_t dims[CT_MAX_RANK];
-    cti_standardized x = cti_standardize(args[0].tensor, last_axes(args[1].count, dims), args[4].real);
+    cti_standardized x =
+        cti_standardize(args[0].tensor, last_axes(args[1].count, dims), args[4].real);
     ct_tensor *result = cti_present(&args[2]) ? ct_mul(x.values, args[2].tensor) : x.values;
     return cti_present(&args[3]) ? ct_add(result, args[3].tensor) : result;
 }
@@ -171,15 +172,19 @@ static ct_tensor *rms_norm(const cti_arg *args) {
         return NULL;
     int64_t dims[CT_MAX_RANK];
     double count = (double)cti_product(CTI_DIMS(args[1]));
-    ct_tensor *unit = cti_l2_normalize(cti_widen(x), last_axes(args[1].count, dims), eps * count, &norm);
+    ct_tensor *unit =
+        cti_l2_normalize(cti_widen(x), last_axes(args[1].count, dims), eps * count, &norm);
     ct_tensor *scale = ct_scalar(sqrt(count));
-    return ct_to(ct_mul(unit, weight ? ct_mul(ct_to(weight, cti_compute_dtype(output.dtype)), scale) : scale), output.dtype);
+    return ct_to(ct_mul(unit, weight ? ct_mul(ct_to(weight, cti_compute_dtype(output.dtype)), scale)
+                                     : scale),
+                 output.dtype);
 }
 
 static cti_op op_rms_norm = {
     .name = "rms_norm",
     .signature = "Tensor input, int[] normalized_shape, Tensor? weight=None, float? eps=None",
-    .doc = "Divides the last dimensions by sqrt(their mean square + eps), then scales them. `eps` defaults to the precision of the computing type.",
+    .doc = "Divides the last dimensions by sqrt(their mean square + eps), then scales them. `eps` "
+           "defaults to the precision of the computing type.",
     .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
     .decompose = rms_norm,
 };
@@ -198,7 +203,8 @@ static ct_status check_groups(const cti_arg *args) {
     if (x->layout.rank < 2 || groups < 1 || x->layout.shape[1] % groups != 0)
         return cti_fail(CT_ERROR_SHAPE,
                         "the input must be [batch, channels, ...] with channels that make %" PRId64
-                        " equal groups, but it is %s", groups, CTI_SHAPE(x));
+                        " equal groups, but it is %s",
+                        groups, CTI_SHAPE(x));
     CTI_TRY(cti_check_affine("weight", args[2].tensor, x, CTI_INTS(x->layout.shape + 1, 1)));
     return cti_check_affine("bias", args[3].tensor, x, CTI_INTS(x->layout.shape + 1, 1));
 }
@@ -208,21 +214,30 @@ static ct_tensor *group_norm(const cti_arg *args) {
         return NULL;
     ct_tensor *x = args[0].tensor;
     int64_t groups = args[1].integer;
-    int64_t shape[] = {x->layout.shape[0], groups, cti_product(x->layout.shape + 1, x->layout.rank - 1) / groups};
-    ct_tensor *rows = ct_layer_norm(ct_reshape(cti_widen(x), 3, shape), 1, ct_none(), ct_none(), args[4].real);
-    return ct_to(cti_scale_and_shift(ct_view(rows, CTI_SHAPE_OF(x)), args[2].tensor, args[3].tensor, 1), x->layout.dtype);
+    int64_t shape[] = {x->layout.shape[0], groups,
+                       cti_product(x->layout.shape + 1, x->layout.rank - 1) / groups};
+    ct_tensor *rows =
+        ct_layer_norm(ct_reshape(cti_widen(x), 3, shape), 1, ct_none(), ct_none(), args[4].real);
+    return ct_to(
+        cti_scale_and_shift(ct_view(rows, CTI_SHAPE_OF(x)), args[2].tensor, args[3].tensor, 1),
+        x->layout.dtype);
 }
 
 static cti_op op_group_norm = {
     .name = "group_norm",
-    .signature = "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05",
-    .doc = "Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts each channel.",
+    .signature =
+        "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05",
+    .doc = "Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts "
+           "each channel.",
     .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
     .decompose = group_norm,
 };
 
-ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias, double eps) {
-    return CTI_CALL(op_group_norm, CTI_TENSOR(x), CTI_INT(groups), cti_optional(weight), cti_optional(bias), CTI_FLOAT(eps));
+ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias,
+                         double eps) {
+    return CTI_CALL(op_group_norm, CTI_TENSOR(x), CTI_INT(groups), cti_optional(weight),
+                    cti_optional(bias), CTI_FLOAT(eps));
 }
 
-cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, &op_rms_norm, &op_group_norm, NULL};
+cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, &op_rms_norm,
+                                      &op_group_norm, NULL};

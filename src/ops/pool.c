@@ -105,9 +105,28 @@ static cti_arg stride_of(const cti_arg *args) {
     return args[STRIDE].count > 0 ? args[STRIDE] : args[KERNEL];
 }
 
+/* The pooling kernel works on many windows at once, so for one large one a search is far quicker.
+ */
+static bool is_one_large_window(const cti_arg *args) {
+    enum { LEAST_AREA = 16 };
+    const ct_tensor *x = args[0].tensor;
+    bool is_whole = cti_product(cti_spatial_sizes(x, 2), 2) >= LEAST_AREA;
+    for (int i = 0; i < 2; i++)
+        is_whole &= cti_arg_pair(&args[KERNEL], i) == ct_size(x, i - 2) &&
+                    cti_arg_pair(&args[PADDING], i) == 0 && cti_arg_pair(&args[4], i) == 1;
+    return is_whole;
+}
+
 static ct_status max_pool2d(const cti_arg *args, ct_tensor **outputs) {
-    return CTI_CALL_MANY(op_max_pool, outputs, args[0], args[KERNEL], stride_of(args),
-                         args[PADDING], args[4], args[5]);
+    cti_arg call[] = {args[0], args[KERNEL], stride_of(args), args[PADDING], args[4], args[5]};
+    cti_layout layouts[2];
+    CTI_TRY(infer_max_pool(call, layouts));
+    if (!is_one_large_window(call))
+        return cti_call_many(&op_max_pool, call, CTI_COUNT(call), outputs);
+    outputs[0] = ct_max(ct_flatten(args[0].tensor, -2, -1), -1, false, &outputs[1]);
+    for (int i = 0; i < 2; i++)
+        outputs[i] = ct_view(outputs[i], layouts[0].rank, layouts[0].shape);
+    return CT_OK;
 }
 
 static cti_op op_max_pool2d = {

@@ -352,39 +352,64 @@ ct_tensor *ct_triu(ct_tensor *x, int64_t diagonal) {
     return CTI_CALL(op_triu, CTI_TENSOR(x), CTI_INT(diagonal));
 }
 
-static ct_tensor *constant_pad(const cti_arg *args) {
-    ct_tensor *x = args[0].tensor, *kept = x;
+static ct_status infer_constant_pad(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[0].tensor;
     const int64_t *pad = args[1].ints;
-    cti_layout padded = x->layout;
-    int axes = args[1].count / 2;
-    if (args[1].count % 2 != 0 || axes > padded.rank)
-        return cti_fail_null(
+    *output = x->layout;
+    if (args[1].count % 2 != 0 || args[1].count / 2 > output->rank)
+        return cti_fail(
             CT_ERROR_VALUE,
             "pad must hold a pair for each of the last dimensions of %s, but it has %d values",
             CTI_SHAPE(x), args[1].count);
-    for (int64_t i = 0; i < axes; i++) {
-        int64_t *size = &padded.shape[padded.rank - 1 - i], before = pad[2 * i],
-                after = pad[2 * i + 1];
+    for (int i = 0; i < args[1].count; i += 2) {
+        int64_t *size = &output->shape[output->rank - 1 - i / 2], before = pad[i],
+                after = pad[i + 1];
         if (before < -*size || after < -*size - cti_min(before, 0) ||
             cti_max(before, after) > INT64_MAX / 4)
-            return cti_fail_null(CT_ERROR_SHAPE, "the padding %s does not fit a tensor of shape %s",
-                                 cti_shape_text(args[1].count, pad).text, CTI_SHAPE(x));
-        kept = ct_slice(kept, -1 - i, cti_max(-before, 0), *size + cti_min(after, 0), 1);
+            return cti_fail(CT_ERROR_SHAPE, "the padding %s does not fit a tensor of shape %s",
+                            cti_shape_text(args[1].count, pad).text, CTI_SHAPE(x));
         *size += before + after;
     }
-    if (!kept || cti_layout_init(&padded, padded.dtype, padded.rank, padded.shape) != CT_OK)
+    return cti_layout_init(output, output->dtype, output->rank, output->shape);
+}
+
+/* A view without the margins that the amounts of one sign give: -1 for an input, 1 for a result. */
+static ct_tensor *without_margins(ct_tensor *x, cti_arg pad, int sign) {
+    for (int i = 0; i < pad.count && x; i += 2) {
+        int64_t before = cti_max(sign * pad.ints[i], 0), after = cti_max(sign * pad.ints[i + 1], 0);
+        x = ct_narrow(x, -1 - i / 2, before, ct_size(x, -1 - i / 2) - before - after);
+    }
+    return x;
+}
+
+static ct_tensor *constant_pad(const cti_arg *args) {
+    cti_layout padded;
+    if (infer_constant_pad(args, &padded) != CT_OK)
         return NULL;
-    ct_tensor *result = cti_filled(&padded, ct_scalar(args[2].real)), *inside = result;
-    for (int64_t i = 0; i < axes; i++)
-        inside = ct_narrow(inside, -1 - i, cti_max(pad[2 * i], 0), ct_size(kept, (int)(-1 - i)));
-    return ct_copy_(inside, kept) == CT_OK ? result : NULL;
+    ct_tensor *result = cti_filled(&padded, ct_scalar(args[2].real));
+    ct_tensor *kept = without_margins(args[0].tensor, args[1], -1);
+    return ct_copy_(without_margins(result, args[1], 1), kept) == CT_OK ? result : NULL;
+}
+
+static ct_tensor *constant_pad_grad(cti_vjp *vjp) {
+    cti_arg pad = vjp->args[1];
+    int64_t cropped[2 * CT_MAX_RANK];
+    bool crops = false;
+    for (int i = 0; i < pad.count; i++) {
+        cropped[i] = cti_max(-pad.ints[i], 0);
+        crops |= cropped[i] > 0;
+    }
+    ct_tensor *inside = without_margins(vjp->grad, pad, 1);
+    return crops ? cti_constant_pad(inside, cropped, pad.count, 0) : inside;
 }
 
 static cti_op op_constant_pad = {
     .name = "constant_pad",
     .signature = "Tensor input, int[] pad, float value=0.0",
     .doc = "Adds `value` before and after each dimension, from the last; a negative amount crops.",
+    .infer = infer_constant_pad,
     .decompose = constant_pad,
+    .grad = constant_pad_grad,
 };
 
 ct_tensor *cti_constant_pad(ct_tensor *x, const int64_t *pad, int count, double value) {

@@ -51,11 +51,11 @@ ct_status cti_require_spatial(const ct_tensor *x, int axes) {
 
 ct_tensor *cti_with_spatial_sizes(ct_tensor *x, const ct_tensor *like, int axes, int count,
                                   const int64_t *sizes) {
-    cti_layout layout = like->layout;
-    int leading = layout.rank - axes;
-    for (int i = 0; i < count; i++)
-        layout.shape[leading + i] = sizes[i];
-    return ct_reshape(x, leading + count, layout.shape);
+    int64_t shape[2 * CT_MAX_RANK];
+    int leading = like->layout.rank - axes;
+    for (int axis = 0; axis < leading + count; axis++)
+        shape[axis] = axis < leading ? like->layout.shape[axis] : sizes[axis - leading];
+    return ct_reshape(x, leading + count, shape);
 }
 
 void ct_window_options_init(ct_window_options *options) {

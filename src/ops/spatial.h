@@ -65,7 +65,7 @@ static inline const int64_t *cti_spatial_sizes(const ct_tensor *x, int axes) {
     return x->layout.shape + x->layout.rank - axes;
 }
 
-/* Reshapes `x` to the batch and channels of `like`, then the `count` given sizes. */
+/* Reshapes `x` to the shape of `like`, with `count` sizes in place of its last `axes`. */
 ct_tensor *cti_with_spatial_sizes(ct_tensor *x, const ct_tensor *like, int axes, int count,
                                   const int64_t *sizes);
 

@@ -5,6 +5,7 @@
 import typing as _typing
 
 from cotan.nn import attention as attention
+from cotan.nn import common_types as common_types
 from cotan.nn import functional as functional
 from cotan.nn import init as init
 from cotan.nn import modules as modules

@@ -16,7 +16,12 @@
 
 /* The channels are cut into groups. Where those are few, the rows are cut into parts too, by a rule
  * that reads only the shape. */
-enum { LEAST_PLANE = CTI_BATCH_COLUMNS / 2 + 1, ENOUGH_GROUPS = 16, BLOCKS_WANTED = 64, LEAST_BLOCK = 1 << 15 };
+enum {
+    LEAST_PLANE = CTI_BATCH_COLUMNS / 2 + 1,
+    ENOUGH_GROUPS = 16,
+    BLOCKS_WANTED = 64,
+    LEAST_BLOCK = 1 << 15
+};
 
 typedef struct batch_job {
     const cti_batch_norm_code *code;
@@ -44,7 +49,8 @@ static cti_batch_block block_of(const batch_job *job, int64_t group, int64_t par
 }
 
 static double read_item(const batch_job *job, const void *array, int64_t index) {
-    return job->dtype == CT_FLOAT64 ? ((const double *)array)[index] : ((const float *)array)[index];
+    return job->dtype == CT_FLOAT64 ? ((const double *)array)[index]
+                                    : ((const float *)array)[index];
 }
 
 static void write_item(const batch_job *job, void *array, int64_t index, double value) {
@@ -123,7 +129,8 @@ static void run_job(batch_job *job, cti_stage *stage) {
     job->group_size = all->length >= LEAST_PLANE ? 1 : CTI_BATCH_COLUMNS / all->length;
     job->groups = cti_ceil_div(all->channels, job->group_size);
     int64_t group_elements = all->rows * all->row_stride / job->groups;
-    int64_t parts = cti_min(cti_min(BLOCKS_WANTED / job->groups, group_elements / LEAST_BLOCK), all->rows);
+    int64_t parts =
+        cti_min(cti_min(BLOCKS_WANTED / job->groups, group_elements / LEAST_BLOCK), all->rows);
     job->parts = job->groups >= ENOUGH_GROUPS ? 1 : cti_max(parts, 1);
     all->terms = cti_stage_scratch(stage, all->channels, sizeof *all->terms);
     all->sums = cti_stage_scratch(stage, job->parts * all->channels, sizeof *all->sums);
@@ -131,7 +138,8 @@ static void run_job(batch_job *job, cti_stage *stage) {
         return;
     for (int64_t channel = 0; channel < all->channels; channel++)
         all->terms[channel][CTI_PIVOT] = read_item(job, all->x, channel * all->length);
-    cti_split split = cti_split_items(job->groups * job->parts, 0.3 * (double)group_elements / (double)job->parts);
+    cti_split split = cti_split_items(job->groups * job->parts,
+                                      0.3 * (double)group_elements / (double)job->parts);
     if (job->parts == 1) {
         cti_run_split(split, run_whole_groups, job);
         return;
@@ -159,7 +167,8 @@ static ct_tensor *with_channels_last(ct_tensor *view, ct_tensor *tensor) {
     return view;
 }
 
-static ct_status run_kernel(ct_tensor *x, ct_tensor *grad, ct_tensor *weight, ct_tensor *bias, double eps, ct_tensor *const *outputs) {
+static ct_status run_kernel(ct_tensor *x, ct_tensor *grad, ct_tensor *weight, ct_tensor *bias,
+                            double eps, ct_tensor *const *outputs) {
     ct_dtype dtype = cti_compute_dtype(x->layout.dtype);
     int64_t channels = x->layout.shape[1], length = x->numel / x->layout.shape[0] / channels;
     ct_tensor views[3], *out = outputs[0];
@@ -170,7 +179,10 @@ static ct_status run_kernel(ct_tensor *x, ct_tensor *grad, ct_tensor *weight, ct
         length = 1;
     }
     batch_job job = {.code = CTI_PICK_REAL(cti_batch_norm, dtype),
-                     .all = {.rows = outputs[0]->numel / (channels * length), .row_stride = channels * length, .channels = channels, .length = length},
+                     .all = {.rows = outputs[0]->numel / (channels * length),
+                             .row_stride = channels * length,
+                             .channels = channels,
+                             .length = length},
                      .dtype = dtype,
                      .itemsize = (int64_t)cti_itemsize(dtype),
                      .results = {cti_data(outputs[1]), cti_data(outputs[2])},

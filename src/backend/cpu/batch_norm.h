@@ -24,7 +24,8 @@ typedef struct cti_batch_block {
 } cti_batch_block;
 
 typedef struct cti_batch_norm_code {
-    void (*measure)(const cti_batch_block *block); /* reads each channel's pivot, and sets its sums */
+    void (*measure)(
+        const cti_batch_block *block); /* reads each channel's pivot, and sets its sums */
     void (*write)(const cti_batch_block *block);
 } cti_batch_norm_code;
 

@@ -100,7 +100,7 @@ row(
     Case(T(1, 3, 4), 2, 1, 1, 2, False),
     takes=NUMBERS,
 )
-row("max_pool2d", max_pool, Case(T(1, 4, 3), 2), *MISTAKES, takes=NUMBERS)
+row("max_pool2d", max_pool, Case(T(1, 4, 3), 2), Case(T(2, 9, 2), (9, 2)), *MISTAKES, takes=NUMBERS)
 row(
     "max_pool_backward",
     max_pool_backward,

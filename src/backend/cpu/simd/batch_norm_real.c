@@ -1,8 +1,8 @@
-/* The passes of batch normalization. Sums are in double, where the squares of float32 values neither
- * overflow nor cancel.
+/* The passes of batch normalization. Sums are in double, where the squares of float32 values
+ * neither overflow nor cancel.
  *
- * One channel is run along its planes. Several lie side by side in each row, and then each column has
- * sums and terms of its own. */
+ * One channel is run along its planes. Several lie side by side in each row, and then each column
+ * has sums and terms of its own. */
 #include "backend/cpu/batch_norm.h"
 #include "backend/cpu/simd/vec_lanes.h"
 #include "base/numbers.h"
@@ -24,10 +24,12 @@ typedef struct tally {
 } tally;
 
 /* Lanes past `room` add nothing. */
-VEC_INLINE void add_vector(tally *into, const cti_batch_block *block, int64_t at, int64_t room, vec pivot, bool backward) {
+VEC_INLINE void add_vector(tally *into, const cti_batch_block *block, int64_t at, int64_t room,
+                           vec pivot, bool backward) {
     widened x, wide_pivot, grad;
     vec values = vec_load_up_to((const real *)block->x + at, room);
-    widen(&x, room < VEC_LANES ? vec_select(vec_lane_numbers() < (real_bits)room, values, pivot) : values);
+    widen(&x, room < VEC_LANES ? vec_select(vec_lane_numbers() < (real_bits)room, values, pivot)
+                               : values);
     widen(&wide_pivot, pivot);
     widen(&grad, backward ? vec_load_up_to((const real *)block->grad + at, room) : (vec){0});
     VEC_UNROLL for (int half = 0; half < HALVES; half++) {
@@ -89,18 +91,21 @@ VEC_INLINE void measure_columns(const cti_batch_block *block, bool backward) {
             tally running = tallies[column / VEC_LANES];
             vec pivot = vec_load_up_to(pivots + column, width - column);
             for (int64_t row = first; row < last; row++) {
-                int64_t ahead = cti_min(row + TILE_ROWS, block->rows - 1) * block->row_stride + column;
+                int64_t ahead =
+                    cti_min(row + TILE_ROWS, block->rows - 1) * block->row_stride + column;
                 fetch(block->x, ahead);
                 if (backward)
                     fetch(block->grad, ahead);
-                add_vector(&running, block, row * block->row_stride + column, width - column, pivot, backward);
+                add_vector(&running, block, row * block->row_stride + column, width - column, pivot,
+                           backward);
             }
             tallies[column / VEC_LANES] = running;
         }
     }
     for (int64_t channel = 0, column = 0; channel < block->channels; channel++)
         for (int64_t i = 0; i < block->length; i++, column++)
-            add_lanes(block->sums[channel], &tallies[column / VEC_LANES], (int)(column % VEC_LANES), 1);
+            add_lanes(block->sums[channel], &tallies[column / VEC_LANES], (int)(column % VEC_LANES),
+                      1);
 }
 
 static void measure(const cti_batch_block *block) {
@@ -111,11 +116,14 @@ static void measure(const cti_batch_block *block) {
         block->grad ? measure_columns(block, true) : measure_columns(block, false);
 }
 
-VEC_INLINE void write_vector(const cti_batch_block *block, int64_t at, int64_t room, const vec *terms) {
+VEC_INLINE void write_vector(const cti_batch_block *block, int64_t at, int64_t room,
+                             const vec *terms) {
     vec distance = vec_load_up_to((const real *)block->x + at, room) - terms[CTI_PIVOT];
     vec value = vec_fma(distance, terms[CTI_SLOPE], terms[CTI_LIFT]);
     if (block->grad)
-        value = (value + (vec_load_up_to((const real *)block->grad + at, room) - terms[CTI_GRAD_PIVOT])) * terms[CTI_GAIN];
+        value = (value +
+                 (vec_load_up_to((const real *)block->grad + at, room) - terms[CTI_GRAD_PIVOT])) *
+                terms[CTI_GAIN];
     vec_store_up_to((real *)block->out + at, value, room);
 }
 
