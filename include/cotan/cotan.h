@@ -13,6 +13,7 @@
 #include <cotan/autocast.h>
 #include <cotan/autograd.h>
 #include <cotan/base.h>
+#include <cotan/checkpoint.h>
 #include <cotan/create.h>
 #include <cotan/elementwise.h>
 #include <cotan/file.h>

@@ -10,29 +10,17 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike, as_dtype, find_dtype
 from cotan._errors import DTypeError
+from cotan._legacy import dtype_of_type, type_name
 from cotan._methods import tensor_method
 from cotan._placement import DeviceLike, MemoryFormat, check_placement, in_format, is_cpu
 
 if TYPE_CHECKING:
     import numpy as np
 
-_TYPE_NAMES = {
-    _dtypes.bool: "BoolTensor",
-    _dtypes.uint8: "ByteTensor",
-    _dtypes.int8: "CharTensor",
-    _dtypes.int16: "ShortTensor",
-    _dtypes.int32: "IntTensor",
-    _dtypes.int64: "LongTensor",
-    _dtypes.float16: "HalfTensor",
-    _dtypes.bfloat16: "BFloat16Tensor",
-    _dtypes.float32: "FloatTensor",
-    _dtypes.float64: "DoubleTensor",
-}
-_NAMED_TYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 
-
-def _converted(tensor: Tensor, dtype: _dtypes.dtype) -> Tensor:
-    return tensor if tensor.dtype is dtype else ops.to_dtype(tensor, dtype)
+def _converted(tensor: Tensor, dtype: _dtypes.dtype, order: MemoryFormat | None = None) -> Tensor:
+    result = tensor if tensor.dtype is dtype else ops.to_dtype(tensor, dtype)
+    return result if order is None else in_format(result, order)
 
 
 @tensor_method
@@ -75,9 +63,8 @@ def to(
 def type(self: Tensor, dtype: DTypeLike | None = None, non_blocking: builtins.bool = False) -> Any:
     """The tensor in another dtype. Without one, a name such as ``"cotan.FloatTensor"``."""
     if dtype is None:
-        return f"cotan.{_TYPE_NAMES[self.dtype]}"
-    named = _NAMED_TYPES.get(dtype.rpartition(".")[2]) if isinstance(dtype, str) else None
-    return _converted(self, named or as_dtype(dtype))
+        return type_name(self.dtype)
+    return _converted(self, dtype_of_type("type", dtype))
 
 
 @tensor_method
@@ -90,6 +77,17 @@ def type_as(self: Tensor, other: Tensor) -> Tensor:
 def cpu(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor on the CPU, where it already is."""
     return in_format(self, memory_format)
+
+
+@tensor_method
+def cuda(
+    self: Tensor,
+    device: DeviceLike | builtins.int | None = None,
+    non_blocking: builtins.bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """An error: there is no such device."""
+    raise NotImplementedError("cuda: device='cuda' is not available; use 'cpu'")
 
 
 @tensor_method
@@ -114,60 +112,70 @@ def __array__(
 
 
 @tensor_method
-def bool(self: Tensor) -> Tensor:
+def __array_wrap__(
+    self: Tensor, array: Any, context: Any = None, return_scalar: builtins.bool = False
+) -> Any:
+    # NumPy's functions give a tensor for a tensor, unless that would hide the loss of a history.
+    if self.requires_grad or find_dtype(array.dtype) is None:
+        return array[()] if return_scalar else array
+    return _C.from_buffer(array)
+
+
+@tensor_method
+def bool(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as bool."""
-    return _converted(self, _dtypes.bool)
+    return _converted(self, _dtypes.bool, memory_format)
 
 
 @tensor_method
-def byte(self: Tensor) -> Tensor:
+def byte(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as uint8."""
-    return _converted(self, _dtypes.uint8)
+    return _converted(self, _dtypes.uint8, memory_format)
 
 
 @tensor_method
-def char(self: Tensor) -> Tensor:
+def char(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as int8."""
-    return _converted(self, _dtypes.int8)
+    return _converted(self, _dtypes.int8, memory_format)
 
 
 @tensor_method
-def short(self: Tensor) -> Tensor:
+def short(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as int16."""
-    return _converted(self, _dtypes.int16)
+    return _converted(self, _dtypes.int16, memory_format)
 
 
 @tensor_method
-def int(self: Tensor) -> Tensor:
+def int(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as int32."""
-    return _converted(self, _dtypes.int32)
+    return _converted(self, _dtypes.int32, memory_format)
 
 
 @tensor_method
-def long(self: Tensor) -> Tensor:
+def long(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as int64."""
-    return _converted(self, _dtypes.int64)
+    return _converted(self, _dtypes.int64, memory_format)
 
 
 @tensor_method
-def half(self: Tensor) -> Tensor:
+def half(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as float16."""
-    return _converted(self, _dtypes.float16)
+    return _converted(self, _dtypes.float16, memory_format)
 
 
 @tensor_method
-def bfloat16(self: Tensor) -> Tensor:
+def bfloat16(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as bfloat16."""
-    return _converted(self, _dtypes.bfloat16)
+    return _converted(self, _dtypes.bfloat16, memory_format)
 
 
 @tensor_method
-def float(self: Tensor) -> Tensor:
+def float(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as float32."""
-    return _converted(self, _dtypes.float32)
+    return _converted(self, _dtypes.float32, memory_format)
 
 
 @tensor_method
-def double(self: Tensor) -> Tensor:
+def double(self: Tensor, *, memory_format: MemoryFormat | None = None) -> Tensor:
     """The tensor as float64."""
-    return _converted(self, _dtypes.float64)
+    return _converted(self, _dtypes.float64, memory_format)

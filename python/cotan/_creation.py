@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, overload
 
 from cotan import _C
 from cotan._C import Tensor, ops
-from cotan._dtypes import DTypeLike
+from cotan._dtypes import DTypeLike, as_dtype
+from cotan._errors import ArgumentError
 from cotan._methods import tensor_method
 from cotan._placement import DeviceLike, check_placement
 from cotan._size import Size
@@ -17,7 +18,17 @@ from cotan._types import Ints, Number, Real
 if TYPE_CHECKING:
     import numpy as np
 
-__all__ = ["arange", "as_tensor", "from_numpy", "is_tensor", "randint", "tensor"]
+__all__ = [
+    "arange",
+    "as_tensor",
+    "asarray",
+    "from_numpy",
+    "frombuffer",
+    "is_tensor",
+    "randint",
+    "scalar_tensor",
+    "tensor",
+]
 
 
 def is_tensor(obj: object) -> bool:
@@ -76,6 +87,56 @@ def as_tensor(
     return _C.from_nested(data, dtype)
 
 
+def asarray(
+    obj: Any,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+    requires_grad: bool | None = None,
+) -> Tensor:
+    """``as_tensor``, which with ``copy`` always copies, and with ``copy=False`` never does."""
+    shared = as_tensor(obj, device=device) if _is_array(obj) or isinstance(obj, Tensor) else None
+    made = as_tensor(obj if shared is None else shared, dtype, device)
+    if copy is False and made is not shared:
+        raise ArgumentError("asarray: this needs a copy, but copy=False")
+    if copy and made is shared:
+        made = made.clone()
+    if requires_grad is None or requires_grad == made.requires_grad:
+        return made
+    return made.detach().requires_grad_(requires_grad)
+
+
+def frombuffer(
+    buffer: Any, *, dtype: DTypeLike, count: int = -1, offset: int = 0, requires_grad: bool = False
+) -> Tensor:
+    """A vector over a buffer's memory, from ``offset`` bytes on. Unaligned data is copied."""
+    element: Any = as_dtype(dtype)
+    data = memoryview(buffer).cast("B")
+    size = len(data) - offset if count < 0 else count * element.itemsize
+    if offset < 0 or not 0 <= size <= len(data) - offset or size % element.itemsize:
+        raise ArgumentError(
+            f"frombuffer: {len(data)} bytes do not hold count={count} of {element.name} "
+            f"from offset={offset}"
+        )
+    raw = _C.from_buffer(data[offset : offset + size])
+    aligned = raw.clone() if raw.data_ptr() % element.itemsize else raw
+    return aligned.view(element).requires_grad_(requires_grad)
+
+
+def scalar_tensor(s: Real, *, dtype: DTypeLike | None = None, **options: Any) -> Tensor:
+    """A tensor of rank 0, in the default dtype unless another is given."""
+    return ops.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
+
+
+def from_data_or_sizes(args: tuple[Any, ...], dtype: DTypeLike) -> Tensor:
+    if len(args) == 1 and isinstance(args[0], Tensor):
+        return args[0].view(args[0].shape)
+    if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
+        return _C.from_nested(args[0], dtype)
+    return ops.empty(*(args or (0,)), dtype=dtype)
+
+
 def construct(cls: type[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Tensor:
     """What ``Tensor(...)`` gives: ints are sizes, a tensor is viewed, and other data is copied."""
     options = dict(kwargs or {})
@@ -85,12 +146,7 @@ def construct(cls: type[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any] |
             f"{cls.__name__}() got an unexpected keyword argument {next(iter(options))!r}; "
             "use cotan.tensor"
         )
-    if len(args) == 1 and isinstance(args[0], Tensor):
-        made = args[0].view(args[0].shape)
-    elif len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
-        made = _C.from_nested(args[0], _C.get_default_dtype())
-    else:
-        made = ops.empty(*(args or (0,)))
+    made = from_data_or_sizes(args, _C.get_default_dtype())
     return made if cls is Tensor else Tensor._make_subclass(cls, made)
 
 
@@ -134,6 +190,12 @@ def _like(source: Tensor, options: dict[str, Any]) -> dict[str, Any]:
 def new_empty(self: Tensor, *size: Ints, **options: Any) -> Tensor:
     """Like ``cotan.empty``, with this tensor's dtype by default."""
     return ops.empty(*size, **_like(self, options))
+
+
+@tensor_method
+def new_empty_strided(self: Tensor, size: Ints, stride: Ints, **options: Any) -> Tensor:
+    """Like ``cotan.empty_strided``, with this tensor's dtype by default."""
+    return ops.empty_strided(size, stride, **_like(self, options))
 
 
 @tensor_method

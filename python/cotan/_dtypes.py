@@ -11,6 +11,7 @@ from cotan._errors import DTypeError
 __all__ = [
     "bfloat16",
     "bool",
+    "can_cast",
     "double",
     "dtype",
     "finfo",
@@ -108,6 +109,14 @@ def as_dtype(given: object) -> dtype:
     if found is None:
         raise DTypeError(f"{given!r} is not a dtype of Cotan's")
     return found
+
+
+def can_cast(from_: DTypeLike, to: DTypeLike) -> builtins.bool:
+    """Whether a result may go into a tensor of another dtype: not from float to integer to bool."""
+    source, target = (
+        (each.is_floating_point, each is not bool) for each in map(as_dtype, (from_, to))
+    )
+    return source <= target
 
 
 # The bits of the fraction, and the greatest exponent.

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "channels_last",
+    "channels_last_3d",
     "contiguous_format",
     "device",
+    "get_default_device",
     "layout",
     "memory_format",
     "preserve_format",
+    "set_default_device",
     "strided",
 ]
 
@@ -29,7 +32,9 @@ class device:
     type: str
     index: int | None
 
-    def __init__(self, type: str | device, index: int | None = None) -> None:
+    def __init__(self, type: str | device | int, index: int | None = None) -> None:
+        if type.__class__ is int:
+            type = f"cuda:{type}"
         if not isinstance(type, str | device):
             raise TypeError(f"a device is named by a string, not by {type!r}")
         kind, colon, number = str(type).partition(":")
@@ -53,6 +58,13 @@ class device:
 
     def __reduce__(self) -> tuple[object, ...]:
         return device, (str(self),)
+
+    def __enter__(self) -> device:
+        set_default_device(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        pass
 
 
 DeviceLike: TypeAlias = device | str
@@ -89,6 +101,9 @@ strided = layout("strided")
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")
+channels_last_3d = memory_format("channels_last_3d")
+
+_RANKS: dict[object, int] = {channels_last: 4, channels_last_3d: 5}
 
 MemoryFormat: TypeAlias = memory_format
 
@@ -103,26 +118,38 @@ def is_cpu(where: object) -> bool:
 def check_placement(name: str, where: object, storage: object = None) -> None:
     """Refuses a ``device=`` or a ``layout=`` that Cotan lacks."""
     if where is not None and not is_cpu(where):
-        named = device(f"cuda:{where}" if type(where) is int else where)  # type: ignore[arg-type]
+        named = device(where)  # type: ignore[arg-type]
         if named.type != "cpu":
             raise NotImplementedError(f"{name}: device='{named}' is not available; use 'cpu'")
     if storage is not None and storage is not strided:
         raise NotImplementedError(f"{name}: layout={storage!r} is not implemented")
 
 
+def get_default_device() -> device:
+    """Where new tensors are made: on the CPU."""
+    return CPU
+
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Accepts the CPU, which is the default already, and refuses any other device."""
+    check_placement("set_default_device", device)
+
+
 def _in_memory_order(tensor: Tensor, format: object) -> Tensor:
     if format is contiguous_format:
         return tensor
-    if format is not channels_last:
+    if format not in _RANKS:
         raise NotImplementedError(f"memory_format={format!r} is not implemented")
-    if tensor.ndim != 4:
-        raise ShapeError(f"channels_last needs 4 axes, but the shape is {list(tensor.shape)}")
-    return tensor.permute(0, 2, 3, 1)
+    if tensor.ndim != _RANKS[format]:
+        raise ShapeError(
+            f"{format} needs {_RANKS[format]} axes, but the shape is {list(tensor.shape)}"
+        )
+    return tensor.movedim(1, -1)
 
 
 def has_format(tensor: Tensor, format: object) -> bool:
     """Whether the tensor is dense, with its axes in this order."""
-    if format is channels_last and tensor.ndim != 4:
+    if tensor.ndim != _RANKS.get(format, tensor.ndim):
         return False
     return _in_memory_order(tensor, format)._is_row_major()
 
@@ -133,4 +160,4 @@ def in_format(tensor: Tensor, format: object) -> Tensor:
         return tensor
     dense = _in_memory_order(tensor, format).contiguous()
     # The clone keeps the order, and is no view.
-    return dense if format is contiguous_format else dense.permute(0, 3, 1, 2).clone()
+    return dense if format is contiguous_format else dense.movedim(-1, 1).clone()

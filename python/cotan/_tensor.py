@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex
 
 from cotan import _overloads, _placement
@@ -13,12 +13,26 @@ from cotan._errors import ShapeError
 from cotan._methods import tensor_method, tensor_property
 from cotan._placement import MemoryFormat
 from cotan._spellings import accepts_spellings
-from cotan._types import Ints, Operand
+from cotan._types import Ints, Operand, Real
 
-__all__ = ["is_complex", "is_floating_point", "numel"]
+__all__ = [
+    "fill",
+    "get_device",
+    "is_complex",
+    "is_floating_point",
+    "is_nonzero",
+    "is_same_size",
+    "is_signed",
+    "numel",
+    "zero_",
+]
 
 # NumPy then leaves `array + tensor` to the tensor.
 Tensor.__array_priority__ = 1000
+
+# Kinds of tensor and of device that PyTorch has, and that programs ask about.
+Tensor.is_sparse = Tensor.is_sparse_csr = Tensor.is_nested = Tensor.is_quantized = False
+Tensor.is_meta = Tensor.is_mkldnn = Tensor.is_mps = Tensor.is_xla = Tensor.is_xpu = False
 
 
 @tensor_property
@@ -43,6 +57,13 @@ def is_cpu(self: Tensor) -> bool:
 def is_cuda(self: Tensor) -> bool:
     """Whether the tensor lives on a CUDA device."""
     return self.device.type == "cuda"
+
+
+@tensor_method
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's GPU, which is -1 on the CPU."""
+    checked_tensor("get_device", "input", input)
+    return -1
 
 
 @tensor_property
@@ -84,6 +105,25 @@ def is_complex(input: Tensor) -> bool:
 
 
 @tensor_method
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype has negative numbers."""
+    return checked_tensor("is_signed", "input", input).dtype.is_signed
+
+
+@tensor_method
+def is_nonzero(input: Tensor) -> bool:
+    """Whether the only element is other than zero."""
+    return bool(checked_tensor("is_nonzero", "input", input))
+
+
+@tensor_method
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have the same shape."""
+    shape = checked_tensor("is_same_size", "input", input).shape
+    return shape == checked_tensor("is_same_size", "other", other).shape
+
+
+@tensor_method
 def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bool:
     """Whether the elements lie in memory without gaps, by default in row-major order."""
     if memory_format is None:
@@ -96,6 +136,33 @@ def requires_grad_(self: AnyTensor, requires_grad: bool = True) -> AnyTensor:
     """Sets ``requires_grad``, and returns this tensor."""
     self.requires_grad = requires_grad
     return self
+
+
+def fill(input: Tensor, value: Real) -> Tensor:
+    """A tensor like this one, with ``value`` everywhere."""
+    return ops.clone(input).fill_(value)
+
+
+def zero_(input: AnyTensor) -> AnyTensor:
+    """Sets every element to zero, and returns the tensor."""
+    checked_tensor("zero_", "input", input)
+    return input.zero_()
+
+
+@tensor_method
+def fill_diagonal_(self: AnyTensor, fill_value: Real, wrap: bool = False) -> AnyTensor:
+    """Writes the main diagonal. With ``wrap``, a tall matrix gets it again and again."""
+    ops.fill_diagonal_(self, fill_value, wrap)
+    return self
+
+
+@tensor_method
+def apply_(self: AnyTensor, callable: Callable[[Any], Any]) -> AnyTensor:
+    """Replaces each element by what a Python function gives for it, which is slow."""
+    if self.requires_grad:
+        raise RuntimeError("apply_: a Python function has no derivative; detach the tensor first")
+    results = self.new_tensor(list(map(callable, self.flatten().tolist())))
+    return self.copy_(results.view(self.shape))
 
 
 @tensor_property

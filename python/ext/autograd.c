@@ -1,6 +1,7 @@
 /* Backward passes, custom gradients and the differentiation of functions. */
 #include "hooks.h"
 
+#include "autograd/plan.h"
 #include "autograd/transform.h"
 #include "dispatch/history.h"
 
@@ -249,6 +250,62 @@ static PyObject *differentiate(PyObject *Py_UNUSED(module), PyObject *args) {
     return result;
 }
 
+static bool is_source(const cti_plan *plan, const cti_visit *visit) {
+    for (int i = 0; !visit->is_barrier && i < visit->node->input_count; i++)
+        if (cti_visit_of(plan, visit->node->values[i].tensor))
+            return false;
+    return true;
+}
+
+static PyObject *count_sources(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *given_outputs = NULL, *given_leaves = NULL, *result = NULL;
+    if (!PyArg_UnpackTuple(args, "_count_sources", 2, 2, &given_outputs, &given_leaves))
+        return NULL;
+    ctp_tensor_list outputs = {0}, leaves = {0};
+    cti_plan plan = {0};
+    bool ok = ctp_tensor_list_read(&outputs, given_outputs, false, "the outputs") &&
+              ctp_tensor_list_read(&leaves, given_leaves, false, "the leaves");
+    for (int i = 0; ok && i < outputs.count; i++)
+        ok = ctp_check(cti_refresh_history(outputs.items[i]));
+    if (ok && ctp_check(cti_plan_pass(&plan, outputs.items, outputs.count, NULL, 0, 0))) {
+        long count = 0;
+        for (size_t i = 0; i < plan.count; i++)
+            count += is_source(&plan, &plan.visits[i]);
+        for (int i = 0; i < leaves.count; i++)
+            count -= cti_visit_of(&plan, leaves.items[i]) != NULL;
+        result = PyLong_FromLong(count);
+    }
+    cti_plan_free(&plan);
+    ctp_tensor_list_free(&leaves);
+    ctp_tensor_list_free(&outputs);
+    return result;
+}
+
+/* ---- Checkpoints ---- */
+
+static ct_status run_checkpointed(void *function, ct_tensor *const *Py_UNUSED(args),
+                                  ct_tensor **Py_UNUSED(outputs)) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *result = PyObject_CallNoArgs(function);
+    bool ok = result != NULL;
+    Py_XDECREF(result);
+    PyGILState_Release(state);
+    return ok ? CT_OK : ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+}
+
+static PyObject *checkpoint(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *function = NULL, *given = NULL;
+    ctp_tensor_list tensors;
+    if (!PyArg_UnpackTuple(args, "_checkpoint", 2, 2, &function, &given) ||
+        !ctp_tensor_list_read(&tensors, given, false, "checkpoint"))
+        return NULL;
+    PyObject *result =
+        ctp_none_or_raise(ct_checkpoint(run_checkpointed, Py_NewRef(function), ctp_release_object,
+                                        tensors.items, tensors.count, NULL, 0));
+    ctp_tensor_list_free(&tensors);
+    return result;
+}
+
 static PyMethodDef functions[] = {
     {"set_grad_enabled", set_grad_enabled, METH_O,
      "set_grad_enabled($module, mode, /)\n--\n\nSets this thread's grad mode, and returns the "
@@ -266,6 +323,12 @@ static PyMethodDef functions[] = {
      "differentiate($module, function, args, params, /)\n--\n\n"
      "Calls function(*args), which returns (value, outputs, cotangents). Returns the value, and a "
      "gradient per argument and then per parameter."},
+    {"_count_sources", count_sources, METH_VARARGS,
+     "_count_sources($module, outputs, leaves, /)\n--\n\n"
+     "How many beginnings the history of the outputs has, beside these distinct leaves."},
+    {"_checkpoint", checkpoint, METH_VARARGS,
+     "_checkpoint($module, function, tensors, /)\n--\n\n"
+     "Calls function(), which reads the tensors: now, and when what it saved is needed."},
     {0},
 };
 

@@ -1,6 +1,7 @@
 /* The Tensor type. The registry adds the ops to it, and the package its methods in Python. */
 #include "binding.h"
 
+#include "dispatch/history.h"
 #include <structmember.h>
 
 PyTypeObject *ctp_tensor_type;
@@ -80,6 +81,33 @@ PyObject *ctp_wrap_all(ct_tensor *const *tensors, Py_ssize_t count) {
     return tuple;
 }
 
+/* Ops know nothing of subclasses, so one that overrides them would be ignored. */
+static bool check_subclass(PyTypeObject *type) {
+    if (!PyType_IsSubtype(type, ctp_tensor_type)) {
+        PyErr_Format(PyExc_TypeError, "%R is not a subclass of Tensor", type);
+        return false;
+    }
+    static const char *const overrides[] = {"__torch_function__", "__torch_dispatch__"};
+    for (int i = 0; i < CTI_COUNT(overrides); i++)
+        if (PyObject_HasAttrString((PyObject *)type, overrides[i])) {
+            PyErr_Format(PyExc_NotImplementedError, "%R has %s, which is not implemented", type,
+                         overrides[i]);
+            return false;
+        }
+    return true;
+}
+
+static PyObject *as_subclass(PyObject *self, PyObject *cls) {
+    if (!PyType_Check(cls)) {
+        ctp_wrong_type(cls, "a class", "as_subclass(): 'cls'");
+        return NULL;
+    }
+    ct_tensor *tensor = ctp_unwrap(self), *view = NULL;
+    if (check_subclass((PyTypeObject *)cls))
+        view = ctp_checked(ct_keep(ct_expand(tensor, tensor->layout.rank, tensor->layout.shape)));
+    return view ? adopt(PyType_GenericAlloc((PyTypeObject *)cls, 0), view) : NULL;
+}
+
 static PyObject *make_subclass(PyObject *Py_UNUSED(unused), PyObject *args, PyObject *kwargs) {
     static char *keywords[] = {"cls", "data", "requires_grad", NULL};
     PyTypeObject *type = NULL;
@@ -88,8 +116,8 @@ static PyObject *make_subclass(PyObject *Py_UNUSED(unused), PyObject *args, PyOb
     if (!PyArg_ParseTupleAndKeywords(args, kwargs, "O!O&|p:_make_subclass", keywords, &PyType_Type,
                                      &type, ctp_tensor_converter, &data, &requires_grad))
         return NULL;
-    if (!PyType_IsSubtype(type, ctp_tensor_type))
-        return PyErr_Format(PyExc_TypeError, "%R is not a subclass of Tensor", type);
+    if (!check_subclass(type))
+        return NULL;
     ct_tensor *tensor = ct_keep(ct_detach(data));
     if (!tensor || (requires_grad && ct_set_requires_grad(tensor, true) != CT_OK)) {
         ctp_raise();
@@ -335,6 +363,11 @@ static PyObject *get_is_leaf(PyObject *self, void *Py_UNUSED(closure)) {
     return PyBool_FromLong(ct_is_leaf(ctp_unwrap(self)));
 }
 
+static PyObject *get_retains_grad(PyObject *self, void *Py_UNUSED(closure)) {
+    const cti_node *slot = cti_slot_of(ctp_unwrap(self));
+    return PyBool_FromLong(slot && slot->collects && !ct_is_leaf(ctp_unwrap(self)));
+}
+
 static PyObject *get_grad(PyObject *self, void *Py_UNUSED(closure)) {
     if (!cti_tracing())
         return ctp_wrap_borrowed(cti_grad_of(ctp_unwrap(self)));
@@ -398,6 +431,7 @@ static PyGetSetDef properties[] = {
     {"requires_grad", get_requires_grad, set_requires_grad,
      "Whether ops on this tensor are recorded for differentiation.", NULL},
     {"is_leaf", get_is_leaf, NULL, "Whether no recorded op made this tensor.", NULL},
+    {"retains_grad", get_retains_grad, NULL, "Whether this is no leaf, yet collects .grad.", NULL},
     {"grad", get_grad, set_grad, "The gradient that backward passes have added up, or None.", NULL},
     {"data", get_data, set_data,
      "The same memory with no history. The tape does not notice writes through it. Assigning to it "
@@ -436,6 +470,8 @@ static PyMethodDef methods[] = {
     PLAIN_METHOD("retain_grad", retain_grad, "Makes a tensor that is no leaf collect its .grad."),
     PLAIN_METHOD("_is_row_major", is_row_major, "Whether the elements lie in row-major order."),
     PLAIN_METHOD("_whole_storage", whole_storage, "A vector over all of the memory behind this."),
+    {"as_subclass", as_subclass, METH_O,
+     "as_subclass($self, cls, /)\n--\n\nA view of the class `cls`, which keeps the history."},
     {"_make_subclass", CTP_FUNCTION(make_subclass), METH_VARARGS | METH_KEYWORDS | METH_STATIC,
      "_make_subclass(cls, data, requires_grad=False)\n--\n\n"
      "A leaf of the class `cls` that shares the memory of `data`."},

@@ -1,6 +1,7 @@
 #include "dispatch/tape.h"
 
 #include "base/memory.h"
+#include "dispatch/deferred.h"
 #include "dispatch/grad_hook.h"
 #include "dispatch/trace/hooks.h"
 #include <string.h>
@@ -11,6 +12,7 @@ struct cti_witness {
     cti_attachment attachment;
     atomic_int refs;
     cti_storage *snapshot;
+    cti_deferred *deferred; /* such a witness belongs to one value, and to no storage */
 };
 
 _Thread_local bool cti_grad_disabled;
@@ -41,6 +43,8 @@ static void drop_witness(cti_attachment *attachment) {
     cti_witness *witness = (cti_witness *)attachment;
     if (witness && cti_count_down(&witness->refs)) {
         cti_storage_unref(witness->snapshot);
+        if (witness->deferred)
+            cti_deferred_drop(witness->deferred);
         cti_free(witness, sizeof *witness);
     }
 }
@@ -75,6 +79,21 @@ ct_status cti_snapshot_saved_values(cti_storage *storage) {
     return CT_OK;
 }
 
+/* In a checkpoint, the value may have its memory only until that call ends. */
+static ct_status defer(cti_value *value) {
+    cti_deferred *deferred;
+    CTI_TRY(cti_defer(value->tensor, &deferred));
+    if (!deferred)
+        return CT_OK;
+    value->witness = cti_alloc(sizeof *value->witness);
+    if (!value->witness) {
+        cti_deferred_drop(deferred);
+        return CT_ERROR_MEMORY;
+    }
+    *value->witness = (cti_witness){.attachment = {drop_witness}, .refs = 1, .deferred = deferred};
+    return CT_OK;
+}
+
 ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts) {
     if (tensor->weak) {
         value->tensor = cti_ref(tensor);
@@ -96,7 +115,10 @@ ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts) {
     if (!storage)
         return CT_OK;
     value->version = atomic_load_explicit(&storage->version, memory_order_relaxed);
-    value->witness = witness_of(storage);
+    if (CTI_UNLIKELY(cti_current_deferral) && !cti_tracing())
+        CTI_TRY(defer(value));
+    if (!value->witness)
+        value->witness = witness_of(storage);
     return value->witness ? CT_OK : CT_ERROR_MEMORY;
 }
 
@@ -118,7 +140,10 @@ ct_status cti_restore_value(const cti_node *node, cti_value *value) {
         return cti_fail(CT_ERROR_STATE,
                         "trying to backward through the graph a second time, but its saved values "
                         "were freed; pass retain_graph=True to the first backward pass");
-    cti_storage *snapshot = value->witness->snapshot;
+    cti_deferred *deferred = value->witness->deferred;
+    cti_storage *snapshot = deferred ? cti_deferred_storage(deferred) : value->witness->snapshot;
+    if (deferred && !snapshot)
+        return cti_failed();
     if (snapshot && tensor->storage != snapshot)
         cti_tensor_rebind(tensor, snapshot, &tensor->layout);
     if (tensor->storage->version != value->version)

@@ -343,6 +343,8 @@ ct_tensor *ct_rot90(ct_tensor *x, int64_t turns, int64_t from_dim, int64_t to_di
 }
 
 static ct_tensor *sum_to_size(const cti_arg *args) {
+    if (args[1].count == 0)
+        return ct_sum(args[0].tensor, NULL, 0, false);
     return cti_sum_to_shape(args[0].tensor, args[1].count, args[1].ints);
 }
 

@@ -94,6 +94,18 @@ bool cti_in_library_scope(void) {
     return scopes.library_depth > 0;
 }
 
+size_t cti_host_scope_enter(void) {
+    size_t library_depth = scopes.library_depth;
+    scopes.library_depth = 0;
+    ct_scope_begin();
+    return library_depth;
+}
+
+void cti_host_scope_leave(size_t library_depth) {
+    ct_scope_end();
+    scopes.library_depth = library_depth;
+}
+
 ct_tensor *ct_keep(ct_tensor *tensor) {
     if (!tensor || atomic_load_explicit(&tensor->scope_claims, memory_order_relaxed) == 0)
         return tensor;

@@ -219,6 +219,22 @@ TEST(test_failures_in_second_derivatives) {
     fail_each_allocation((trial){small_leaves, second_order, gradient_digest});
 }
 
+static ct_status swish(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    (void)context;
+    outputs[0] = ct_mul(args[0], ct_sigmoid(args[0]));
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+static ct_status through_a_checkpoint(network *net) {
+    ct_tensor *y;
+    ct_status status = ct_checkpoint(swish, NULL, NULL, net->params, 1, &y, 1);
+    return status == CT_OK ? ct_backward(total(ct_mul(y, net->params[1]))) : status;
+}
+
+TEST(test_failures_in_a_checkpoint) {
+    fail_each_allocation((trial){small_leaves, through_a_checkpoint, gradient_digest});
+}
+
 static ct_status is_small(void *context, ct_tensor *const *args, ct_tensor **outputs) {
     (void)context;
     return (outputs[0] = ct_lt(total(args[0]), ct_scalar(3))) ? CT_OK : ct_error_status();
@@ -298,6 +314,7 @@ int main(void) {
         SCOPED(test_failures_in_a_decomposed_update),
         SCOPED(test_failures_change_no_gradient),
         SCOPED(test_failures_in_second_derivatives),
+        SCOPED(test_failures_in_a_checkpoint),
         SCOPED(test_failures_in_compiling_and_differentiating_a_graph),
         SCOPED(test_a_warm_compiled_step_allocates_only_its_outputs),
         SCOPED(test_memory_stays_flat),

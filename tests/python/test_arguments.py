@@ -32,7 +32,8 @@ def test_every_op_is_reachable_with_a_signature_and_a_doc():
             forms += [getattr(ct, name)] if "function" in flags else []
             forms += [getattr(ct.Tensor, name)] if "method" in flags else []
             if "in_place" in flags:
-                forms += [getattr(_C.ops, name + "_"), getattr(ct.Tensor, name + "_")]
+                forms += [getattr(_C.ops, name + "_")]
+                forms += [getattr(ct.Tensor, name + "_")] if "method" in flags else []
             for form in forms:
                 assert inspect.signature(form).parameters, name
                 assert form.__doc__, name

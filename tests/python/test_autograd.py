@@ -87,7 +87,7 @@ def test_unused_inputs():
         (lambda x: ct.autograd.grad(x.sum(), []), ValueError, "empty"),
         (lambda x: ct.autograd.grad(x.sum(), x, [None, None]), ValueError, "2 gradients"),
         (lambda x: ct.autograd.grad(x.sum(), [1]), TypeError, "Tensor"),
-        (lambda x: ct.autograd.grad(x, x, is_grads_batched=True), RuntimeError, "is_grads_batched"),
+        (lambda x: ct.autograd.grad(x, x, is_grads_batched=True), ValueError, "is_grads_batched"),
         (lambda x: x.long().requires_grad_(), TypeError, "int64"),
         (lambda x: (x * 2).requires_grad_(False), RuntimeError, "leaf"),
         (lambda x: setattr(x, "grad", ct.ones(3, dtype=ct.float64)), ValueError, r"\[3\]"),

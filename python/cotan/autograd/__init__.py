@@ -1,6 +1,10 @@
 """Derivatives of any order: backward passes, custom derivatives and the grad mode."""
 
+import importlib as _importlib
+import typing as _typing
+
 from cotan._C import is_grad_enabled
+from cotan._legacy import Variable
 from cotan.autograd._backward import backward, grad
 from cotan.autograd._history import Node
 from cotan.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
@@ -10,11 +14,15 @@ from cotan.autograd.function import Function, FunctionCtx, once_differentiable
 __all__ = [
     "Function",
     "FunctionCtx",
+    "GradcheckError",
     "Node",
+    "Variable",
     "backward",
     "detect_anomaly",
     "enable_grad",
     "grad",
+    "gradcheck",
+    "gradgradcheck",
     "inference_mode",
     "is_grad_enabled",
     "no_grad",
@@ -22,3 +30,15 @@ __all__ = [
     "set_detect_anomaly",
     "set_grad_enabled",
 ]
+
+if _typing.TYPE_CHECKING:
+    from cotan.autograd import functional as functional
+    from cotan.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
+else:
+
+    def __getattr__(name):
+        if name in ("GradcheckError", "gradcheck", "gradgradcheck"):
+            return getattr(_importlib.import_module("cotan.autograd._gradcheck"), name)
+        if name in ("functional", "grad_mode", "profiler"):
+            return _importlib.import_module(f"cotan.autograd.{name}")
+        raise AttributeError(f"module 'cotan.autograd' has no attribute {name!r}")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Literal, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, overload
 
 from cotan import _C
 from cotan._C import Tensor, ops
@@ -56,6 +56,25 @@ def backward(
     )
 
 
+def _run_batch(
+    outputs: tuple[Tensor, ...],
+    cotangents: Iterable[Tensor | None],
+    inputs: tuple[Tensor, ...],
+    retain_graph: bool,
+    /,
+    *flags: bool,
+) -> tuple[Tensor | None, ...]:
+    batches = [() if each is None else each.unbind() for each in cotangents]
+    if len(sizes := set(map(len, batches))) != 1 or 0 in sizes:
+        raise ArgumentError("grad: is_grads_batched needs 'grad_outputs' with one leading size")
+    last = len(batches[0]) - 1
+    rows: list[Any] = [
+        _C.run_backward(outputs, row, inputs, retain_graph or place < last, *flags)
+        for place, row in enumerate(zip(*batches))
+    ]
+    return tuple(None if column[0] is None else ops.stack(column) for column in zip(*rows))
+
+
 @overload
 def grad(
     outputs: OneOrMore,
@@ -94,16 +113,20 @@ def grad(
     """Returns the gradient of ``outputs`` for each of ``inputs``, and adds to no ``.grad``.
 
     An input that the outputs do not depend on is an error. With ``allow_unused`` it gets None,
-    and with ``materialize_grads`` zeros. The other arguments are those of ``backward``.
+    and with ``materialize_grads`` zeros. With ``is_grads_batched``, ``grad_outputs`` and the
+    results have a leading axis, with a pass for each position. The other arguments are those of
+    ``backward``.
     """
-    if is_grads_batched:
-        raise NotImplementedError("grad: is_grads_batched=True is not implemented")
     if not only_inputs:
         raise NotImplementedError("grad: only_inputs=False is not implemented; use backward")
+    if materialize_grads and is_grads_batched:
+        raise NotImplementedError(
+            "grad: materialize_grads is not implemented with is_grads_batched"
+        )
     if materialize_grads and allow_unused is False:
         raise ArgumentError("grad: materialize_grads=True cannot go with allow_unused=False")
     results, sources = _as_tuple(outputs), _nonempty_inputs("grad", inputs)
-    grads = _C.run_backward(
+    grads = (_run_batch if is_grads_batched else _C.run_backward)(
         results,
         _one_per_output(grad_outputs, len(results)),
         sources,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 from cotan import _C
 from cotan._C import Tensor
 
-__all__ = ["Function", "FunctionCtx", "once_differentiable"]
+__all__ = ["Function", "FunctionCtx", "InplaceFunction", "once_differentiable"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -41,6 +41,11 @@ class FunctionCtx:
         if self._saved is None:
             raise RuntimeError("saved_tensors can only be read inside backward")
         return self._saved
+
+    saved_variables = saved_tensors  # its early name
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Does nothing: every derivative, ``jvp`` too, comes from ``backward``."""
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declares the inputs that ``forward`` changed in place. It must return them too."""
@@ -91,6 +96,10 @@ class Function:
         if not isinstance(output, tuple):
             return _record(cls, ctx, args, (output,))[0]
         return getattr(output, "_make", tuple)(_record(cls, ctx, args, output))
+
+
+class InplaceFunction(Function):
+    """An early name for a ``Function`` that may call ``mark_dirty``, as any may now."""
 
 
 def _as_positional(
@@ -182,7 +191,8 @@ class _Rule:
     def __call__(
         self, saved: tuple[Tensor | None, ...], given: tuple[Tensor | None, ...]
     ) -> list[Tensor | None]:
-        if not hasattr(self.function, "backward"):
+        backward = getattr(self.function, "backward", None) or getattr(self.function, "vjp", None)
+        if backward is None:
             raise NotImplementedError(f"{self.function.__name__} has no backward")
         output_grads: list[Tensor | None] = [None] * self.output_count
         for place, grad in zip(self.tensor_outputs, given):
@@ -190,7 +200,7 @@ class _Rule:
         ctx = self.ctx
         outer, ctx._saved = ctx._saved, saved
         try:
-            returned = _C.traced(self.function.backward, ctx)(ctx, *output_grads)
+            returned = _C.traced(backward, ctx)(ctx, *output_grads)
         finally:
             ctx._saved = outer
         return self._checked(returned if isinstance(returned, tuple) else (returned,))

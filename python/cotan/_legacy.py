@@ -1,0 +1,133 @@
+"""PyTorch's early spellings: a class for each dtype, and ``Variable``."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, ClassVar
+
+from cotan import _C, _dtypes
+from cotan._C import Tensor, ops
+from cotan._checks import checked_tensor
+from cotan._creation import from_data_or_sizes
+from cotan._errors import DTypeError
+from cotan._methods import tensor_method
+from cotan._placement import DeviceLike, check_placement, strided
+
+__all__ = [
+    "BFloat16Tensor",
+    "BoolTensor",
+    "ByteTensor",
+    "CharTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "HalfTensor",
+    "IntTensor",
+    "LongTensor",
+    "ShortTensor",
+    "set_default_tensor_type",
+    "typename",
+]
+
+
+def _make(name: str, dtype: _dtypes.dtype, args: tuple[Any, ...], device: object) -> Tensor:
+    check_placement(name, device)
+    if len(args) == 1 and isinstance(args[0], Tensor) and args[0].dtype is not dtype:
+        raise DTypeError(
+            f"{name}: the tensor is {args[0].dtype.name}, not {dtype.name}; convert it with .to()"
+        )
+    return from_data_or_sizes(args, dtype)
+
+
+class _OfOneDtype(type):
+    dtype: _dtypes.dtype
+
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+
+
+class _TensorType(metaclass=_OfOneDtype):
+    """Calling it makes a plain Tensor of its dtype, from data or from sizes."""
+
+    dtype: ClassVar[_dtypes.dtype]
+    layout = strided
+    is_cuda = is_sparse = False
+
+    def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:  # type: ignore[misc]
+        return _make(cls.__name__, cls.dtype, data_or_sizes, device)
+
+
+_TYPES: dict[_dtypes.dtype, type[_TensorType]] = {}
+
+
+def _define(name: str, dtype: _dtypes.dtype) -> type[_TensorType]:
+    members = {"dtype": dtype, "__module__": "cotan", "__doc__": _TensorType.__doc__}
+    _TYPES[dtype] = type(name, (_TensorType,), members)
+    return _TYPES[dtype]
+
+
+BoolTensor = _define("BoolTensor", _dtypes.bool)
+ByteTensor = _define("ByteTensor", _dtypes.uint8)
+CharTensor = _define("CharTensor", _dtypes.int8)
+ShortTensor = _define("ShortTensor", _dtypes.int16)
+IntTensor = _define("IntTensor", _dtypes.int32)
+LongTensor = _define("LongTensor", _dtypes.int64)
+HalfTensor = _define("HalfTensor", _dtypes.float16)
+BFloat16Tensor = _define("BFloat16Tensor", _dtypes.bfloat16)
+FloatTensor = _define("FloatTensor", _dtypes.float32)
+DoubleTensor = _define("DoubleTensor", _dtypes.float64)
+
+_BY_NAME = {cls.__name__: dtype for dtype, cls in _TYPES.items()}
+
+
+def type_name(dtype: _dtypes.dtype) -> str:
+    return f"cotan.{_TYPES[dtype].__name__}"
+
+
+def dtype_of_type(function: str, given: object) -> _dtypes.dtype:
+    """The dtype that ``FloatTensor``, its full name, ``Tensor`` or a dtype stands for."""
+    if isinstance(given, _OfOneDtype):
+        return given.dtype
+    if given is Tensor:
+        return _C.get_default_dtype()
+    if isinstance(given, str) and (dtype := _BY_NAME.get(given.rpartition(".")[2])):
+        check_placement(function, "cuda" if ".cuda." in given else None)
+        return dtype
+    return _dtypes.as_dtype(given)
+
+
+def set_default_tensor_type(t: type | str) -> None:
+    """``set_default_dtype``, for ``FloatTensor`` and the like."""
+    _C.set_default_dtype(dtype_of_type("set_default_tensor_type", t))
+
+
+def typename(obj: object, /) -> str:
+    """A name such as ``"cotan.FloatTensor"`` for a tensor, and else that of the object's class."""
+    if isinstance(obj, Tensor):
+        return type_name(obj.dtype)
+    named: Any = obj if hasattr(obj, "__qualname__") else type(obj)
+    return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
+
+
+@tensor_method
+def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+    """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give data."""
+    return _make("new", self.dtype, data_or_sizes, device)
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """Calling it gives a plain leaf that shares the tensor's memory. Every tensor counts as one."""
+
+    __module__ = "cotan.autograd"
+
+    def __new__(  # type: ignore[misc]
+        cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False
+    ) -> Tensor:
+        if volatile:
+            warnings.warn("volatile has no effect; use `with no_grad():`", stacklevel=2)
+        leaf = ops.empty(0) if data is None else checked_tensor("Variable", "data", data).detach()
+        return leaf.requires_grad_() if requires_grad else leaf
