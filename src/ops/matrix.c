@@ -158,7 +158,7 @@ static ct_tensor *householder_product(const cti_arg *args) {
         cti_require_dtype("tau", tau, a->layout.dtype) != CT_OK)
         return NULL;
     int64_t count = tau->layout.rank > 0 ? ct_size(tau, -1) : 0;
-    cti_layout expected;
+    cti_layout expected = {0};
     if (cti_per_matrix(&expected, a->layout.dtype, a, 1, &count) != CT_OK)
         return NULL;
     if (cti_rows(a) < cti_columns(a) || count > cti_columns(a) ||

@@ -7,7 +7,7 @@
 #include <math.h>
 
 typedef struct map_job {
-    double (*unary)(double); /* one of these two, unless the dtype is int64 */
+    double (*unary)(double); /* one of these two, for map_reals */
     double (*binary)(double, double);
     ct_dtype dtype;
     const void *a, *b;
@@ -74,8 +74,18 @@ static ct_status run_map(map_job job, const cti_arg *args, ct_tensor *output) {
         job.order = (double)args[1].integer;
     job.output = cti_stage_output(&stage, output, job.dtype);
     if (stage.status == CT_OK)
-        cti_run_split(cti_split_items(output->numel, 40),
-                      job.dtype == CT_INT64 ? map_divisors : map_reals, &job);
+        cti_run_split(cti_split_items(output->numel, 40), map_reals, &job);
+    return cti_stage_end(&stage);
+}
+
+static ct_status run_gcd(const cti_arg *args, ct_tensor *const *outputs) {
+    cti_stage stage;
+    cti_stage_begin(&stage);
+    map_job job = {.a = stage_broadcast(&stage, args[0].tensor, outputs[0])};
+    job.b = stage_broadcast(&stage, args[1].tensor, outputs[0]);
+    job.output = cti_stage_output(&stage, outputs[0], CT_INT64);
+    if (stage.status == CT_OK)
+        cti_run_split(cti_split_items(outputs[0]->numel, 40), map_divisors, &job);
     return cti_stage_end(&stage);
 }
 
@@ -127,8 +137,7 @@ static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
     KERNEL(igammac, binary, cti_upper_gamma)                                                       \
     KERNEL(hypot, binary, hypot)                                                                   \
     KERNEL(copysign, binary, copysign)                                                             \
-    KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])                                   \
-    KERNEL(gcd, binary, NULL)
+    KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])
 /* clang-format on */
 
 #define DEFINE_KERNEL(op, arity, function)                                                         \
@@ -139,4 +148,4 @@ static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
 
 EACH_KERNEL(DEFINE_KERNEL)
 
-const cti_kernel cti_cpu_special_kernels[] = {EACH_KERNEL(LIST_KERNEL){0}};
+const cti_kernel cti_cpu_special_kernels[] = {{"gcd", NULL, run_gcd}, EACH_KERNEL(LIST_KERNEL){0}};
