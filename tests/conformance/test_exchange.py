@@ -164,7 +164,7 @@ def test_a_run_of_pytorchs_goes_on(name, whole):
 IMAGES, SEQUENCES = (2, 4, 6, 6), (3, 2, 4)
 LAYERS = [
     ("Conv2d(4, 6, 3, padding='same', groups=2, padding_mode='reflect')", IMAGES),
-    ("Conv1d(2, 3, 2, stride=2)", SEQUENCES),
+    ("Sequential(nn.Conv1d(2, 3, 2, stride=2), nn.AvgPool1d(2))", SEQUENCES),
     ("ConvTranspose2d(4, 2, 3, stride=2, output_padding=1)", IMAGES),
     ("Sequential(nn.BatchNorm2d(4), nn.GroupNorm(2, 4), nn.InstanceNorm2d(4))", IMAGES),
     ("Sequential(nn.MaxPool2d(2), nn.AvgPool2d(2, 1), nn.AdaptiveAvgPool2d(1))", IMAGES),

@@ -173,6 +173,8 @@ def test_no_file_runs_code_or_imports_a_module(tmp_path):
                 "cotan.utils.tensorboard.SummaryWriter",
             )
         ),
+        described({"call": "builtins.getattr", "args": [{"name": "cotan.nn.Linear"}, "forward"]}),
+        described({"call": "builtins.getattr", "args": [{"new": "cotan.nn.ReLU"}, "__setattr__"]}),
         described({"call": "cotan.nn.Linear", "args": [1, 1]}),
     ]
     for data in files:

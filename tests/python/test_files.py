@@ -232,6 +232,21 @@ def test_a_whole_module_has_the_names_of_its_state_dict():
         assert (repr(found), found.training) == (repr(model), False)
 
 
+class Hooked(nn.Identity):
+    def double(self, module, args, output):
+        return 2 * output
+
+
+def test_modules_with_hooks_and_parametrizations():
+    hooked, x = Hooked(), ct.randn(2, 3)
+    hooked.register_forward_hook(hooked.double)
+    normed = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3))
+    model = nn.Sequential(normed, nn.utils.spectral_norm(nn.Linear(3, 3)), hooked).eval()
+    with safe_globals([Hooked]):
+        assert_same(through_file(model)(x), model(x))
+    assert through_file(nn.LazyLinear(5))(x).shape == (2, 5)
+
+
 def test_other_classes_must_be_allowed():
     value = [argparse.Namespace(lr=0.1), Config(3, Mode.FAST), Pair(1, 2), Path("a")]
     classes = [type(item) for item in value] + [Mode]

@@ -8,17 +8,26 @@ import importlib
 import importlib.util
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple, TypeAlias
 
 import cotan as ct
 from cotan import _results
 from cotan._C import ops
 from cotan.serialization import _arrays
+from cotan.serialization._nodes import LoadError, quoted
 
 Global: TypeAlias = Callable[..., Any] | tuple[Callable[..., Any], str]
 
 # Their classes hold state and open nothing. They are rebuilt without a call of `__init__`.
-_PACKAGES = ("cotan.amp", "cotan.distributions", "cotan.nn", "cotan.optim")
+_PACKAGES = ("cotan.amp", "cotan.distributions", "cotan.nn", "cotan.optim", "cotan.utils.hooks")
+
+# Private functions that Cotan's modules refer to, and whether a file may call each.
+_HELPERS = {
+    "cotan.nn.modules.lazy._initialize": False,
+    "cotan.nn.modules.lazy._take_shapes": False,
+    "cotan.nn.utils.parametrize._new_parametrized": True,
+}
 
 _added: list[Global] = []
 
@@ -40,6 +49,14 @@ def _from_stored_items(kind: type) -> Callable[..., Any]:
     return make
 
 
+def _method(owner: object, name: str) -> Callable[..., Any]:
+    """All that a file gets of `getattr`: an ordinary method, such as a module's own hook."""
+    function = next((vars(kind)[name] for kind in type(owner).__mro__ if name in vars(kind)), None)
+    if not isinstance(function, FunctionType) or name.startswith("__"):
+        raise LoadError(f"the file asks for the attribute {quoted(name)}, which is not allowed")
+    return MethodType(function, owner)
+
+
 _CONTAINERS = (
     *(bytearray, bytes, dict, frozenset, list, set, tuple, ct.Size),
     *(collections.Counter, collections.OrderedDict, collections.deque),
@@ -56,6 +73,7 @@ _BUILT_IN = {
     **{_plain_name(kind): Allowed(kind, kind) for kind in _VALUES},
     **{_plain_name(kind): Allowed(kind) for kind in (bool, float, int, str, ct.Tensor)},
     "builtins.Ellipsis": Allowed(...),
+    "builtins.getattr": Allowed(None, _method),
     "cotan._results._rebuild": Allowed(None, _results._rebuild),
     "numpy.array": Allowed(None, _arrays.array),
     "numpy.dtype": Allowed(None, _arrays.dtype),
@@ -135,7 +153,11 @@ def find(name: str) -> Allowed | None:
         if name == known_as:
             return Allowed(value, value, is_users=True)
     if is_within(name, "torch"):
-        return find("cotan" + name.removeprefix("torch"))
+        return find("cotan" + name.removeprefix("torch").replace("._C._nn.", ".nn.functional."))
+    if name in _HELPERS:
+        module, _, leaf = name.rpartition(".")
+        helper = getattr(importlib.import_module(module), leaf)
+        return Allowed(helper, helper if _HELPERS[name] else None)
     own = _own(name)
     return None if own is None else Allowed(own)
 

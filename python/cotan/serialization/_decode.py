@@ -21,7 +21,7 @@ class _Decoder:
         self._shared: dict[int, Any] = {}
 
     def node(self, tree: Any, depth: int) -> Any:
-        if not isinstance(tree, dict | list):
+        if type(tree) not in (dict, list):
             return tree
         match tree:
             case {"ref": int(number)}:

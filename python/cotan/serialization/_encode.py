@@ -163,7 +163,8 @@ class _Encoder:
             parts = type(value), (value.value,)
         if isinstance(parts, str):
             return {"name": f"{getattr(value, '__module__', 'builtins')}.{parts}"}
-        maker, args, state, items, pairs, setter = (*parts, None, None, None, None)[:6]
+        padded: list[Any] = [*parts, None, None, None, None]
+        maker, args, state, items, pairs, setter = padded[:6]
         if setter is not None:
             raise _refusal(path, "its __reduce__ gives a function to set the state")
         verb, keywords = "call", {}

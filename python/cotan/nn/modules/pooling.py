@@ -161,6 +161,8 @@ class _AvgPoolNd(Module):
 class AvgPool1d(_AvgPoolNd):
     """As `AvgPool2d`, for signals [batch, channels, length]."""
 
+    divisor_override = None  # one that PyTorch saved has none
+
     def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
         return functional.avg_pool1d(input, *window, self.count_include_pad, self.divisor_override)

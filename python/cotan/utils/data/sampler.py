@@ -165,7 +165,8 @@ class WeightedRandomSampler(Sampler[int]):
         drawn = ct.multinomial(
             self.weights, self.num_samples, self.replacement, generator=self.generator
         )
-        return iter(drawn.tolist())
+        indices: list[int] = drawn.tolist()
+        return iter(indices)
 
     def __len__(self) -> int:
         return self.num_samples
