@@ -42,13 +42,16 @@ from cotan._dtypes import *
 from cotan._effects import *
 from cotan._errors import *
 from cotan._exchange import *
+from cotan._legacy import *
 from cotan._norms import *
 from cotan._overloads import *
 from cotan._placement import *
 from cotan._products import *
 from cotan._random import *
+from cotan._real import *
 from cotan._size import *
 from cotan._statistics import *
+from cotan._storage import *
 from cotan._tensor import *
 from cotan._transforms import *
 
@@ -62,6 +65,7 @@ newaxis = None
 
 if _typing.TYPE_CHECKING:
     from cotan import compiler as compiler
+    from cotan import func as func
     from cotan import linalg as linalg
     from cotan import nn as nn
     from cotan import optim as optim
@@ -77,6 +81,7 @@ if _typing.TYPE_CHECKING:
     from cotan._compile.function import set_mode as set_mode
     from cotan._grad_norm import grad_norm as grad_norm
     from cotan._model import Model as Model
+    from cotan.func import vmap as vmap
     from cotan.serialization import load as load
     from cotan.serialization import save as save
 else:
@@ -100,6 +105,7 @@ else:
                 "get_autocast_gpu_dtype is_autocast_cpu_enabled is_autocast_enabled"
             ),
             "autograd.anomaly_mode": "is_anomaly_enabled",
+            "func": "vmap",
             "serialization": "load save",
         }.items()
         for name in names.split()
@@ -118,6 +124,8 @@ else:
             return globals()[name]
         if name.startswith("_foreach_"):
             return getattr(_importlib.import_module("cotan._foreach"), name)
+        if name.endswith("_") and name[:-1] in _C.function_names and hasattr(_C.ops, name):
+            return getattr(_C.ops, name)  # the in-place form, such as index_put_
         if name.isidentifier() and not name.startswith("__") and find_spec(f"cotan.{name}"):
             return _importlib.import_module(f"cotan.{name}")
         reason = ": Cotan lacks complex dtypes" if name in _COMPLEX_NAMES else ""

@@ -129,7 +129,16 @@ def scalar_tensor(s: Real, *, dtype: DTypeLike | None = None, **options: Any) ->
     return ops.full((), s, dtype=dtype or _C.get_default_dtype(), **options)
 
 
-def from_data_or_sizes(args: tuple[Any, ...], dtype: DTypeLike) -> Tensor:
+def from_data_or_sizes(
+    name: str, dtype: DTypeLike, args: tuple[Any, ...], options: dict[str, Any]
+) -> Tensor:
+    check_placement(name, options.pop("device", None))
+    if not args and "size" in options:
+        args = (Size(options.pop("size")),)
+    if options:
+        raise TypeError(
+            f"{name}() got an unexpected keyword argument {next(iter(options))!r}; use cotan.tensor"
+        )
     if len(args) == 1 and isinstance(args[0], Tensor):
         return args[0].view(args[0].shape)
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
@@ -139,14 +148,7 @@ def from_data_or_sizes(args: tuple[Any, ...], dtype: DTypeLike) -> Tensor:
 
 def construct(cls: type[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Tensor:
     """What ``Tensor(...)`` gives: ints are sizes, a tensor is viewed, and other data is copied."""
-    options = dict(kwargs or {})
-    check_placement(cls.__name__, options.pop("device", None))
-    if options:
-        raise TypeError(
-            f"{cls.__name__}() got an unexpected keyword argument {next(iter(options))!r}; "
-            "use cotan.tensor"
-        )
-    made = from_data_or_sizes(args, _C.get_default_dtype())
+    made = from_data_or_sizes(cls.__name__, _C.get_default_dtype(), args, dict(kwargs or {}))
     return made if cls is Tensor else Tensor._make_subclass(cls, made)
 
 

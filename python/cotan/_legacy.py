@@ -11,7 +11,8 @@ from cotan._checks import checked_tensor
 from cotan._creation import from_data_or_sizes
 from cotan._errors import DTypeError
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, check_placement, strided
+from cotan._placement import check_placement, strided
+from cotan._types import Ints
 
 __all__ = [
     "BFloat16Tensor",
@@ -29,13 +30,14 @@ __all__ = [
 ]
 
 
-def _make(name: str, dtype: _dtypes.dtype, args: tuple[Any, ...], device: object) -> Tensor:
-    check_placement(name, device)
+def _make(
+    name: str, dtype: _dtypes.dtype, args: tuple[Any, ...], options: dict[str, Any]
+) -> Tensor:
     if len(args) == 1 and isinstance(args[0], Tensor) and args[0].dtype is not dtype:
         raise DTypeError(
             f"{name}: the tensor is {args[0].dtype.name}, not {dtype.name}; convert it with .to()"
         )
-    return from_data_or_sizes(args, dtype)
+    return from_data_or_sizes(name, dtype, args, options)
 
 
 class _OfOneDtype(type):
@@ -52,8 +54,8 @@ class _TensorType(metaclass=_OfOneDtype):
     layout = strided
     is_cuda = is_sparse = False
 
-    def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:  # type: ignore[misc]
-        return _make(cls.__name__, cls.dtype, data_or_sizes, device)
+    def __new__(cls, *data_or_sizes: Any, **options: Any) -> Tensor:  # type: ignore[misc]
+        return _make(cls.__name__, cls.dtype, data_or_sizes, options)
 
 
 _TYPES: dict[_dtypes.dtype, type[_TensorType]] = {}
@@ -109,9 +111,21 @@ def typename(obj: object, /) -> str:
 
 
 @tensor_method
-def new(self: Tensor, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+def new(self: Tensor, *data_or_sizes: Any, **options: Any) -> Tensor:
     """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give data."""
-    return _make("new", self.dtype, data_or_sizes, device)
+    return _make("new", self.dtype, data_or_sizes, options)
+
+
+@tensor_method
+def resize(self: Tensor, *sizes: Ints) -> Tensor:
+    """An early name for ``reshape``."""
+    return self.reshape(*sizes)
+
+
+@tensor_method
+def resize_as(self: Tensor, tensor: Tensor) -> Tensor:
+    """An early name for ``reshape_as``."""
+    return self.reshape_as(tensor)
 
 
 class _AnyTensor(type):

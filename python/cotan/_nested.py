@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -10,6 +9,8 @@ from typing import Any
 def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     """Returns `nest` with `function` applied to everything that is not a tuple, list or dict."""
     if isinstance(nest, dict):
+        import copy  # here, to keep `import cotan` quick
+
         mapped = copy.copy(nest)  # an OrderedDict or another subclass keeps its class
         for key, item in nest.items():
             mapped[key] = map_leaves(function, item)

@@ -19,6 +19,7 @@ __all__ = [
     "memory_format",
     "preserve_format",
     "set_default_device",
+    "sparse_coo",
     "strided",
 ]
 
@@ -86,7 +87,7 @@ class _Constant:
 
 
 class layout(_Constant):
-    """How a tensor is stored. There is only ``cotan.strided``."""
+    """How a tensor is stored. Every one is ``cotan.strided``."""
 
     __module__ = "cotan"
 
@@ -98,6 +99,7 @@ class memory_format(_Constant):
 
 
 strided = layout("strided")
+sparse_coo = layout("sparse_coo")
 contiguous_format = memory_format("contiguous_format")
 preserve_format = memory_format("preserve_format")
 channels_last = memory_format("channels_last")

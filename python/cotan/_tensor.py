@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, SupportsIndex
 
 from cotan import _overloads, _placement
-from cotan._C import Tensor, ops
+from cotan._C import Tensor, is_grad_enabled, ops
 from cotan._checks import checked_tensor
 from cotan._copying import AnyTensor
 from cotan._errors import ShapeError
@@ -20,6 +20,8 @@ __all__ = [
     "get_device",
     "is_complex",
     "is_floating_point",
+    "is_inference",
+    "is_inference_mode_enabled",
     "is_nonzero",
     "is_same_size",
     "is_signed",
@@ -102,6 +104,24 @@ def is_floating_point(input: Tensor) -> bool:
 def is_complex(input: Tensor) -> bool:
     """Whether the dtype is a complex one. Cotan has none."""
     return checked_tensor("is_complex", "input", input).dtype.is_complex
+
+
+@tensor_method
+def is_inference(input: Tensor) -> bool:
+    """False: what is made under ``inference_mode`` is an ordinary tensor."""
+    checked_tensor("is_inference", "input", input)
+    return False
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether grad mode is off, which is all that ``inference_mode`` does."""
+    return not is_grad_enabled()
+
+
+@tensor_method
+def to_dense(self: Tensor) -> Tensor:
+    """This tensor, as none is sparse."""
+    return self
 
 
 @tensor_method

@@ -433,6 +433,7 @@ static PyGetSetDef properties[] = {
     {"is_leaf", get_is_leaf, NULL, "Whether no recorded op made this tensor.", NULL},
     {"retains_grad", get_retains_grad, NULL, "Whether this is no leaf, yet collects .grad.", NULL},
     {"grad", get_grad, set_grad, "The gradient that backward passes have added up, or None.", NULL},
+    {"_grad", get_grad, set_grad, "The same as grad. Programs assign to it.", NULL},
     {"data", get_data, set_data,
      "The same memory with no history. The tape does not notice writes through it. Assigning to it "
      "makes this tensor view other memory.",

@@ -149,7 +149,15 @@ static cti_op *refuse_misfit(const cti_arg *operands, int count, const unsigned 
     return NULL;
 }
 
+static ct_tensor *where_bytes(const cti_arg *args) {
+    return ct_where(ct_to(args[0].tensor, CT_BOOL), args[1].tensor, args[2].tensor);
+}
+
+/* Programs from before PyTorch had bool still use uint8 masks. */
 static cti_op *where_variant(const cti_arg *args) {
+    static cti_op converting = {.name = "where", .decompose = where_bytes};
+    if (args[0].tensor->layout.dtype == CT_UINT8)
+        return &converting;
     return refuse_misfit(args + 1, 2, (unsigned[]){TOO_SMALL | TOO_LARGE, TOO_SMALL | TOO_LARGE});
 }
 

@@ -40,6 +40,15 @@ static ct_tensor *bartlett_window(const cti_arg *args) {
     return finished(ct_sub(ct_scalar(1), distance), &args[2]);
 }
 
+static ct_tensor *kaiser_window(const cti_arg *args) {
+    ct_tensor *phase = phase_of(args), *beta = ct_full(CT_FLOAT64, 0, NULL, fabs(args[2].real));
+    ct_tensor *arch = ct_sqrt(ct_mul(phase, ct_sub(ct_scalar(1), phase)));
+    ct_tensor *point = ct_mul(arch, ct_add(beta, beta));
+    /* Scaled, since i0 itself overflows for a large beta. */
+    ct_tensor *ratio = ct_div(ct_i0e(point), ct_i0e(beta));
+    return finished(ct_mul(ratio, ct_exp(ct_sub(point, beta))), &args[3]);
+}
+
 #define WINDOW(id, parameters, formula)                                                            \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \
@@ -53,7 +62,9 @@ WINDOW(hann_window, "", "0.5 - 0.5 cos(2 pi t)")
 WINDOW(hamming_window, "float alpha=0.54, float beta=0.46, ", "alpha - beta cos(2 pi t)")
 WINDOW(blackman_window, "", "0.42 - 0.5 cos(2 pi t) + 0.08 cos(4 pi t)")
 WINDOW(bartlett_window, "", "1 - |2 t - 1|")
+WINDOW(kaiser_window, "float beta=12.0, ", "i0(2 beta sqrt(t (1 - t))) / i0(beta)")
 
 cti_op *const cti_window_ops[] = {
-    &op_hann_window, &op_hamming_window, &op_blackman_window, &op_bartlett_window, NULL,
+    &op_hann_window,     &op_hamming_window, &op_blackman_window,
+    &op_bartlett_window, &op_kaiser_window,  NULL,
 };

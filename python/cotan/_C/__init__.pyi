@@ -38,6 +38,7 @@ class Tensor(TensorMethods):
     is_xpu: ClassVar[bool]
     requires_grad: bool
     grad: Tensor | None
+    _grad: Tensor | None
     data: Tensor
     def __new__(cls, *data_or_sizes: Any, device: DeviceLike | None = None) -> Self: ...
     @staticmethod

@@ -39,6 +39,6 @@ else:
     def __getattr__(name):
         if name in ("GradcheckError", "gradcheck", "gradgradcheck"):
             return getattr(_importlib.import_module("cotan.autograd._gradcheck"), name)
-        if name in ("functional", "grad_mode", "profiler"):
+        if name in ("functional", "grad_mode", "profiler", "variable"):
             return _importlib.import_module(f"cotan.autograd.{name}")
         raise AttributeError(f"module 'cotan.autograd' has no attribute {name!r}")

@@ -42,6 +42,7 @@ row(
     np.where,
     Case(mask(4), T(4), T(4)),
     Case(mask(2, 1), T(3), T()),
+    Case(np.array([2, 0, 1], np.uint8), T(3), T(3)),
     Case(mask(), T(), T()),
     Case(mask(0, 1), T(3), T(3)),
     Case(mask(ODD), T(ODD), T(ODD)),
