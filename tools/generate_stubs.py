@@ -152,7 +152,9 @@ def definition(name: str, parameters: list[str], result: str, doc: str | None) -
 def declare_op(op: Any, owner: Any) -> Iterator[str]:
     """The forms of an op that `owner`, the module of ops or Tensor, has from the registry."""
     is_method = owner is cotan.Tensor
-    forms = [("", result_annotation(op))] if "method" in op["flags"] or not is_method else []
+    if is_method and "method" not in op["flags"]:
+        return
+    forms = [("", result_annotation(op))]
     forms += [("_", "Self" if is_method else "Tensor")] * ("in_place" in op["flags"])
     for suffix, result in forms:
         name = op["name"] + suffix

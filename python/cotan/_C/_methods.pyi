@@ -16,9 +16,29 @@ from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 from cotan.autograd._backward import OneOrMore
 from cotan.autograd._history import Node
+from cotan._C.ops import LInfo
+from cotan._C.ops import LuPivotsInfo
+from cotan._C.ops import PLU
+from cotan._C.ops import QR
+from cotan._C.ops import USV
+from cotan._C.ops import USVh
+from cotan._C.ops import EigenvaluesEigenvectors
+from cotan._C.ops import HiddenMemory
+from cotan._C.ops import HiddenMemoryGates
+from cotan._C.ops import InputProductState
 from cotan._C.ops import InputWeightBias
+from cotan._C.ops import InverseInfo
+from cotan._C.ops import MantissaExponent
+from cotan._C.ops import MinMax
 from cotan._C.ops import OutNorm
+from cotan._C.ops import OutputHiddenMemory
+from cotan._C.ops import OutputMeanVariance
+from cotan._C.ops import OutputStatistics
+from cotan._C.ops import QueryKeyValue
+from cotan._C.ops import ResultInfo
+from cotan._C.ops import SignLogabsdet
 from cotan._C.ops import ValuesIndices
+from cotan._C.ops import ValuesInverseCounts
 
 class TensorMethods:
     def relu(self) -> Tensor:
@@ -30,9 +50,6 @@ class TensorMethods:
     def sigmoid(self) -> Tensor:
         """1 / (1 + exp(-input))."""
     def sigmoid_(self) -> Self: ...
-    def silu_(self) -> Self: ...
-    def leaky_relu_(self, negative_slope: Real = 0.01) -> Self: ...
-    def elu_(self, alpha: Real = 1.0) -> Self: ...
     def add(self, other: Operand, *, alpha: Operand | None = None) -> Tensor:
         """input + alpha * other."""
     def add_(self, other: Operand, *, alpha: Operand | None = None) -> Self: ...
@@ -95,7 +112,9 @@ class TensorMethods:
     def ceil_(self) -> Self: ...
     def trunc(self) -> Tensor:
         """Rounds toward zero."""
+    fix = trunc
     def trunc_(self) -> Self: ...
+    fix_ = trunc_
     def round(self, *, decimals: SupportsIndex = 0) -> Tensor:
         """Rounds to `decimals` places after the point, and ties to the even digit."""
     def round_(self, *, decimals: SupportsIndex = 0) -> Self: ...
@@ -112,6 +131,20 @@ class TensorMethods:
     def lerp(self, end: Tensor, weight: Operand) -> Tensor:
         """input + weight * (end - input)."""
     def lerp_(self, end: Tensor, weight: Operand) -> Self: ...
+    def ravel(self) -> Tensor:
+        """The elements as a row-major vector, which is a view if they already lie so."""
+    def narrow_copy(
+        self, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex,
+    ) -> Tensor:
+        """A copy of what `narrow` gives."""
+    def fliplr(self) -> Tensor:
+        """A copy with dimension 1 reversed."""
+    def flipud(self) -> Tensor:
+        """A copy with dimension 0 reversed."""
+    def rot90(self, k: SupportsIndex = 1, dims: Ints | None = None) -> Tensor:
+        """A copy turned by `k` right angles, from the first of `dims` (0 and 1) to the second."""
+    def sum_to_size(self, *_size: Ints, size: Ints = ...) -> Tensor:
+        """Undoes broadcasting: the sum along the dimensions in which `size` would be repeated."""
     def eq(self, other: Operand) -> Tensor:
         """input == other."""
     def eq_(self, other: Operand) -> Self: ...
@@ -198,10 +231,89 @@ class TensorMethods:
     clip = clamp
     def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Self: ...
     clip_ = clamp_
+    def inner(self, other: Tensor) -> Tensor:
+        """The inner products along the last dimension, of each row with each of the other's."""
     def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """A copy, through which gradients flow back."""
     def contiguous(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor itself if it is row-major, and else a row-major copy."""
+    def hardshrink(self, lambd: Real = 0.5) -> Tensor:
+        """0 where |input| <= lambd, and the input elsewhere."""
+    def diag_embed(
+        self, offset: SupportsIndex = 0, dim1: SupportsIndex = -2, dim2: SupportsIndex = -1,
+    ) -> Tensor:
+        """Matrices of zeros in `dim1` and `dim2`, with the input's last dimension as a diagonal."""
+    def diag(self, diagonal: SupportsIndex = 0) -> Tensor:
+        """A matrix of zeros with a vector as a diagonal, or a copy of a matrix's diagonal."""
+    def diagflat(self, offset: SupportsIndex = 0) -> Tensor:
+        """A matrix of zeros with all of the input's elements as a diagonal."""
+    def slice_scatter(
+        self, src: Tensor, dim: SupportsIndex = 0, start: SupportsIndex | None = None,
+        end: SupportsIndex | None = None, step: SupportsIndex = 1, *, axis: SupportsIndex = 0,
+    ) -> Tensor:
+        """The input, with `src` at start:end:step along `dim`."""
+    def select_scatter(self, src: Tensor, dim: SupportsIndex, index: SupportsIndex) -> Tensor:
+        """The input, with `src` at one position along `dim`."""
+    def diagonal_scatter(
+        self, src: Tensor, offset: SupportsIndex = 0, dim1: SupportsIndex = 0,
+        dim2: SupportsIndex = 1,
+    ) -> Tensor:
+        """The input, with `src` as a diagonal of two dimensions."""
+    def nextafter(self, other: Tensor) -> Tensor:
+        """The next value of the dtype after `input`, in the direction of `other`."""
+    def nextafter_(self, other: Tensor) -> Self: ...
+    def hypot(self, other: Tensor) -> Tensor:
+        """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
+    def hypot_(self, other: Tensor) -> Self: ...
+    def copysign(self, other: Operand) -> Tensor:
+        """The magnitude of `input` with the sign of `other`."""
+    def copysign_(self, other: Operand) -> Self: ...
+    def signbit(self) -> Tensor:
+        """True where the sign bit is set, as it is in -0.0."""
+    def isposinf(self) -> Tensor:
+        """True where the input is +inf."""
+    def isneginf(self) -> Tensor:
+        """True where the input is -inf."""
+    def nan_to_num(
+        self, nan: Real | None = 0.0, posinf: Real | None = None, neginf: Real | None = None,
+    ) -> Tensor:
+        """Replaces NaN and the infinities: by default, with 0 and the dtype's extremes."""
+    def nan_to_num_(
+        self, nan: Real | None = 0.0, posinf: Real | None = None, neginf: Real | None = None,
+    ) -> Self: ...
+    def fmax(self, other: Tensor) -> Tensor:
+        """The greater of each pair, ignoring a NaN."""
+    def fmin(self, other: Tensor) -> Tensor:
+        """The lesser of each pair, ignoring a NaN."""
+    def heaviside(self, values: Tensor) -> Tensor:
+        """0 where the input is negative, 1 where it is positive, and `values` where it is 0."""
+    def heaviside_(self, values: Tensor) -> Self: ...
+    def float_power(self, exponent: Operand) -> Tensor:
+        """input ** exponent, in float64."""
+    def ldexp(self, other: Tensor) -> Tensor:
+        """input * 2 ** other."""
+    def ldexp_(self, other: Tensor) -> Self: ...
+    def gcd(self, other: Tensor) -> Tensor:
+        """The greatest common divisor of integers."""
+    def gcd_(self, other: Tensor) -> Self: ...
+    def lcm(self, other: Tensor) -> Tensor:
+        """The least common multiple of integers."""
+    def lcm_(self, other: Tensor) -> Self: ...
+    def frac(self) -> Tensor:
+        """The part after the point, with the sign of the input."""
+    def frac_(self) -> Self: ...
+    def frexp(self) -> MantissaExponent:
+        """What ldexp puts together again, with a mantissa whose magnitude is in [0.5, 1)."""
+    def angle(self) -> Tensor:
+        """The angle in the complex plane: pi for a negative number, and 0 for any other."""
+    def deg2rad(self) -> Tensor:
+        """Degrees as radians."""
+    def deg2rad_(self) -> Self: ...
+    def rad2deg(self) -> Tensor:
+        """Radians as degrees."""
+    def rad2deg_(self) -> Self: ...
+    def prelu(self, weight: Tensor) -> Tensor:
+        """A leaky ReLU whose slopes are `weight`: one for all, or one for each channel."""
     def index_select(self, dim: SupportsIndex, index: Tensor) -> Tensor:
         """The positions along `dim` that a vector of indices names."""
     def index_add(
@@ -211,21 +323,30 @@ class TensorMethods:
     def index_add_(
         self, dim: SupportsIndex, index: Tensor, source: Tensor, *, alpha: Operand | None = None,
     ) -> Self: ...
+    def index_copy(self, dim: SupportsIndex, index: Tensor, source: Tensor) -> Tensor:
+        """The input, with `source` at the positions along `dim` that `index` names."""
+    def index_copy_(self, dim: SupportsIndex, index: Tensor, source: Tensor) -> Self: ...
     def gather(self, dim: SupportsIndex, index: Tensor) -> Tensor:
         """For each element of `index`, the input's element at that position along `dim`."""
     def scatter(
         self, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-        value: Operand | None = None,
+        value: Operand | None = None, reduce: Literal['add', 'multiply'] | None = None,
     ) -> Tensor:
         """The input, with `src` or `value` written where gather would read. Of repeated positions
-        the last wins."""
+        the last wins, unless `reduce` combines them."""
     def scatter_(
         self, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-        value: Operand | None = None,
+        value: Operand | None = None, reduce: Literal['add', 'multiply'] | None = None,
     ) -> Self: ...
     def scatter_add(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Tensor:
         """The input, with `src` added where gather would read."""
     def scatter_add_(self, dim: SupportsIndex, index: Tensor, src: Tensor) -> Self: ...
+    def det(self) -> Tensor:
+        """The determinant of each square matrix."""
+    def slogdet(self) -> SignLogabsdet:
+        """The sign of each determinant, and the logarithm of its magnitude."""
+    def logdet(self) -> Tensor:
+        """The logarithm of each determinant, which is NaN for a negative one."""
     def reciprocal(self) -> Tensor:
         """1 / input."""
     def reciprocal_(self) -> Self: ...
@@ -267,13 +388,19 @@ class TensorMethods:
     def tan_(self) -> Self: ...
     def asin(self) -> Tensor:
         """The inverse sine."""
+    arcsin = asin
     def asin_(self) -> Self: ...
+    arcsin_ = asin_
     def acos(self) -> Tensor:
         """The inverse cosine."""
+    arccos = acos
     def acos_(self) -> Self: ...
+    arccos_ = acos_
     def atan(self) -> Tensor:
         """The inverse tangent."""
+    arctan = atan
     def atan_(self) -> Self: ...
+    arctan_ = atan_
     def sinh(self) -> Tensor:
         """The hyperbolic sine."""
     def sinh_(self) -> Self: ...
@@ -295,6 +422,8 @@ class TensorMethods:
         """The product of vectors, matrices or batches of matrices, which broadcast."""
     def dot(self, tensor: Tensor) -> Tensor:
         """The inner product of two vectors."""
+    def vdot(self, other: Tensor) -> Tensor:
+        """The same as dot, as there are no complex numbers."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix and a vector."""
     def mm(self, mat2: Tensor) -> Tensor:
@@ -303,11 +432,81 @@ class TensorMethods:
         """The products of two batches of matrices."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of the products of two vectors' elements."""
-    def bernoulli(self, *, generator: Generator | None = None) -> Tensor:
-        """1 where a uniform number in [0, 1) is below the element, and else 0."""
-    def dropout_(
-        self, p: Real = 0.5, train: builtins.bool = True, *, generator: Generator | None = None,
+    ger = outer
+    def matrix_power(self, n: SupportsIndex) -> Tensor:
+        """The product of `n` copies of each square matrix, or of its inverse if `n` is negative."""
+    def matrix_exp(self) -> Tensor:
+        """The exponential of each square matrix."""
+    def trace(self) -> Tensor:
+        """The sum of a matrix's diagonal."""
+    def kthvalue(
+        self, k: SupportsIndex, dim: SupportsIndex = -1, keepdim: builtins.bool = False, *,
+        axis: SupportsIndex = -1, keepdims: builtins.bool = False,
+    ) -> ValuesIndices:
+        """The `k`th least value along `dim`, counting from 1, and its position."""
+    def mode(
+        self, dim: SupportsIndex = -1, keepdim: builtins.bool = False, *, axis: SupportsIndex = -1,
+        keepdims: builtins.bool = False,
+    ) -> ValuesIndices:
+        """The least of the most frequent values along `dim`, and the last position that has it."""
+    def msort(self) -> Tensor:
+        """The values sorted along the first dimension."""
+    def quantile(
+        self, q: Operand, dim: SupportsIndex | None = None, keepdim: builtins.bool = False, *,
+        axis: SupportsIndex | None = None, keepdims: builtins.bool = False,
+        interpolation: Literal['linear', 'lower', 'higher', 'midpoint', 'nearest'] = 'linear',
+    ) -> Tensor:
+        """The quantiles `q` along `dim`, or of everything. A vector as q gives a new first
+        dimension."""
+    def nanquantile(
+        self, q: Operand, dim: SupportsIndex | None = None, keepdim: builtins.bool = False, *,
+        axis: SupportsIndex | None = None, keepdims: builtins.bool = False,
+        interpolation: Literal['linear', 'lower', 'higher', 'midpoint', 'nearest'] = 'linear',
+    ) -> Tensor:
+        """The quantiles `q` along `dim`, or of everything, with NaN left out. A vector as q gives a
+        new first dimension."""
+    def addmm(
+        self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Tensor:
+        """beta * input + alpha * (mat1 @ mat2)."""
+    def addmm_(
+        self, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
     ) -> Self: ...
+    def addmv(
+        self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Tensor:
+        """beta * input + alpha * (mat @ vec)."""
+    def addmv_(
+        self, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Self: ...
+    def baddbmm(
+        self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Tensor:
+        """beta * input + alpha * (batch1 @ batch2)."""
+    def baddbmm_(
+        self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Self: ...
+    def addbmm(
+        self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Tensor:
+        """beta * input + alpha * (batch1 @ batch2).sum(0)."""
+    def addbmm_(
+        self, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Self: ...
+    def addr(
+        self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Tensor:
+        """beta * input + alpha * outer(vec1, vec2)."""
+    def addr_(
+        self, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    ) -> Self: ...
+    def cross(
+        self, other: Tensor, dim: SupportsIndex | None = None, *,
+        axis: SupportsIndex | None = None,
+    ) -> Tensor:
+        """The cross products of the vectors along `dim`, or along the first dimension of size 3."""
+    def kron(self, other: Tensor) -> Tensor:
+        """The Kronecker product: a copy of `other` times each element of the input."""
     def chunk(
         self, chunks: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
     ) -> tuple[Tensor, ...]:
@@ -369,6 +568,49 @@ class TensorMethods:
     def cumsum(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Tensor:
         """The running sum along `dim`. Integers and bools give int64."""
     def cumsum_(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Self: ...
+    def multinomial(
+        self, num_samples: SupportsIndex, replacement: builtins.bool = False, *,
+        generator: Generator | None = None,
+    ) -> Tensor:
+        """Random positions in a vector, or in each row of a matrix, as likely as the weights there.
+        Those need not add up to 1."""
+    def bernoulli(
+        self, p: Operand | None = None, *, generator: Generator | None = None,
+    ) -> Tensor:
+        """1 with probability `p`, which by default is each element itself, and else 0."""
+    def cumprod(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Tensor:
+        """The running product along `dim`. Integers and bools give int64."""
+    def cumprod_(self, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Self: ...
+    def cummax(self, dim: SupportsIndex) -> ValuesIndices:
+        """The running maximum along `dim`, and the last position that has it."""
+    def cummin(self, dim: SupportsIndex) -> ValuesIndices:
+        """The running minimum along `dim`, and the last position that has it."""
+    def logcumsumexp(self, dim: SupportsIndex) -> Tensor:
+        """log(cumsum(exp(input), dim)), without overflow."""
+    def diff(
+        self, n: SupportsIndex = 1, dim: SupportsIndex = -1, prepend: Tensor | None = None,
+        append: Tensor | None = None, *, axis: SupportsIndex = -1,
+    ) -> Tensor:
+        """The differences between neighbours along `dim`, taken `n` times."""
+    def scatter_reduce(
+        self, dim: SupportsIndex, index: Tensor, src: Tensor,
+        reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: builtins.bool = True,
+    ) -> Tensor:
+        """The input, with each place that gather would read reduced with the values of `src` that
+        go there, or without `include_self` replaced by their reduction."""
+    def scatter_reduce_(
+        self, dim: SupportsIndex, index: Tensor, src: Tensor,
+        reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: builtins.bool = True,
+    ) -> Self: ...
+    def index_reduce(
+        self, dim: SupportsIndex, index: Tensor, source: Tensor,
+        reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: builtins.bool = True,
+    ) -> Tensor:
+        """`scatter_reduce` at the positions along `dim` that a vector of indices names."""
+    def index_reduce_(
+        self, dim: SupportsIndex, index: Tensor, source: Tensor,
+        reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: builtins.bool = True,
+    ) -> Self: ...
     def argmax(
         self, dim: SupportsIndex | None = None, keepdim: builtins.bool = False, *,
         axis: SupportsIndex | None = None, keepdims: builtins.bool = False,
@@ -394,6 +636,38 @@ class TensorMethods:
         *, axis: SupportsIndex = -1,
     ) -> ValuesIndices:
         """The `k` greatest or least values along `dim`, always in order, and where they were."""
+    def take(self, index: Tensor) -> Tensor:
+        """For each element of `index`, the element at that position of the flattened input."""
+    def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:
+        """The input, with `source` written or added where `take` would read."""
+    def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Self: ...
+    def take_along_dim(
+        self, indices: Tensor, dim: SupportsIndex | None = None, *,
+        axis: SupportsIndex | None = None,
+    ) -> Tensor:
+        """`gather` with broadcasting in the other dimensions. Without `dim`, both are flattened."""
+    def index_put(self, indices: Tensors, values: Operand, accumulate: builtins.bool = False) -> Tensor:
+        """The input after input[indices] = values. With `accumulate`, repeated positions add up."""
+    def index_put_(self, indices: Tensors, values: Operand, accumulate: builtins.bool = False) -> Self: ...
+    def index_fill(self, dim: SupportsIndex, index: Tensor, value: Operand) -> Tensor:
+        """The input, with `value` at the positions along `dim` that `index` names."""
+    def index_fill_(self, dim: SupportsIndex, index: Tensor, value: Operand) -> Self: ...
+    def masked_select(self, mask: Tensor) -> Tensor:
+        """A vector of the elements where the mask is true. The two broadcast together."""
+    def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
+        """The input, with the elements of `source` in turn where the mask is true."""
+    def masked_scatter_(self, mask: Tensor, source: Tensor) -> Self: ...
+    def repeat_interleave(
+        self, repeats: Operand | None = None, dim: SupportsIndex | None = None, *,
+        axis: SupportsIndex | None = None, output_size: SupportsIndex | None = None,
+    ) -> Tensor:
+        """Repeats each position along `dim`, or each element, so many times in a row. Given only a
+        vector of counts, it repeats 0, 1, ... In a graph, such a vector needs output_size."""
+    def bincount(self, weights: Tensor | None = None, minlength: SupportsIndex = 0) -> Tensor:
+        """How often each of 0, 1, 2... occurs in a vector, or the sum of its weights."""
+    def histc(self, bins: SupportsIndex = 100, min: Real = 0, max: Real = 0) -> Tensor:
+        """How many elements are in each of the equal bins from `min` to `max`, or, if those are
+        equal, across the input's range."""
     def softmax(
         self, dim: SupportsIndex | None = None, dtype: DTypeLike | None = None, *,
         axis: SupportsIndex | None = None,
@@ -409,10 +683,108 @@ class TensorMethods:
         keepdims: builtins.bool = False,
     ) -> Tensor:
         """log(sum(exp(input))) over `dim`, or over everything, without overflow."""
+    def inverse(self) -> Tensor:
+        """The inverse of each square matrix."""
+    def cholesky(self, upper: builtins.bool = False) -> Tensor:
+        """The lower triangle L with L @ L.mT = input, or its transpose, for symmetric positive-
+        definite matrices. Only that triangle of the input is read."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = False) -> Tensor:
+        """The X with A @ X = input, where `input2` is the Cholesky factor of A."""
+    def cholesky_inverse(self, upper: builtins.bool = False) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor is the input."""
+    def asinh(self) -> Tensor:
+        """The inverse hyperbolic sine."""
+    arcsinh = asinh
+    def asinh_(self) -> Self: ...
+    arcsinh_ = asinh_
+    def acosh(self) -> Tensor:
+        """The inverse hyperbolic cosine."""
+    arccosh = acosh
+    def acosh_(self) -> Self: ...
+    arccosh_ = acosh_
+    def atanh(self) -> Tensor:
+        """The inverse hyperbolic tangent."""
+    arctanh = atanh
+    def atanh_(self) -> Self: ...
+    arctanh_ = atanh_
+    def lgamma(self) -> Tensor:
+        """The logarithm of the gamma function's magnitude."""
+    def lgamma_(self) -> Self: ...
+    def erfinv(self) -> Tensor:
+        """The inverse of the error function."""
+    def erfinv_(self) -> Self: ...
+    def polygamma(self, n: SupportsIndex) -> Tensor:
+        """Derivative number `n` of the digamma function."""
+    def polygamma_(self, n: SupportsIndex) -> Self: ...
+    def digamma(self) -> Tensor:
+        """The derivative of lgamma."""
+    def digamma_(self) -> Self: ...
+    def mvlgamma(self, p: SupportsIndex) -> Tensor:
+        """The logarithm of the multivariate gamma function of dimension `p`."""
+    def mvlgamma_(self, p: SupportsIndex) -> Self: ...
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self) -> Self: ...
+    def igamma(self, other: Operand) -> Tensor:
+        """The regularized lower incomplete gamma function. Only `other` has a derivative."""
+    def igamma_(self, other: Operand) -> Self: ...
+    def igammac(self, other: Operand) -> Tensor:
+        """The regularized upper incomplete gamma function. Only `other` has a derivative."""
+    def igammac_(self, other: Operand) -> Self: ...
+    def xlogy(self, other: Operand) -> Tensor:
+        """input * log(other), which is 0 where the input is 0."""
+    def xlogy_(self, other: Operand) -> Self: ...
+    def logit(self, eps: Real | None = None, *, epsilon: Real | None = None) -> Tensor:
+        """The inverse of sigmoid. With `eps`, the input is first clamped to [eps, 1 - eps]."""
+    def logit_(self, eps: Real | None = None, *, epsilon: Real | None = None) -> Self: ...
+    def logaddexp(self, other: Tensor) -> Tensor:
+        """log(exp(input) + exp(other)), without overflow."""
+    def logaddexp2(self, other: Tensor) -> Tensor:
+        """log2(2 ** input + 2 ** other), without overflow."""
+    def sinc(self) -> Tensor:
+        """sin(pi * input) / (pi * input), which is 1 at 0."""
+    def sinc_(self) -> Self: ...
+    def qr(self, some: builtins.bool = True) -> QR:
+        """Orthonormal columns Q and an upper triangle R whose product is the input. Without `some`,
+        Q is square."""
+    def svd(self, some: builtins.bool = True, compute_uv: builtins.bool = True) -> USV:
+        """As linalg.svd, but it gives V and not its transpose, and is reduced by default."""
+    def count_nonzero(self, dim: Ints | None = None, *, axis: Ints | None = None) -> Tensor:
+        """How many elements are not 0, over `dim` or over everything."""
+    def nansum(
+        self, dim: Ints | None = None, keepdim: builtins.bool = False, *, axis: Ints | None = None,
+        keepdims: builtins.bool = False, dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """As sum, with NaN left out."""
+    def nanmean(
+        self, dim: Ints | None = None, keepdim: builtins.bool = False, *, axis: Ints | None = None,
+        keepdims: builtins.bool = False, dtype: DTypeLike | None = None,
+    ) -> Tensor:
+        """As mean, with NaN left out."""
+    def aminmax(
+        self, *, dim: Ints | None = None, axis: Ints | None = None, keepdim: builtins.bool = False,
+        keepdims: builtins.bool = False,
+    ) -> MinMax:
+        """Both amin and amax."""
+    def renorm(self, p: Real, dim: SupportsIndex, maxnorm: Real) -> Tensor:
+        """Scales each slice along `dim` whose p-norm is over `maxnorm` down to that."""
+    def renorm_(self, p: Real, dim: SupportsIndex, maxnorm: Real) -> Self: ...
+    def dist(self, other: Tensor, p: Real = 2) -> Tensor:
+        """The p-norm of input - other."""
+    def cov(
+        self, *, correction: SupportsIndex = 1, fweights: Tensor | None = None,
+        aweights: Tensor | None = None,
+    ) -> Tensor:
+        """The covariances of the rows. Each column may have a count and a weight."""
+    def corrcoef(self) -> Tensor:
+        """Pearson's correlation coefficients of the rows."""
     def as_strided(
         self, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None,
     ) -> Tensor:
         """A view of the tensor's storage with any shape, strides and offset."""
+    def as_strided_(
+        self, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None,
+    ) -> Self: ...
     def view(self, *_size: Ints, size: Ints = ...) -> Tensor:
         """The same memory in another shape, in which one size may be -1."""
     def reshape(self, *_shape: Ints, shape: Ints = ...) -> Tensor:
@@ -460,9 +832,17 @@ class TensorMethods:
     def __array__(
         self, dtype: Any = None, copy: builtins.bool | None = None,
     ) -> np.ndarray[Any, Any]: ...
+    def __array_wrap__(
+        self, array: Any, context: Any = None, return_scalar: builtins.bool = False,
+    ) -> Any: ...
     def __contains__(self, element: Any) -> builtins.bool: ...
     def __copy__(self) -> Self: ...
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self: ...
+    def __dlpack__(
+        self, *, stream: Any = None, max_version: tuple[builtins.int, builtins.int] | None = None,
+        dl_device: tuple[builtins.int, builtins.int] | None = None, copy: builtins.bool | None = None,
+    ) -> Any: ...
+    def __dlpack_device__(self) -> tuple[builtins.int, builtins.int]: ...
     def __format__(self, spec: str) -> str: ...
     def __iter__(self) -> Iterator[Tensor]: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
@@ -471,40 +851,75 @@ class TensorMethods:
         self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False,
     ) -> builtins.bool:
         """Whether ``|input - other| <= atol + rtol * |other|`` holds everywhere."""
+    def apply_(self, callable: Callable[[Any], Any]) -> Self:
+        """Replaces each element by what a Python function gives for it, which is slow."""
+    def argwhere(self) -> Tensor:
+        """A row with the position of each element that is not zero."""
     def backward(
         self, gradient: Tensor | None = None, retain_graph: builtins.bool | None = None,
         create_graph: builtins.bool = False, inputs: OneOrMore | None = None,
     ) -> None:
         """Adds this tensor's gradient to ``.grad`` of the leaves, as ``autograd.backward`` does."""
-    def bfloat16(self) -> Tensor:
+    def bernoulli_(
+        self, p: Tensor | builtins.float = 0.5, *, generator: Generator | None = None,
+    ) -> Tensor:
+        """Sets each element to 1 with probability ``p``, and else to 0."""
+    def bfloat16(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bfloat16."""
-    def bool(self) -> Tensor:
+    def bool(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as bool."""
-    def byte(self) -> Tensor:
+    def byte(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as uint8."""
-    def char(self) -> Tensor:
+    def cauchy_(
+        self, median: builtins.float = 0, sigma: builtins.float = 1, *, generator: Generator | None = None,
+    ) -> Tensor:
+        """Fills the tensor with Cauchy random numbers."""
+    def char(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int8."""
     def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor on the CPU, where it already is."""
+    def cuda(
+        self, device: DeviceLike | builtins.int | None = None, non_blocking: builtins.bool = False,
+        memory_format: MemoryFormat | None = None,
+    ) -> Tensor:
+        """An error: there is no such device."""
     @property
     def device(self) -> _placement.device:
         """Where the tensor lives."""
-    def double(self) -> Tensor:
+    def double(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float64."""
+    def dsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+        """As ``vsplit``, along axis 2."""
     def element_size(self) -> builtins.int:
         """The bytes in one element."""
     def equal(self, other: Tensor) -> builtins.bool:
         """Whether the two tensors have the same shape and the same values."""
     def expand_as(self, other: Tensor) -> Tensor:
         """A view that is broadcast to the shape of ``other``."""
-    def float(self) -> Tensor:
+    def exponential_(self, lambd: builtins.float = 1, *, generator: Generator | None = None) -> Tensor:
+        """Fills the tensor with exponential random numbers of mean ``1 / lambd``. None is 0."""
+    def fill_diagonal_(self, fill_value: Real, wrap: builtins.bool = False) -> Self:
+        """Writes the main diagonal. With ``wrap``, a tall matrix gets it again and again."""
+    def float(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float32."""
+    def geometric_(self, p: builtins.float, *, generator: Generator | None = None) -> Tensor:
+        """Fills the tensor with counts of trials up to the first success, which start at 1."""
+    def get_device(self) -> builtins.int:
+        """The index of the tensor's GPU, which is -1 on the CPU."""
     @property
     def grad_fn(self) -> Node | None:
         """Names the op that made this tensor. It is None for a leaf."""
-    def half(self) -> Tensor:
+    def half(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float16."""
-    def int(self) -> Tensor:
+    def histogram(
+        self, bins: builtins.int | Tensor = 100, *, range: Sequence[builtins.float] | None = None,
+        weight: Tensor | None = None, density: builtins.bool = False,
+    ) -> Any:
+        """The weight in each bin, and the edges: those given, or those of equal bins across a
+        range."""
+    def hsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+        """As ``vsplit``, along axis 1, or the only one of a vector."""
+    def int(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int32."""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is a complex one. Cotan has none."""
@@ -518,14 +933,28 @@ class TensorMethods:
         """Whether the tensor lives on a CUDA device."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float one."""
+    def is_nonzero(self) -> builtins.bool:
+        """Whether the only element is other than zero."""
+    def is_same_size(self, other: Tensor) -> builtins.bool:
+        """Whether the two have the same shape."""
+    def is_signed(self) -> builtins.bool:
+        """Whether the dtype has negative numbers."""
     @property
     def itemsize(self) -> builtins.int:
         """The bytes in one element."""
     @property
     def layout(self) -> _placement.layout:
         """How the tensor is stored."""
-    def long(self) -> Tensor:
+    def log_normal_(
+        self, mean: builtins.float = 1, std: builtins.float = 2, *, generator: Generator | None = None,
+    ) -> Tensor:
+        """Fills the tensor with numbers whose logarithms are normal, of this mean and deviation."""
+    def long(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int64."""
+    def lu(self, pivot: builtins.bool = True, get_infos: builtins.bool = False) -> tuple[Tensor, ...]:
+        """``linalg.lu_factor``, or with ``get_infos`` ``linalg.lu_factor_ex``."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        """``linalg.lu_solve``, with the right-hand sides first."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
@@ -540,6 +969,14 @@ class TensorMethods:
         """The greatest element; with ``dim``, the greatest along it, and the first place of
         each."""
     @overload
+    def median(self, *, out: Tensor | None = None) -> Tensor:
+        """The median, the lower of two; with ``dim``, that along it, and the place of each."""
+    @overload
+    def median(
+        self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None,
+    ) -> ValuesIndices:
+        """The median, the lower of two; with ``dim``, that along it, and the place of each."""
+    @overload
     def min(self, other: Tensor = ..., *, out: Tensor | None = None) -> Tensor:
         """The least element; with ``dim``, the least along it, and the first place of each."""
     @overload
@@ -547,11 +984,24 @@ class TensorMethods:
         self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None,
     ) -> ValuesIndices:
         """The least element; with ``dim``, the least along it, and the first place of each."""
+    @overload
+    def nanmedian(self, *, out: Tensor | None = None) -> Tensor:
+        """As ``median``, with NaN left out."""
+    @overload
+    def nanmedian(
+        self, dim: builtins.int, keepdim: builtins.bool = False, *, out: Sequence[Tensor] | None = None,
+    ) -> ValuesIndices:
+        """As ``median``, with NaN left out."""
     @property
     def nbytes(self) -> builtins.int:
         """The bytes in all of the elements."""
+    def new(self, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+        """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give
+        data."""
     def new_empty(self, *size: Ints, **options: Any) -> Tensor:
         """Like ``cotan.empty``, with this tensor's dtype by default."""
+    def new_empty_strided(self, size: Ints, stride: Ints, **options: Any) -> Tensor:
+        """Like ``cotan.empty_strided``, with this tensor's dtype by default."""
     def new_full(self, size: Ints, fill_value: Number, **options: Any) -> Tensor:
         """Like ``cotan.full``, with this tensor's dtype by default."""
     def new_ones(self, *size: Ints, **options: Any) -> Tensor:
@@ -567,25 +1017,46 @@ class TensorMethods:
     def nonzero(self, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]:
         """The positions of the elements that are not zero: a row each, or a vector per axis."""
     def norm(
-        self, p: Real | Literal['fro'] | None = 'fro', dim: Ints | None = None,
+        self, p: Real | Literal['fro', 'nuc'] | None = 'fro', dim: Ints | None = None,
         keepdim: builtins.bool = False, out: Tensor | None = None, dtype: DTypeLike | None = None,
     ) -> Tensor:
         """The vector p-norm over ``dim``, or over all elements. ``\"fro\"`` means 2."""
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
         """An array that shares the tensor's memory. It is read-only if the tensor requires grad."""
+    def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
+        """``linalg.pinv`` with the relative tolerance ``rcond``."""
+    def positive(self) -> Tensor:
+        """The input itself, which must not be bool."""
+    def random_(
+        self, *bounds: builtins.int | None, generator: Generator | None = None, **named: builtins.int | None,
+    ) -> Tensor:
+        """``random_(to)`` or ``random_(from, to)``: fills the tensor with integers in [from,
+        to)."""
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+        """Has ``hook(grad)`` called whenever a backward pass has this tensor's whole gradient."""
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:
+        """Has ``hook(leaf)`` called after each backward pass that added to this leaf's
+        ``.grad``."""
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Self:
         """Sets ``requires_grad``, and returns this tensor."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """The elements in the shape of ``other``: a view if the strides allow one."""
-    def short(self) -> Tensor:
+    def short(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int16."""
     def split(self, split_size: Ints, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
         """Cuts ``dim`` into views: of one size but for a shorter last, or of the listed sizes."""
+    def split_with_sizes(self, split_sizes: Ints, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
+        """Cuts ``dim`` into views of the given sizes."""
     def std(
         self, dim: Ints | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *,
         correction: Real | None = None, out: Tensor | None = None,
     ) -> Tensor:
         """The standard deviation over ``dim``, or over all axes."""
+    def tensor_split(
+        self, indices_or_sections: Ints | Tensor | None = None, dim: SupportsIndex = 0, *,
+        sections: SupportsIndex | None = None, indices: Ints | None = None,
+    ) -> tuple[Tensor, ...]:
+        """Cuts ``dim`` into views: so many of nearly one size, or before each of the positions."""
     def to(
         self, *args: Tensor | DTypeLike | DeviceLike | builtins.bool | None,
         device: DeviceLike | None = None, dtype: DTypeLike | None = None,
@@ -593,10 +1064,29 @@ class TensorMethods:
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """``to(dtype)``, ``to(device, dtype=None)`` or ``to(other)``: the tensor, converted."""
+    def triangular_solve(
+        self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False,
+    ) -> Any:
+        """``linalg.solve_triangular(A, input)``, and a copy of ``A``."""
     def type(self, dtype: DTypeLike | None = None, non_blocking: builtins.bool = False) -> Any:
         """The tensor in another dtype. Without one, a name such as ``\"cotan.FloatTensor\"``."""
     def type_as(self, other: Tensor) -> Tensor:
         """The tensor in the dtype of ``other``."""
+    def unfold(
+        self, dimension: SupportsIndex, size: SupportsIndex, step: SupportsIndex,
+    ) -> Tensor:
+        """A view of the windows of ``size`` that start every ``step``, each along a new last
+        axis."""
+    def unique(
+        self, sorted: builtins.bool = True, return_inverse: builtins.bool = False, return_counts: builtins.bool = False,
+        dim: SupportsIndex | None = None,
+    ) -> Any:
+        """The distinct elements, or slices along ``dim``, always sorted."""
+    def unique_consecutive(
+        self, return_inverse: builtins.bool = False, return_counts: builtins.bool = False,
+        dim: SupportsIndex | None = None,
+    ) -> Any:
+        """As ``unique``, but it keeps the order and merges only neighbours."""
     def var(
         self, dim: Ints | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *,
         correction: Real | None = None, out: Tensor | None = None,
@@ -604,6 +1094,8 @@ class TensorMethods:
         """The variance over ``dim``, or over all axes."""
     def view_as(self, other: Tensor) -> Tensor:
         """A view in the shape of ``other``."""
+    def vsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
+        """Cuts axis 0 of a matrix into equal views, or before each of the positions."""
     def where(self, condition: Tensor, other: Operand) -> Tensor:
         """This tensor where the condition holds, and ``other`` elsewhere."""
     def __add__(self, other: Operand, /) -> Tensor: ...

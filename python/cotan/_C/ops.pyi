@@ -15,18 +15,108 @@ from cotan._placement import DeviceLike, MemoryFormat
 from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 
+class LInfo(NamedTuple):
+    L: Tensor
+    info: Tensor
+
+class LuPivotsInfo(NamedTuple):
+    LU: Tensor
+    pivots: Tensor
+    info: Tensor
+
+class PLU(NamedTuple):
+    P: Tensor
+    L: Tensor
+    U: Tensor
+
+class QR(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+class USV(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+class USVh(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
+
+class EigenvaluesEigenvectors(NamedTuple):
+    eigenvalues: Tensor
+    eigenvectors: Tensor
+
+class HiddenMemory(NamedTuple):
+    hidden: Tensor
+    memory: Tensor
+
+class HiddenMemoryGates(NamedTuple):
+    hidden: Tensor
+    memory: Tensor
+    gates: Tensor
+
+class InputProductState(NamedTuple):
+    input: Tensor
+    product: Tensor
+    state: Tensor
+
 class InputWeightBias(NamedTuple):
     input: Tensor
     weight: Tensor
     bias: Tensor
 
+class InverseInfo(NamedTuple):
+    inverse: Tensor
+    info: Tensor
+
+class MantissaExponent(NamedTuple):
+    mantissa: Tensor
+    exponent: Tensor
+
+class MinMax(NamedTuple):
+    min: Tensor
+    max: Tensor
+
 class OutNorm(NamedTuple):
     out: Tensor
     norm: Tensor
 
+class OutputHiddenMemory(NamedTuple):
+    output: Tensor
+    hidden: Tensor
+    memory: Tensor
+
+class OutputMeanVariance(NamedTuple):
+    output: Tensor
+    mean: Tensor
+    variance: Tensor
+
+class OutputStatistics(NamedTuple):
+    output: Tensor
+    statistics: Tensor
+
+class QueryKeyValue(NamedTuple):
+    query: Tensor
+    key: Tensor
+    value: Tensor
+
+class ResultInfo(NamedTuple):
+    result: Tensor
+    info: Tensor
+
+class SignLogabsdet(NamedTuple):
+    sign: Tensor
+    logabsdet: Tensor
+
 class ValuesIndices(NamedTuple):
     values: Tensor
     indices: Tensor
+
+class ValuesInverseCounts(NamedTuple):
+    values: Tensor
+    inverse: Tensor
+    counts: Tensor
 
 def relu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """max(input, 0)."""
@@ -63,9 +153,6 @@ def leaky_relu(
 ) -> Tensor:
     """The input where it is positive, and `negative_slope` times it elsewhere."""
 def leaky_relu_(input: Tensor, negative_slope: Real = 0.01) -> Tensor: ...
-def elu(input: Tensor, alpha: Real = 1.0, *, out: Tensor | None = None) -> Tensor:
-    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
-def elu_(input: Tensor, alpha: Real = 1.0) -> Tensor: ...
 def softplus(
     input: Tensor, beta: Real = 1.0, threshold: Real = 20.0, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -139,7 +226,9 @@ def ceil(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def ceil_(input: Tensor) -> Tensor: ...
 def trunc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Rounds toward zero."""
+fix = trunc
 def trunc_(input: Tensor) -> Tensor: ...
+fix_ = trunc_
 def round(
     input: Tensor, *, decimals: SupportsIndex = 0, out: Tensor | None = None,
 ) -> Tensor:
@@ -170,6 +259,113 @@ def lerp(
 def lerp_(input: Tensor, end: Tensor, weight: Operand) -> Tensor: ...
 def add_n(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
     """The sum of a list of tensors, in one pass."""
+def rsub(
+    input: Operand, other: Operand, *, alpha: Operand | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """other - alpha * input."""
+def at_least_rank(
+    input: Tensor, rank: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """The tensor, or a view with the dimensions that atleast_1d and its kin add."""
+def hstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """Joins vectors end to end, and other tensors along dimension 1."""
+def vstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """Joins tensors along dimension 0. Vectors are rows."""
+row_stack = vstack
+def dstack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """Joins tensors along dimension 2, adding it where need be."""
+def column_stack(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """Joins tensors along dimension 1. Vectors are columns."""
+def block_diag(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """A matrix with the tensors along its diagonal, and zeros elsewhere."""
+def broadcast_tensors(tensors: Tensors) -> tuple[Tensor, ...]:
+    """Views of the tensors in the shape that they broadcast to."""
+def meshgrid(tensors: Tensors, indexing: Literal['ij', 'xy'] = 'ij') -> tuple[Tensor, ...]:
+    """A view of each vector along an axis of its own. 'xy' swaps the first two axes."""
+def cartesian_prod(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """A row for each way to take one element from each vector."""
+def combinations(
+    input: Tensor, r: SupportsIndex = 2, with_replacement: bool = False, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A row for each way to choose `r` elements of a vector, in the order of itertools."""
+def tensor_split_sections(
+    input: Tensor, sections: SupportsIndex, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
+) -> tuple[Tensor, ...]:
+    """Cuts a dimension into so many views, of which the first may be longer by one."""
+def tensor_split_at(
+    input: Tensor, indices: Ints, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
+) -> tuple[Tensor, ...]:
+    """Cuts a dimension into views, before each of the positions."""
+def ravel(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The elements as a row-major vector, which is a view if they already lie so."""
+def narrow_copy(
+    input: Tensor, dim: SupportsIndex, start: SupportsIndex, length: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A copy of what `narrow` gives."""
+def fliplr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with dimension 1 reversed."""
+def flipud(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy with dimension 0 reversed."""
+def rot90(
+    input: Tensor, k: SupportsIndex = 1, dims: Ints | None = None, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A copy turned by `k` right angles, from the first of `dims` (0 and 1) to the second."""
+def sum_to_size(
+    input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
+) -> Tensor:
+    """Undoes broadcasting: the sum along the dimensions in which `size` would be repeated."""
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, random_key: Tensor | None,
+    dropout_p: Real, is_causal: bool, scale: Real, *, out: Tensors | None = None,
+) -> OutputStatistics:
+    """Attention over equal batches. The statistics serve its gradient, and have none."""
+def attention_backward(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, random_key: Tensor | None,
+    dropout_p: Real, is_causal: bool, scale: Real, grad: Tensor, results: Tensors, *,
+    out: Tensors | None = None,
+) -> QueryKeyValue:
+    """The gradients of attention's query, key and value."""
+def scaled_dot_product_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None,
+    dropout_p: Real = 0.0, is_causal: bool = False, *, scale: Real | None = None,
+    enable_gqa: bool = False, generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """softmax(scale * query @ key.mT + attn_mask) @ value, where scale defaults to 1 /
+    sqrt(query.size(-1)).  A bool mask is true where a query may see a key. With `is_causal`,
+    query i sees only keys 0 to i. A query that sees no key gives zeros. With `enable_gqa`,
+    consecutive heads (dimension -3) of the query share a head of key and value."""
+def batch_standardize(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, eps: Real, *,
+    out: Tensors | None = None,
+) -> OutputMeanVariance:
+    """Gives each channel mean 0 and variance 1, then scales and shifts it. Also returns the
+    mean and the uncorrected variance that it had."""
+def batch_standardize_backward(
+    grad: Tensor, input: Tensor, weight: Tensor | None, eps: Real, *,
+    out: Tensors | None = None,
+) -> InputWeightBias:
+    """The gradients of batch_standardize's input, weight and bias, given that of its output."""
+def batch_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None,
+    running_var: Tensor | None, training: bool, momentum: Operand, eps: Real,
+    cudnn_enabled: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """Normalizes each channel. In training that is by the batch's statistics, towards which the
+    running ones move by `momentum`."""
+def instance_norm(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, running_mean: Tensor | None,
+    running_var: Tensor | None, use_input_stats: bool, momentum: Operand, eps: Real,
+    cudnn_enabled: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """As batch_norm, but each sample has statistics of its own."""
+def bilinear(
+    input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Result k is input1 @ weight[k] @ input2 + bias[k], for each pair of vectors."""
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input == other."""
 def eq_(input: Operand, other: Operand) -> Tensor: ...
@@ -270,6 +466,15 @@ def clamp(
 clip = clamp
 def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor: ...
 clip_ = clamp_
+def tensordot(
+    input: Tensor, other: Tensor, dims: Ints, other_dims: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """The sums of products over pairs of dimensions. The others stay, the input's first."""
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inner products along the last dimension, of each row with each of the other's."""
+def multi_dot(tensors: Tensors, *, out: Tensor | None = None) -> Tensor:
+    """The product of matrices, in an order that keeps the partial products small. The first and
+    the last may be vectors."""
 def convolution(
     input: Tensor, weight: Tensor, bias: Tensor | None, stride: Ints, padding: Ints,
     dilation: Ints, groups: SupportsIndex, *, out: Tensor | None = None,
@@ -291,6 +496,36 @@ def conv2d(
     out: Tensor | None = None,
 ) -> Tensor:
     """The cross-correlation of an image, or a batch of them, with a bank of filters."""
+def conv1d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The cross-correlation of a sample, or a batch of them, with a bank of filters."""
+def conv3d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, dilation: Ints = 1, groups: SupportsIndex = 1, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The cross-correlation of a sample, or a batch of them, with a bank of filters."""
+def conv_transpose1d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, output_padding: Ints = 0, groups: SupportsIndex = 1, dilation: Ints = 1,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The adjoint of a convolution. `weight` is [in channels, out channels / groups, ...]."""
+def conv_transpose2d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, output_padding: Ints = 0, groups: SupportsIndex = 1, dilation: Ints = 1,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The adjoint of a convolution. `weight` is [in channels, out channels / groups, ...]."""
+def conv_transpose3d(
+    input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Ints = 1,
+    padding: Ints = 0, output_padding: Ints = 0, groups: SupportsIndex = 1, dilation: Ints = 1,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The adjoint of a convolution. `weight` is [in channels, out channels / groups, ...]."""
 def empty(
     *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
     requires_grad: bool = False, device: DeviceLike | None = None,
@@ -363,6 +598,13 @@ def linspace(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """`steps` evenly spaced values from `start` to `end`, both included."""
+def logspace(
+    start: Real, end: Real, steps: SupportsIndex, base: Real = 10.0, *,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
 def eye(
     n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
@@ -384,6 +626,230 @@ def contiguous(
     """The tensor itself if it is row-major, and else a row-major copy."""
 def to_dtype(input: Tensor, dtype: DTypeLike, *, out: Tensor | None = None) -> Tensor:
     """The tensor itself if it has this dtype, and else a converted copy."""
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor,
+    blank: SupportsIndex = 0, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    zero_infinity: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """Minus the log-probability of all paths that spell the target, once repeats and blanks are
+    dropped."""
+def elu(input: Tensor, alpha: Real = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input) - 1) elsewhere."""
+def elu_(input: Tensor, alpha: Real = 1.0) -> Tensor: ...
+def selu(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """ELU, with the constants that keep a layer's mean at 0 and its variance at 1."""
+def selu_(input: Tensor) -> Tensor: ...
+def celu(input: Tensor, alpha: Real = 1.0, *, out: Tensor | None = None) -> Tensor:
+    """The input where it is positive, and alpha * (exp(input / alpha) - 1) elsewhere."""
+def celu_(input: Tensor, alpha: Real = 1.0) -> Tensor: ...
+def mish(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input * tanh(softplus(input))."""
+def mish_(input: Tensor) -> Tensor: ...
+def logsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log(sigmoid(input)), computed without overflow."""
+def softsign(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input / (1 + |input|)."""
+def tanhshrink(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input - tanh(input)."""
+def hardtanh(
+    input: Tensor, min_val: Real = -1.0, max_val: Real = 1.0, *, out: Tensor | None = None,
+) -> Tensor:
+    """Limits the input to a range. The slope at the bounds is 0."""
+def hardtanh_(input: Tensor, min_val: Real = -1.0, max_val: Real = 1.0) -> Tensor: ...
+def relu6(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """min(max(input, 0), 6)."""
+def relu6_(input: Tensor) -> Tensor: ...
+def hardsigmoid(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """relu6(input + 3) / 6."""
+def hardsigmoid_(input: Tensor) -> Tensor: ...
+def hardswish(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input * hardsigmoid(input)."""
+def hardswish_(input: Tensor) -> Tensor: ...
+def hardshrink(input: Tensor, lambd: Real = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """0 where |input| <= lambd, and the input elsewhere."""
+def softshrink(input: Tensor, lambd: Real = 0.5, *, out: Tensor | None = None) -> Tensor:
+    """Moves the input towards 0 by `lambd`, but not past it."""
+def threshold(
+    input: Tensor, threshold: Real, value: Real, *, out: Tensor | None = None,
+) -> Tensor:
+    """`value` where input <= threshold, and the input elsewhere."""
+def threshold_(input: Tensor, threshold: Real, value: Real) -> Tensor: ...
+def feature_dropout(
+    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """Dropout of whole channels of [batch, channels, ...]."""
+def feature_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def alpha_dropout(
+    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """Dropout that keeps a mean of 0 and a variance of 1, for SELU."""
+def alpha_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def feature_alpha_dropout(
+    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """alpha_dropout of whole channels of [batch, channels, ...]."""
+def feature_alpha_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def einsum(operands: Tensors, equation: Ints, *, out: Tensor | None = None) -> Tensor:
+    """Einstein summation, with the equation as the codes of its characters."""
+def diag_embed(
+    input: Tensor, offset: SupportsIndex = 0, dim1: SupportsIndex = -2,
+    dim2: SupportsIndex = -1, *, out: Tensor | None = None,
+) -> Tensor:
+    """Matrices of zeros in `dim1` and `dim2`, with the input's last dimension as a diagonal."""
+def diag(
+    input: Tensor, diagonal: SupportsIndex = 0, *, out: Tensor | None = None,
+) -> Tensor:
+    """A matrix of zeros with a vector as a diagonal, or a copy of a matrix's diagonal."""
+def diagflat(
+    input: Tensor, offset: SupportsIndex = 0, *, out: Tensor | None = None,
+) -> Tensor:
+    """A matrix of zeros with all of the input's elements as a diagonal."""
+def fill_diagonal(
+    input: Tensor, fill_value: Operand, wrap: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `fill_value` wherever all of the positions are equal."""
+def fill_diagonal_(input: Tensor, fill_value: Operand, wrap: bool = False) -> Tensor: ...
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: SupportsIndex = 0, start: SupportsIndex | None = None,
+    end: SupportsIndex | None = None, step: SupportsIndex = 1, *, axis: SupportsIndex = 0,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `src` at start:end:step along `dim`."""
+def select_scatter(
+    input: Tensor, src: Tensor, dim: SupportsIndex, index: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `src` at one position along `dim`."""
+def diagonal_scatter(
+    input: Tensor, src: Tensor, offset: SupportsIndex = 0, dim1: SupportsIndex = 0,
+    dim2: SupportsIndex = 1, *, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `src` as a diagonal of two dimensions."""
+def tril_indices(
+    row: SupportsIndex, col: SupportsIndex, offset: SupportsIndex = 0, *,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The rows, and then the columns, of the elements that `tril` keeps."""
+def triu_indices(
+    row: SupportsIndex, col: SupportsIndex, offset: SupportsIndex = 0, *,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The rows, and then the columns, of the elements that `triu` keeps."""
+def embedding_renorm(
+    input: Tensor, indices: Tensor, max_norm: Real, norm_type: Real, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Scales the rows that `indices` name down to `max_norm`, where their norm is greater."""
+def embedding_renorm_(
+    input: Tensor, indices: Tensor, max_norm: Real, norm_type: Real,
+) -> Tensor: ...
+def scale_grad_by_freq(
+    input: Tensor, indices: Tensor, num_embeddings: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A copy of an embedding's result, whose gradient is divided by how often each index
+    occurs."""
+def embedding_bag(
+    input: Tensor, weight: Tensor, offsets: Tensor | None = None,
+    mode: Literal['sum', 'mean', 'max'] = 'mean', per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False, padding_idx: SupportsIndex | None = None,
+    scale_grad_by_freq: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """Reduces bags of the rows of `weight`: one for each row of the input, or from each offset
+    into it."""
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The next value of the dtype after `input`, in the direction of `other`."""
+def nextafter_(input: Tensor, other: Tensor) -> Tensor: ...
+def hypot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0."""
+def hypot_(input: Tensor, other: Tensor) -> Tensor: ...
+def copysign(input: Tensor, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+def copysign_(input: Tensor, other: Operand) -> Tensor: ...
+def signbit(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """True where the sign bit is set, as it is in -0.0."""
+def isposinf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """True where the input is +inf."""
+def isneginf(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """True where the input is -inf."""
+def nan_to_num(
+    input: Tensor, nan: Real | None = 0.0, posinf: Real | None = None,
+    neginf: Real | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Replaces NaN and the infinities: by default, with 0 and the dtype's extremes."""
+def nan_to_num_(
+    input: Tensor, nan: Real | None = 0.0, posinf: Real | None = None,
+    neginf: Real | None = None,
+) -> Tensor: ...
+def fmax(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The greater of each pair, ignoring a NaN."""
+def fmin(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The lesser of each pair, ignoring a NaN."""
+def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """0 where the input is negative, 1 where it is positive, and `values` where it is 0."""
+def heaviside_(input: Tensor, values: Tensor) -> Tensor: ...
+def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input ** exponent, in float64."""
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input * 2 ** other."""
+def ldexp_(input: Tensor, other: Tensor) -> Tensor: ...
+def gcd(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The greatest common divisor of integers."""
+def gcd_(input: Tensor, other: Tensor) -> Tensor: ...
+def lcm(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The least common multiple of integers."""
+def lcm_(input: Tensor, other: Tensor) -> Tensor: ...
+def frac(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The part after the point, with the sign of the input."""
+def frac_(input: Tensor) -> Tensor: ...
+def frexp(input: Tensor, *, out: Tensors | None = None) -> MantissaExponent:
+    """What ldexp puts together again, with a mantissa whose magnitude is in [0.5, 1)."""
+def angle(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The angle in the complex plane: pi for a negative number, and 0 for any other."""
+def deg2rad(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Degrees as radians."""
+def deg2rad_(input: Tensor) -> Tensor: ...
+def rad2deg(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Radians as degrees."""
+def rad2deg_(input: Tensor) -> Tensor: ...
+def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A leaky ReLU whose slopes are `weight`: one for all, or one for each channel."""
+def rrelu(
+    input: Tensor, lower: Real = 0.125, upper: Real = 0.3333333333333333,
+    training: bool = False, generator: Generator | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """A leaky ReLU whose slopes are drawn from a range in training, and else are its middle."""
+def rrelu_(
+    input: Tensor, lower: Real = 0.125, upper: Real = 0.3333333333333333,
+    training: bool = False, generator: Generator | None = None,
+) -> Tensor: ...
+def glu(
+    input: Tensor, dim: SupportsIndex = -1, *, axis: SupportsIndex = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The first half of the input along `dim`, times the sigmoid of the second."""
+def gumbel_softmax(
+    logits: Tensor, tau: Real = 1.0, hard: bool = False, dim: SupportsIndex = -1, *,
+    axis: SupportsIndex = -1, generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """softmax((logits + Gumbel noise) / tau). `hard` makes its values, but not its gradient,
+    one-hot."""
+def grid_sample(
+    input: Tensor, grid: Tensor, mode: Literal['nearest', 'bilinear', 'bicubic'] = 'bilinear',
+    padding_mode: Literal['zeros', 'reflection', 'border'] = 'zeros',
+    align_corners: bool | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Reads images or volumes at the points of `grid`, whose coordinates go from -1 to 1,
+    innermost dimension first."""
+def affine_grid(
+    theta: Tensor, size: Ints, align_corners: bool | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The grid with which grid_sample applies the affine maps in `theta`, for a result of the
+    shape `size`."""
 def take_indexed(
     input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, *,
     out: Tensor | None = None,
@@ -407,6 +873,12 @@ def index_add_(
     input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
     alpha: Operand | None = None,
 ) -> Tensor: ...
+def index_copy(
+    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `source` at the positions along `dim` that `index` names."""
+def index_copy_(input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor) -> Tensor: ...
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: SupportsIndex | None = None, *,
     out: Tensor | None = None,
@@ -423,13 +895,14 @@ def scatter_values(
     """The input, with `values` written or added where gather would read."""
 def scatter(
     input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-    value: Operand | None = None, out: Tensor | None = None,
+    value: Operand | None = None, reduce: Literal['add', 'multiply'] | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """The input, with `src` or `value` written where gather would read. Of repeated positions
-    the last wins."""
+    the last wins, unless `reduce` combines them."""
 def scatter_(
     input: Tensor, dim: SupportsIndex, index: Tensor, src: Operand | None = None, *,
-    value: Operand | None = None,
+    value: Operand | None = None, reduce: Literal['add', 'multiply'] | None = None,
 ) -> Tensor: ...
 def scatter_add(
     input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor, *,
@@ -442,6 +915,25 @@ def one_hot(
 ) -> Tensor:
     """int64 rows that are 1 at each label and 0 elsewhere. -1 takes the greatest label plus
     one."""
+def resample(
+    input: Tensor, positions: Tensor, weights: Tensor, dim: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Result i along `dim` sums the input at positions[i] times weights[i], which are
+    constants."""
+def resample_backward(
+    grad: Tensor, positions: Tensor, weights: Tensor, dim: SupportsIndex, size: SupportsIndex,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of resample's input, which has `size` along `dim`."""
+def interpolate(
+    input: Tensor, size: Ints,
+    mode: Literal['nearest', 'linear', 'cubic', 'exact', 'lanczos'] = 'nearest',
+    align_corners: bool = False, antialias: bool = False, scale0: Real = 0.0,
+    scale1: Real = 0.0, scale2: Real = 0.0, *, out: Tensor | None = None,
+) -> Tensor:
+    """Resizes the dimensions after the batch and channels. A scale of 0 is the ratio of the
+    sizes."""
 def layer_norm(
     input: Tensor, normalized_shape: Ints, weight: Tensor | None = None,
     bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
@@ -453,6 +945,59 @@ def layer_norm_backward(
     out: Tensors | None = None,
 ) -> InputWeightBias:
     """The gradients of layer_norm's input, weight and bias."""
+def rms_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None,
+    eps: Real | None = None, *, epsilon: Real | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """Divides the last dimensions by sqrt(their mean square + eps), then scales them. `eps`
+    defaults to the precision of the computing type."""
+def group_norm(
+    input: Tensor, num_groups: SupportsIndex, weight: Tensor | None = None,
+    bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts
+    each channel."""
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
+) -> Tensor:
+    """The cross-entropy of probabilities with a target. No logarithm counts as less than
+    -100."""
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    pos_weight: Tensor | None = None, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The cross-entropy of sigmoid(input) with a target, computed without overflow."""
+def multilabel_soft_margin_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
+) -> Tensor:
+    """The mean of binary_cross_entropy_with_logits over the last axis."""
+def soft_margin_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """log(1 + exp(-target * input)), computed without overflow."""
+def kl_div(
+    input: Tensor, target: Tensor,
+    reduction: Literal['none', 'mean', 'sum', 'batchmean'] = 'mean', log_target: bool = False,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """target * (log(target) - input), the terms of the Kullback-Leibler divergence."""
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool = True, full: bool = False,
+    eps: Real = 1e-8, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    epsilon: Real = 1e-8, out: Tensor | None = None,
+) -> Tensor:
+    """rate - target * log(rate), where the input is the rate or its logarithm."""
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Operand, full: bool = False, eps: Real = 1e-6,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, epsilon: Real = 1e-6,
+    out: Tensor | None = None,
+) -> Tensor:
+    """(log(var) + (input - target) ** 2 / var) / 2, where var is at least `eps`."""
 def l1_loss(
     input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
     weight: Tensor | None = None, *, out: Tensor | None = None,
@@ -463,6 +1008,16 @@ def mse_loss(
     weight: Tensor | None = None, *, out: Tensor | None = None,
 ) -> Tensor:
     """The squared error."""
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    delta: Real = 1.0, weight: Tensor | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and a straight line from there."""
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    beta: Real = 1.0, *, out: Tensor | None = None,
+) -> Tensor:
+    """The absolute error less beta / 2, with a parabola in place of the corner."""
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None,
     ignore_index: SupportsIndex = -100, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
@@ -475,6 +1030,77 @@ def cross_entropy(
     label_smoothing: Real = 0.0, *, out: Tensor | None = None,
 ) -> Tensor:
     """The cross-entropy between the softmax of logits and labels or probabilities."""
+def cofactors(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The cofactors of each square matrix, which are the gradient of its determinant."""
+def det(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant of each square matrix."""
+def slogdet(input: Tensor, *, out: Tensors | None = None) -> SignLogabsdet:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+def logdet(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of each determinant, which is NaN for a negative one."""
+def pivot_order(
+    pivots: Tensor, rows: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """For each row of LAPACK's pivots, a row with the order that their swaps give."""
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: bool = True, unpack_pivots: bool = True,
+    *, out: Tensors | None = None,
+) -> PLU:
+    """The permutation and the triangles in the results of lu_factor. Those that are not asked
+    for are empty."""
+def lu_factor_ex(
+    A: Tensor, *, check_errors: bool = False, out: Tensors | None = None,
+) -> LuPivotsInfo:
+    """Both triangles of the LU factorization with partial pivoting, in one matrix; LAPACK's
+    pivots; and the place, from 1, of the first 0 on the diagonal."""
+def lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """As solve, from the results of lu_factor. With `adjoint`, for the transposed matrix."""
+def cosine_similarity(
+    x1: Tensor, x2: Tensor, dim: SupportsIndex = 1, eps: Real = 1e-8, *,
+    axis: SupportsIndex = 1, epsilon: Real = 1e-8, out: Tensor | None = None,
+) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. A norm below `eps` counts as
+    `eps`."""
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: Real = 2.0, eps: Real = 1e-6, keepdim: bool = False, *,
+    epsilon: Real = 1e-6, keepdims: bool = False, out: Tensor | None = None,
+) -> Tensor:
+    """The p-norm of x1 - x2 + eps over the last axis."""
+def margin_ranking_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: Real = 0.0,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
+) -> Tensor:
+    """max(0, margin - target * (input1 - input2))."""
+def hinge_embedding_loss(
+    input: Tensor, target: Tensor, margin: Real = 1.0,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
+) -> Tensor:
+    """The input for a target of 1, and max(0, margin - input) for -1."""
+def cosine_embedding_loss(
+    input1: Tensor, input2: Tensor, target: Tensor, margin: Real = 0.0,
+    reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
+) -> Tensor:
+    """1 - cosine for a target of 1, and max(0, cosine - margin) for -1."""
+def triplet_margin_loss(
+    anchor: Tensor, positive: Tensor, negative: Tensor, margin: Real = 1.0, p: Real = 2.0,
+    eps: Real = 1e-6, swap: bool = False, reduction: Literal['none', 'mean', 'sum'] = 'mean',
+    *, epsilon: Real = 1e-6, out: Tensor | None = None,
+) -> Tensor:
+    """max(0, margin + the anchor's distance to `positive` - that to `negative`)."""
+def multi_margin_loss(
+    input: Tensor, target: Tensor, p: SupportsIndex = 1, margin: Real = 1.0,
+    weight: Tensor | None = None, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The hinge loss of each label's score against the other classes' scores."""
+def multilabel_margin_loss(
+    input: Tensor, target: Tensor, reduction: Literal['none', 'mean', 'sum'] = 'mean', *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The hinge loss of each listed label's score against the unlisted classes' scores."""
 def reciprocal(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """1 / input."""
 def reciprocal_(input: Tensor) -> Tensor: ...
@@ -516,13 +1142,19 @@ def tan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def tan_(input: Tensor) -> Tensor: ...
 def asin(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse sine."""
+arcsin = asin
 def asin_(input: Tensor) -> Tensor: ...
+arcsin_ = asin_
 def acos(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse cosine."""
+arccos = acos
 def acos_(input: Tensor) -> Tensor: ...
+arccos_ = acos_
 def atan(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inverse tangent."""
+arctan = atan
 def atan_(input: Tensor) -> Tensor: ...
+arctan_ = atan_
 def sinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The hyperbolic sine."""
 def sinh_(input: Tensor) -> Tensor: ...
@@ -544,6 +1176,8 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     """The product of vectors, matrices or batches of matrices, which broadcast."""
 def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The inner product of two vectors."""
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The same as dot, as there are no complex numbers."""
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The product of a matrix and a vector."""
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
@@ -552,10 +1186,20 @@ def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The products of two batches of matrices."""
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The matrix of the products of two vectors' elements."""
+ger = outer
 def linear(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None,
 ) -> Tensor:
     """input @ weight.T + bias."""
+def matrix_power(input: Tensor, n: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """The product of `n` copies of each square matrix, or of its inverse if `n` is negative."""
+def matrix_exp(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The exponential of each square matrix."""
+def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The sum of a matrix's diagonal."""
+def householder_product(input: Tensor, tau: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The first columns of the product of the reflections I - tau[i] * v @ v.T, where v is
+    column i below the diagonal, after a 1."""
 def p_norm(
     input: Tensor, p: Real, dim: Ints | None, keepdim: bool, dtype: DTypeLike, *,
     out: Tensor | None = None,
@@ -581,6 +1225,79 @@ def tensor_norms(
     tensors: Tensors, p: Real, dtype: DTypeLike, *, out: Tensor | None = None,
 ) -> Tensor:
     """A vector with each tensor's p-norm, which is 0 for an empty one."""
+def kthvalue(
+    input: Tensor, k: SupportsIndex, dim: SupportsIndex = -1, keepdim: bool = False, *,
+    axis: SupportsIndex = -1, keepdims: bool = False, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The `k`th least value along `dim`, counting from 1, and its position."""
+def median(
+    input: Tensor, dim: SupportsIndex, keepdim: bool = False, ignore_nan: bool = False, *,
+    keepdims: bool = False, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The median along `dim`, the lower of two, and its position."""
+median_along = median
+def median_of_all(
+    input: Tensor, ignore_nan: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The median of all elements. Those that equal it share the gradient."""
+def mode(
+    input: Tensor, dim: SupportsIndex = -1, keepdim: bool = False, *, axis: SupportsIndex = -1,
+    keepdims: bool = False, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The least of the most frequent values along `dim`, and the last position that has it."""
+def msort(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The values sorted along the first dimension."""
+def quantile(
+    input: Tensor, q: Operand, dim: SupportsIndex | None = None, keepdim: bool = False, *,
+    axis: SupportsIndex | None = None, keepdims: bool = False,
+    interpolation: Literal['linear', 'lower', 'higher', 'midpoint', 'nearest'] = 'linear',
+    out: Tensor | None = None,
+) -> Tensor:
+    """The quantiles `q` along `dim`, or of everything. A vector as q gives a new first
+    dimension."""
+def nanquantile(
+    input: Tensor, q: Operand, dim: SupportsIndex | None = None, keepdim: bool = False, *,
+    axis: SupportsIndex | None = None, keepdims: bool = False,
+    interpolation: Literal['linear', 'lower', 'higher', 'midpoint', 'nearest'] = 'linear',
+    out: Tensor | None = None,
+) -> Tensor:
+    """The quantiles `q` along `dim`, or of everything, with NaN left out. A vector as q gives a
+    new first dimension."""
+def log_softmax_picks_backward(
+    output: Tensor, grad: Tensor, dim: SupportsIndex, positions: Tensor, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of log_softmax's input, from that of one entry in each line."""
+def pad(
+    input: Tensor, pad: Ints,
+    mode: Literal['constant', 'reflect', 'replicate', 'circular'] = 'constant',
+    value: Real | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Extends the last dimension by pad[0] before and pad[1] after, then the one before it, and
+    so on. A negative amount crops."""
+def pixel_shuffle(
+    input: Tensor, upscale_factor: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """Turns each r * r channels of [..., channels, height, width] into squares of r by r
+    pixels."""
+def pixel_unshuffle(
+    input: Tensor, downscale_factor: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of pixel_shuffle."""
+def channel_shuffle(
+    input: Tensor, groups: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """Interleaves `groups` equal groups of the channels of [batch, channels, ...]."""
+def im2col(
+    input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The windows of images as columns: [batch, channels * the kernel's area, windows]."""
+def col2im(
+    input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0,
+    stride: Ints = 1, *, out: Tensor | None = None,
+) -> Tensor:
+    """Adds columns, as im2col gives them, up into images."""
 def max_pool(
     input: Tensor, kernel_size: Ints, stride: Ints, padding: Ints, dilation: Ints,
     ceil_mode: bool, *, out: Tensors | None = None,
@@ -624,6 +1341,139 @@ def adaptive_avg_pool2d(
     input: Tensor, output_size: Ints, *, out: Tensor | None = None,
 ) -> Tensor:
     """Averages an image, or a batch of them, down to `output_size`."""
+def max_pool1d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maximum of each window, and its position in the flattened channel."""
+def max_pool3d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maximum of each window, and its position in the flattened channel."""
+def avg_pool1d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    ceil_mode: bool = False, count_include_pad: bool = True,
+    divisor_override: SupportsIndex | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The mean of each window of a sample, or of a batch of them."""
+def avg_pool3d(
+    input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
+    ceil_mode: bool = False, count_include_pad: bool = True,
+    divisor_override: SupportsIndex | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The mean of each window of a sample, or of a batch of them."""
+def adaptive_avg_pool1d(
+    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """Averages a sample, or a batch of them, down to `output_size`."""
+def adaptive_avg_pool3d(
+    input: Tensor, output_size: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """Averages a sample, or a batch of them, down to `output_size`."""
+def lp_pool1d(
+    input: Tensor, norm_type: Real, kernel_size: Ints, stride: Ints | None = None,
+    ceil_mode: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The p-th root of the sum of each window's p-th powers, where p is `norm_type`."""
+def lp_pool2d(
+    input: Tensor, norm_type: Real, kernel_size: Ints, stride: Ints | None = None,
+    ceil_mode: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The p-th root of the sum of each window's p-th powers, where p is `norm_type`."""
+def lp_pool3d(
+    input: Tensor, norm_type: Real, kernel_size: Ints, stride: Ints | None = None,
+    ceil_mode: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The p-th root of the sum of each window's p-th powers, where p is `norm_type`."""
+def local_response_norm(
+    input: Tensor, size: SupportsIndex, alpha: Real = 0.0001, beta: Real = 0.75, k: Real = 1.0,
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """x / (k + alpha * the mean square of `size` neighbouring channels)^beta."""
+def adaptive_max_pool1d(
+    input: Tensor, output_size: Ints, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maxima of windows that cover each channel in the given numbers, and their
+    positions."""
+def adaptive_max_pool2d(
+    input: Tensor, output_size: Ints, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maxima of windows that cover each channel in the given numbers, and their
+    positions."""
+def adaptive_max_pool3d(
+    input: Tensor, output_size: Ints, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maxima of windows that cover each channel in the given numbers, and their
+    positions."""
+def fractional_max_pool2d(
+    input: Tensor, kernel_size: Ints, output_size: Ints, samples: Tensor, *,
+    out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maxima of windows that `samples`, in [0, 1), shift for each channel, and their
+    positions."""
+def fractional_max_pool3d(
+    input: Tensor, kernel_size: Ints, output_size: Ints, samples: Tensor, *,
+    out: Tensors | None = None,
+) -> ValuesIndices:
+    """The maxima of windows that `samples`, in [0, 1), shift for each channel, and their
+    positions."""
+def max_unpool(
+    input: Tensor, indices: Tensor, output_size: Ints, *, out: Tensor | None = None,
+) -> Tensor:
+    """Zeros, with the input at the positions in each flattened channel that a max pool gave."""
+def addmm(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """beta * input + alpha * (mat1 @ mat2)."""
+def addmm_(
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+) -> Tensor: ...
+def addmv(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """beta * input + alpha * (mat @ vec)."""
+def addmv_(
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+) -> Tensor: ...
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """beta * input + alpha * (batch1 @ batch2)."""
+def baddbmm_(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+) -> Tensor: ...
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """beta * input + alpha * (batch1 @ batch2).sum(0)."""
+def addbmm_(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+) -> Tensor: ...
+def addr(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """beta * input + alpha * outer(vec1, vec2)."""
+def addr_(
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Operand = 1, alpha: Operand = 1,
+) -> Tensor: ...
+def vecdot(
+    x: Tensor, y: Tensor, *, dim: SupportsIndex = -1, axis: SupportsIndex = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The inner products of the vectors along `dim`, after broadcasting."""
+def cross(
+    input: Tensor, other: Tensor, dim: SupportsIndex | None = None, *,
+    axis: SupportsIndex | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The cross products of the vectors along `dim`, or along the first dimension of size 3."""
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The Kronecker product: a copy of `other` times each element of the input."""
 def next_key(state: Tensor, *, out: Tensor | None = None) -> Tensor:
     """A copy of a generator's state, whose count of draws then goes up by one."""
 def random_uniform(
@@ -683,10 +1533,6 @@ def randperm(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The integers from 0 to n - 1 in a random order."""
-def bernoulli(
-    input: Tensor, *, generator: Generator | None = None, out: Tensor | None = None,
-) -> Tensor:
-    """1 where a uniform number in [0, 1) is below the element, and else 0."""
 def masked_scale(
     input: Tensor, mask: Tensor, scale: Real, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -713,7 +1559,7 @@ def stack(
 ) -> Tensor:
     """Joins tensors of one shape along a new dimension."""
 def split_with_sizes(
-    input: Tensor, sizes: Ints, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
+    input: Tensor, split_sizes: Ints, dim: SupportsIndex = 0, *, axis: SupportsIndex = 0,
 ) -> tuple[Tensor, ...]:
     """Cuts a dimension into views of the given sizes."""
 split_sizes = split_with_sizes
@@ -761,6 +1607,31 @@ def constant_pad(
     input: Tensor, pad: Ints, value: Real = 0.0, *, out: Tensor | None = None,
 ) -> Tensor:
     """Adds `value` before and after each dimension, from the last; a negative amount crops."""
+def recurrence(
+    input: Tensor, state: Tensors, weight: Tensor,
+    cell: Literal['tanh', 'relu', 'lstm', 'gru'], batch_sizes: Ints, reverse: bool,
+    bias: Tensor | None, *, out: Tensors | None = None,
+) -> HiddenMemoryGates:
+    """One direction of one recurrent layer, on inputs that are already weighted."""
+def recurrence_backward(
+    results: Tensors, state: Tensors, weight: Tensor,
+    cell: Literal['tanh', 'relu', 'lstm', 'gru'], batch_sizes: Ints, reverse: bool,
+    grad_hidden: Tensor | None, grad_memory: Tensor | None, grad_gates: Tensor | None, *,
+    out: Tensors | None = None,
+) -> InputProductState:
+    """Carries the gradients of a recurrence's results back over its steps."""
+def recurrent(
+    input: Tensor, weights: Tensors, cell: Literal['tanh', 'relu', 'lstm', 'gru'],
+    hidden: Tensor | None = None, memory: Tensor | None = None, layers: SupportsIndex = 1,
+    bidirectional: bool = False, dropout: Real = 0.0, batch_sizes: Ints = (), *,
+    generator: Generator | None = None, out: Tensors | None = None,
+) -> OutputHiddenMemory:
+    """Layers of recurrent cells over a batch of sequences, and their last state."""
+def recurrent_cell(
+    input: Tensor, weights: Tensors, cell: Literal['tanh', 'relu', 'lstm', 'gru'],
+    hidden: Tensor | None = None, memory: Tensor | None = None, *, out: Tensors | None = None,
+) -> HiddenMemory:
+    """One step of a recurrent cell. The memory is empty, except for an LSTM."""
 def sum(
     input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
     keepdims: bool = False, dtype: DTypeLike | None = None, out: Tensor | None = None,
@@ -818,6 +1689,161 @@ def cumsum(
 ) -> Tensor:
     """The running sum along `dim`. Integers and bools give int64."""
 def cumsum_(input: Tensor, dim: SupportsIndex, *, dtype: DTypeLike | None = None) -> Tensor: ...
+def pick_categories(
+    weights: Tensor, shares: Tensor, replacement: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """For each share in [0, 1), where the running sum of its row of weights passes that share
+    of their total. Without `replacement`, a weight that is picked counts as 0 from then."""
+def multinomial(
+    input: Tensor, num_samples: SupportsIndex, replacement: bool = False, *,
+    generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """Random positions in a vector, or in each row of a matrix, as likely as the weights there.
+    Those need not add up to 1."""
+def normal(
+    mean: Operand, std: Operand = 1.0, size: Ints | None = None, *,
+    generator: Generator | None = None, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """Normal random numbers, in the shape that `mean` and `std` broadcast to, or in `size`."""
+def random_poisson(rates: Tensor, key: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The key's Poisson numbers."""
+def poisson(
+    input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Poisson random numbers, with the elements as their means."""
+def gamma_slope(shapes: Tensor, draws: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """How fast each gamma draw moves with its shape, if it keeps its quantile."""
+def random_gamma(shapes: Tensor, key: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The key's gamma numbers, of scale 1."""
+def standard_gamma(
+    input: Tensor, generator: Generator | None = None, *, out: Tensor | None = None,
+) -> Tensor:
+    """Gamma random numbers of scale 1, with the elements as their shapes."""
+def exponential(
+    input: Tensor, lambd: Real = 1.0, *, generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Exponential random numbers of mean 1 / lambd, in the shape and dtype of `input`."""
+def exponential_(
+    input: Tensor, lambd: Real = 1.0, *, generator: Generator | None = None,
+) -> Tensor: ...
+def geometric(
+    input: Tensor, p: Real, *, generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """Counts of trials up to the first success, in the shape and dtype of `input`."""
+def geometric_(input: Tensor, p: Real, *, generator: Generator | None = None) -> Tensor: ...
+def log_normal(
+    input: Tensor, mean: Real = 1.0, std: Real = 2.0, *, generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Exponentials of normal random numbers, in the shape and dtype of `input`."""
+def log_normal_(
+    input: Tensor, mean: Real = 1.0, std: Real = 2.0, *, generator: Generator | None = None,
+) -> Tensor: ...
+def cauchy(
+    input: Tensor, median: Real = 0.0, sigma: Real = 1.0, *,
+    generator: Generator | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """Cauchy random numbers, in the shape and dtype of `input`."""
+def cauchy_(
+    input: Tensor, median: Real = 0.0, sigma: Real = 1.0, *,
+    generator: Generator | None = None,
+) -> Tensor: ...
+def bernoulli(
+    input: Tensor, p: Operand | None = None, *, generator: Generator | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """1 with probability `p`, which by default is each element itself, and else 0."""
+def linear_scan(
+    factors: Tensor, terms: Tensor, dim: SupportsIndex, reverse: bool, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Each result along `dim` is its term plus the previous result times the factor between
+    them."""
+def cumprod(
+    input: Tensor, dim: SupportsIndex, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The running product along `dim`. Integers and bools give int64."""
+def cumprod_(
+    input: Tensor, dim: SupportsIndex, *, dtype: DTypeLike | None = None,
+) -> Tensor: ...
+def vander(
+    x: Tensor, N: SupportsIndex | None = None, increasing: bool = False, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A row for each element, with its powers from N - 1 down to 0, or up from 0."""
+def running_extreme(
+    input: Tensor, dim: SupportsIndex, largest: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """The position of the last maximum or minimum so far along `dim`. NaN wins."""
+def cummax(
+    input: Tensor, dim: SupportsIndex, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The running maximum along `dim`, and the last position that has it."""
+def cummin(
+    input: Tensor, dim: SupportsIndex, *, out: Tensors | None = None,
+) -> ValuesIndices:
+    """The running minimum along `dim`, and the last position that has it."""
+def below_peak(input: Tensor, peak: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """input - peak, where +inf is level with +inf, and -inf is below -inf."""
+def logcumsumexp(input: Tensor, dim: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """log(cumsum(exp(input), dim)), without overflow."""
+def diff(
+    input: Tensor, n: SupportsIndex = 1, dim: SupportsIndex = -1,
+    prepend: Tensor | None = None, append: Tensor | None = None, *, axis: SupportsIndex = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The differences between neighbours along `dim`, taken `n` times."""
+def gradient(
+    input: Tensor, spacing: Operand, dim: SupportsIndex, edge_order: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The slopes along `dim` by central differences. `spacing` is a width, or the points."""
+def trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: SupportsIndex = -1,
+    axis: SupportsIndex = -1, out: Tensor | None = None,
+) -> Tensor:
+    """The integral along `dim` by the trapezoidal rule, over the points x, or over points that
+    are `dx` apart."""
+trapz = trapezoid
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: Operand | None = None, dim: SupportsIndex = -1,
+    axis: SupportsIndex = -1, out: Tensor | None = None,
+) -> Tensor:
+    """The running integral along `dim` by the trapezoidal rule, over the points x, or over
+    points that are `dx` apart."""
+def fold_at(
+    input: Tensor, places: Tensor, values: Tensor,
+    reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], include_self: bool, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A float64 or int64 vector, with each value multiplied into its place or compared with it.
+    NaN wins."""
+def scatter_reduce(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor,
+    reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with each place that gather would read reduced with the values of `src` that
+    go there, or without `include_self` replaced by their reduction."""
+def scatter_reduce_(
+    input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor,
+    reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: bool = True,
+) -> Tensor: ...
+def index_reduce(
+    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor,
+    reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: bool = True,
+    out: Tensor | None = None,
+) -> Tensor:
+    """`scatter_reduce` at the positions along `dim` that a vector of indices names."""
+def index_reduce_(
+    input: Tensor, dim: SupportsIndex, index: Tensor, source: Tensor,
+    reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: bool = True,
+) -> Tensor: ...
 def arg_extreme(
     input: Tensor, dim: SupportsIndex, largest: bool, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -870,6 +1896,92 @@ def nonzero_positions(
     """The positions of a mask's true elements, of which there are `count`."""
 def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The positions of the elements that are not 0, one row each."""
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """For each element of `index`, the element at that position of the flattened input."""
+def put(
+    input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `source` written or added where `take` would read."""
+def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor: ...
+def take_along_dim(
+    input: Tensor, indices: Tensor, dim: SupportsIndex | None = None, *,
+    axis: SupportsIndex | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """`gather` with broadcasting in the other dimensions. Without `dim`, both are flattened."""
+def index_put(
+    input: Tensor, indices: Tensors, values: Operand, accumulate: bool = False, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input after input[indices] = values. With `accumulate`, repeated positions add up."""
+def index_put_(
+    input: Tensor, indices: Tensors, values: Operand, accumulate: bool = False,
+) -> Tensor: ...
+def index_fill(
+    input: Tensor, dim: SupportsIndex, index: Tensor, value: Operand, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `value` at the positions along `dim` that `index` names."""
+def index_fill_(input: Tensor, dim: SupportsIndex, index: Tensor, value: Operand) -> Tensor: ...
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A vector of the elements where the mask is true. The two broadcast together."""
+def masked_scatter(
+    input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with the elements of `source` in turn where the mask is true."""
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor: ...
+def repeat_interleave(
+    input: Tensor, repeats: Operand | None = None, dim: SupportsIndex | None = None, *,
+    axis: SupportsIndex | None = None, output_size: SupportsIndex | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Repeats each position along `dim`, or each element, so many times in a row. Given only a
+    vector of counts, it repeats 0, 1, ... In a graph, such a vector needs output_size."""
+def unravel_index(indices: Tensor, shape: Ints) -> tuple[Tensor, ...]:
+    """Turns positions in a flattened tensor of this shape into a coordinate per dimension."""
+def sorted_places(
+    sorted: Tensor, values: Tensor, right: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """As searchsorted, for tensors of one dtype."""
+def searchsorted(
+    sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False,
+    side: Literal['left', 'right'] | None = None, sorter: Tensor | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Where each value would go in the sorted last dimension: before those that equal it, or
+    with `right` after them."""
+def bucketize(
+    input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """searchsorted(boundaries, input), for a vector of rising boundaries."""
+def isin(
+    elements: Operand, test_elements: Operand, *, assume_unique: bool = False,
+    invert: bool = False, out: Tensor | None = None,
+) -> Tensor:
+    """Whether each element equals one of `test_elements`, or with `invert` none of them."""
+def unique(
+    input: Tensor, dim: SupportsIndex | None = None, consecutive: bool = False, *,
+    axis: SupportsIndex | None = None, out: Tensors | None = None,
+) -> ValuesInverseCounts:
+    """The distinct elements, or slices along `dim`, in order; which of them each one of the
+    input is; and how often each occurs. With `consecutive`, only neighbours are merged."""
+def bincount(
+    input: Tensor, weights: Tensor | None = None, minlength: SupportsIndex = 0, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """How often each of 0, 1, 2... occurs in a vector, or the sum of its weights."""
+def histc(
+    input: Tensor, bins: SupportsIndex = 100, min: Real = 0, max: Real = 0, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """How many elements are in each of the equal bins from `min` to `max`, or, if those are
+    equal, across the input's range."""
+def histogram(
+    input: Tensor, edges: Tensor, weight: Tensor | None = None, density: bool = False, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The weight between each two rising edges. Only the last bin includes its right edge."""
 def softmax_along(input: Tensor, dim: Ints | None, *, out: Tensor | None = None) -> Tensor:
     """Softmax over any set of dimensions."""
 def softmax_backward(
@@ -899,11 +2011,229 @@ def logsumexp(
     keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
     """log(sum(exp(input))) over `dim`, or over everything, without overflow."""
+def solve_triangle(
+    A: Tensor, B: Tensor, upper: bool, unitriangular: bool, *, out: Tensor | None = None,
+) -> Tensor:
+    """The X with A @ X = B, for one triangle of A, and batches of one shape."""
+def solve_triangular(
+    A: Tensor, B: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The X with A @ X = B, or with X @ A = B. Only one triangle of A is read, and not its
+    diagonal if that is taken as ones."""
+def solve_square(
+    A: Tensor, B: Tensor, check_errors: bool, *, out: Tensors | None = None,
+) -> ResultInfo:
+    """As solve_ex, for matrices in batches of one shape."""
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False,
+    out: Tensors | None = None,
+) -> ResultInfo:
+    """As solve. A singular matrix is no error, but has an `info` that is not 0."""
+def solve(A: Tensor, B: Tensor, *, left: bool = True, out: Tensor | None = None) -> Tensor:
+    """The X with A @ X = B, or with X @ A = B. B is matrices, or a vector for each of A's."""
+def inv_ex(
+    A: Tensor, *, check_errors: bool = False, out: Tensors | None = None,
+) -> InverseInfo:
+    """As inv. A singular matrix is no error, but has an `info` that is not 0."""
+def inverse(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of each square matrix."""
+def cholesky_ex(
+    input: Tensor, *, upper: bool = False, check_errors: bool = False,
+    out: Tensors | None = None,
+) -> LInfo:
+    """As cholesky. A matrix that is not positive-definite is no error: its `info` is the order
+    of the first leading minor that is not positive, in place of 0."""
+def cholesky(input: Tensor, upper: bool = False, *, out: Tensor | None = None) -> Tensor:
+    """The lower triangle L with L @ L.mT = input, or its transpose, for symmetric positive-
+    definite matrices. Only that triangle of the input is read."""
+def cholesky_solve(
+    input: Tensor, input2: Tensor, upper: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The X with A @ X = input, where `input2` is the Cholesky factor of A."""
+def cholesky_inverse(
+    input: Tensor, upper: bool = False, *, out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is the input."""
+def asinh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic sine."""
+arcsinh = asinh
+def asinh_(input: Tensor) -> Tensor: ...
+arcsinh_ = asinh_
+def acosh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic cosine."""
+arccosh = acosh
+def acosh_(input: Tensor) -> Tensor: ...
+arccosh_ = acosh_
+def atanh(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse hyperbolic tangent."""
+arctanh = atanh
+def atanh_(input: Tensor) -> Tensor: ...
+arctanh_ = atanh_
+def lgamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the gamma function's magnitude."""
+def lgamma_(input: Tensor) -> Tensor: ...
+def erfinv(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of the error function."""
+def erfinv_(input: Tensor) -> Tensor: ...
+def erfcx(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """exp(input ** 2) * erfc(input), without overflow for large inputs."""
+def ndtri(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The quantile function of the standard normal distribution."""
+def log_ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log(ndtr(input)), accurate in both tails."""
+def ndtr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The distribution function of the standard normal distribution."""
+def polygamma(input: Tensor, n: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """Derivative number `n` of the digamma function."""
+def polygamma_(input: Tensor, n: SupportsIndex) -> Tensor: ...
+def digamma(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The derivative of lgamma."""
+def digamma_(input: Tensor) -> Tensor: ...
+def mvlgamma(input: Tensor, p: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+def mvlgamma_(input: Tensor, p: SupportsIndex) -> Tensor: ...
+def bessel_i(input: Tensor, n: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind, of order `n`."""
+def scaled_bessel_i(
+    input: Tensor, n: SupportsIndex, *, out: Tensor | None = None,
+) -> Tensor:
+    """The modified Bessel function of the first kind, of order `n`, times exp(-|input|)."""
+def i0(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+def i0_(input: Tensor) -> Tensor: ...
+def i1(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+def i0e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """exp(-|input|) * i0(input)."""
+def i1e(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """exp(-|input|) * i1(input)."""
+def zeta(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The Hurwitz zeta function, the sum over k of (k + other) ** -input. Only `other` has a
+    derivative."""
+def igamma(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The regularized lower incomplete gamma function. Only `other` has a derivative."""
+def igamma_(input: Operand, other: Operand) -> Tensor: ...
+def igammac(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The regularized upper incomplete gamma function. Only `other` has a derivative."""
+def igammac_(input: Operand, other: Operand) -> Tensor: ...
+def xlogy(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * log(other), which is 0 where the input is 0."""
+def xlogy_(input: Operand, other: Operand) -> Tensor: ...
+def xlog1py(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """input * log1p(other), which is 0 where the input is 0."""
+def entr(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """-input * log(input), which is 0 at 0 and -inf below."""
+def logit(
+    input: Tensor, eps: Real | None = None, *, epsilon: Real | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The inverse of sigmoid. With `eps`, the input is first clamped to [eps, 1 - eps]."""
+def logit_(
+    input: Tensor, eps: Real | None = None, *, epsilon: Real | None = None,
+) -> Tensor: ...
+def logaddexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log(exp(input) + exp(other)), without overflow."""
+def logaddexp2(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """log2(2 ** input + 2 ** other), without overflow."""
+def sinc(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """sin(pi * input) / (pi * input), which is 1 at 0."""
+def sinc_(input: Tensor) -> Tensor: ...
+def qr(input: Tensor, some: bool = True, *, out: Tensors | None = None) -> QR:
+    """Orthonormal columns Q and an upper triangle R whose product is the input. Without `some`,
+    Q is square."""
+def eigh(
+    A: Tensor, UPLO: Literal['L', 'U'] = 'L', *, out: Tensors | None = None,
+) -> EigenvaluesEigenvectors:
+    """The rising eigenvalues of symmetric matrices, and their orthonormal eigenvectors as
+    columns. Only the lower or the upper triangle is read."""
+def eigvalsh(
+    A: Tensor, UPLO: Literal['L', 'U'] = 'L', *, out: Tensor | None = None,
+) -> Tensor:
+    """The eigenvalues of eigh alone."""
+def linalg_svd(
+    A: Tensor, full_matrices: bool = True, *, out: Tensors | None = None,
+) -> USVh:
+    """The singular value decomposition, with falling values."""
+def svdvals(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The singular values, the greatest first."""
+def svd(
+    input: Tensor, some: bool = True, compute_uv: bool = True, *, out: Tensors | None = None,
+) -> USV:
+    """As linalg.svd, but it gives V and not its transpose, and is reduced by default."""
+def matrix_rank(
+    A: Tensor, *, atol: Operand | None = None, rtol: Operand | None = None,
+    hermitian: bool = False, out: Tensor | None = None,
+) -> Tensor:
+    """How many singular values are above both `atol` and `rtol` times the greatest."""
+def pinv(
+    A: Tensor, *, atol: Operand | None = None, rtol: Operand | None = None,
+    hermitian: bool = False, out: Tensor | None = None,
+) -> Tensor:
+    """The pseudoinverse, from the singular values that matrix_rank counts."""
+def count_nonzero(
+    input: Tensor, dim: Ints | None = None, *, axis: Ints | None = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """How many elements are not 0, over `dim` or over everything."""
+def nansum(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
+    keepdims: bool = False, dtype: DTypeLike | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """As sum, with NaN left out."""
+def nanmean(
+    input: Tensor, dim: Ints | None = None, keepdim: bool = False, *, axis: Ints | None = None,
+    keepdims: bool = False, dtype: DTypeLike | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """As mean, with NaN left out."""
+def aminmax(
+    input: Tensor, *, dim: Ints | None = None, axis: Ints | None = None, keepdim: bool = False,
+    keepdims: bool = False, out: Tensors | None = None,
+) -> MinMax:
+    """Both amin and amax."""
+def renorm(
+    input: Tensor, p: Real, dim: SupportsIndex, maxnorm: Real, *, out: Tensor | None = None,
+) -> Tensor:
+    """Scales each slice along `dim` whose p-norm is over `maxnorm` down to that."""
+def renorm_(input: Tensor, p: Real, dim: SupportsIndex, maxnorm: Real) -> Tensor: ...
+def dist(input: Tensor, other: Tensor, p: Real = 2, *, out: Tensor | None = None) -> Tensor:
+    """The p-norm of input - other."""
+def cdist(
+    x1: Tensor, x2: Tensor, p: Real = 2.0,
+    compute_mode: Literal['use_mm_for_euclid_dist_if_necessary', 'use_mm_for_euclid_dist', 'donot_use_mm_for_euclid_dist'] = 'use_mm_for_euclid_dist_if_necessary',
+    *, out: Tensor | None = None,
+) -> Tensor:
+    """The p-norm of the difference between each row of x1 and each row of x2."""
+def pdist(input: Tensor, p: Real = 2.0, *, out: Tensor | None = None) -> Tensor:
+    """The p-norm of the difference between each row and each later one, in a vector."""
+def cov(
+    input: Tensor, *, correction: SupportsIndex = 1, fweights: Tensor | None = None,
+    aweights: Tensor | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The covariances of the rows. Each column may have a count and a weight."""
+def corrcoef(input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """Pearson's correlation coefficients of the rows."""
 def as_strided(
     input: Tensor, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None, *,
     out: Tensor | None = None,
 ) -> Tensor:
     """A view of the tensor's storage with any shape, strides and offset."""
+def as_strided_(
+    input: Tensor, size: Ints, stride: Ints, storage_offset: SupportsIndex | None = None,
+) -> Tensor: ...
+def sliding_windows(
+    input: Tensor, dimension: SupportsIndex, size: SupportsIndex, step: SupportsIndex, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """A view of the windows of `size` that start every `step` along a dimension. Their elements
+    lie along a new last one."""
+def empty_strided(
+    size: Ints, stride: Ints, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of uninitialized memory, with these strides."""
 def sgd_update(
     params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors,
     momentum_buffers: Tensors,
@@ -919,6 +2249,30 @@ def adamax_update(
     exp_infs: Tensors,
 ) -> None:
     """One step of adamax on many parameters, in place."""
+def nadam_update(
+    params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors, exp_avgs: Tensors,
+    exp_avg_sqs: Tensors, mu_products: Tensors,
+) -> None:
+    """One step of nadam on many parameters, in place."""
+def radam_update(
+    params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors, exp_avgs: Tensors,
+    exp_avg_sqs: Tensors,
+) -> None:
+    """One step of radam on many parameters, in place."""
+def rmsprop_update(
+    params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors, square_avgs: Tensors,
+    momentum_buffers: Tensors, grad_avgs: Tensors,
+) -> None:
+    """One step of rmsprop on many parameters, in place."""
+def adadelta_update(
+    params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors, square_avgs: Tensors,
+    acc_deltas: Tensors,
+) -> None:
+    """One step of adadelta on many parameters, in place."""
+def adagrad_update(
+    params: Tensors, grads: Tensors, settings: Tensors, steps: Tensors, sums: Tensors,
+) -> None:
+    """One step of adagrad on many parameters, in place."""
 def view(
     input: Tensor, *_size: Ints, size: Ints = ..., out: Tensor | None = None,
 ) -> Tensor:
@@ -995,3 +2349,34 @@ def diagonal(
     *, out: Tensor | None = None,
 ) -> Tensor:
     """A view of a diagonal of two dimensions, as the last dimension."""
+def hann_window(
+    window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """0.5 - 0.5 cos(2 pi t) as t goes from 0 to 1. A periodic window stops one step before
+    1."""
+def hamming_window(
+    window_length: SupportsIndex, periodic: bool = True, alpha: Real = 0.54, beta: Real = 0.46,
+    *, dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """alpha - beta cos(2 pi t) as t goes from 0 to 1. A periodic window stops one step before
+    1."""
+def blackman_window(
+    window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """0.42 - 0.5 cos(2 pi t) + 0.08 cos(4 pi t) as t goes from 0 to 1. A periodic window stops
+    one step before 1."""
+def bartlett_window(
+    window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _placement.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """1 - |2 t - 1| as t goes from 0 to 1. A periodic window stops one step before 1."""
