@@ -49,8 +49,10 @@ static ct_tensor *bernoulli_terms_grad(cti_vjp *vjp) {
     return ct_mul(vjp->grad, ct_div(ct_sub(p, target), variance));
 }
 
+/* NaN passes, and gives a loss of NaN, as it does in the other losses. */
 static ct_status require_probabilities(ct_tensor *p, const char *message) {
-    return cti_require_all(ct_logical_and(ct_ge(p, ct_scalar(0)), ct_le(p, ct_scalar(1))), message);
+    ct_tensor *is_outside = ct_logical_or(ct_lt(p, ct_scalar(0)), ct_gt(p, ct_scalar(1)));
+    return cti_require_all(ct_logical_not(is_outside), message);
 }
 
 static ct_tensor *binary_cross_entropy(const cti_arg *args) {

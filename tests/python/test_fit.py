@@ -77,10 +77,18 @@ def test_it_does_what_the_loop_does(compiled):
 
 
 def test_each_form_of_data_gives_the_same_run():
+    class Samples:
+        def __len__(self):
+            return len(X)
+
+        def __getitem__(self, i):
+            return X[i], Y[i]
+
     forms = [
         (DATA, {"batch_size": 8, "shuffle": False}),
         (ARRAYS, {"batch_size": 8, "shuffle": False}),
         (TensorDataset(X, Y), {"batch_size": 8, "shuffle": False}),
+        (Samples(), {"batch_size": 8, "shuffle": False}),
         (DataLoader(TensorDataset(X, Y), 8), {}),
         ([(ARRAYS[0][i : i + 8], ARRAYS[1][i : i + 8]) for i in (0, 8, 16)], {}),
     ]
@@ -256,7 +264,8 @@ def test_the_history_plots_itself(tmp_path):
         ((X,), {}, TypeError, "inputs and then the target"),
         ((X, Y[:5]), {}, ValueError, r"equally long, but are \[22, 4\] and \[5\]"),
         ((X[:0], Y[:0]), {}, ValueError, "no samples"),
-        ([], {}, ValueError, "no samples"),
+        (iter([]), {}, ValueError, "no samples"),
+        (DATA, {"validation": []}, ValueError, "no samples"),
         ([DATA], {"batch_size": 4}, ValueError, "batch_size cannot apply"),
         ([DATA], {"shuffle": True}, ValueError, "shuffle cannot apply"),
         (iter([DATA]), {"epochs": 2}, ValueError, "only one epoch"),

@@ -52,10 +52,6 @@ def logit_loss(*target, **options):
     )
 
 
-def divergence(*target, **options):
-    return lambda x: F.kl_div(x, like(x, *target), reduction="none", **options)
-
-
 @modes
 @pytest.mark.parametrize(
     ("f", "point", "values", "slopes"),
@@ -100,6 +96,7 @@ def test_corners_and_extremes(mode, f, point, values, slopes):
         F.softshrink,
         F.softsign,
         logit_loss(1),
+        lambda p: F.binary_cross_entropy(p, ct.ones(1)),
         nn.Threshold(0, 1),
     ],
 )

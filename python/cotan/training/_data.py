@@ -77,7 +77,8 @@ def _batched(caller: str, data: Any, net: Module, batch_size: int | None, shuffl
         return _Columns(caller, as_tensors(data, net), size, shuffle) if is_columns else None
     from cotan.utils.data import DataLoader, Dataset, IterableDataset
 
-    if isinstance(data, Dataset):
+    only_indexes = hasattr(data, "__getitem__") and not isinstance(data, Iterable)
+    if isinstance(data, Dataset) or only_indexes:
         return DataLoader(data, size, shuffle=shuffle and not isinstance(data, IterableDataset))
     return None
 
@@ -96,6 +97,8 @@ class Batches:
         self._caller, self._net = caller, net
         self.came_in_batches = made is None
         self.source = data if made is None else made
+        if self.count() == 0:
+            raise ValueError(f"{caller}: the data has no samples")
         self.is_repeatable = not isinstance(self.source, Iterator)
 
     @staticmethod

@@ -303,6 +303,8 @@ class Loop:
                     raise
                 except Exception as error:
                     error.add_note(f"in epoch {run.epoch + 1} of fit, after {run.step} steps")
+                    if isinstance(error, ct.CompileError):
+                        error.add_note("Model(..., compile=False) runs without a graph")
                     raise
                 if bar.update():
                     show(bar, self._position.means.result("fit"))
