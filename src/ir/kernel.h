@@ -27,6 +27,10 @@
  *   adaptive_avg_pool(input, int[2] output_size)
  *   adaptive_avg_pool_backward(grad, int[] input_shape)
  *
+ * Resampling, on floats, both (composite). The tables are [results, taps], int64 and float64.
+ *   resample(input, positions, weights, int dim): result i sums input[positions[i]] * weights[i]
+ *   resample_backward(grad, positions, weights, int dim, int size): its transpose
+ *
  * Along axes, on floats, all (composite). `dim` is an int[] for cti_arg_axes. Where a row's maximum
  * is infinite, softmax shares 1 among the +inf entries, or is all 0 for a row of -inf; log_softmax
  * is its logarithm. Any NaN makes the row NaN. No power overflows or vanishes if the result fits.

@@ -82,6 +82,12 @@ def test_hooks_cause_no_further_traces_and_cannot_be_added_in_one():
         ct.compile(lambda: layer.register_forward_hook(print))()
 
 
+def test_a_dict_of_hooks_can_be_assigned():
+    layer = Scale()
+    layer._forward_hooks = {0: lambda module, args, out: -out}
+    assert layer(one()).item() == -3
+
+
 def test_only_a_hook_that_asks_runs_after_a_failure():
     layer, seen = nn.Linear(2, 1), []
     layer.register_forward_hook(lambda *_: seen.append("plain"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -104,6 +103,8 @@ def _inputs(
     module: Module, bprop: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, ...]:
     """The call's arguments in the order of `forward`, with the defaults that `bprop` asks for."""
+    import inspect  # slow to import
+
     asked = inspect.signature(bprop).parameters.values()
     count = sum(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in asked) - 2
     if not kwargs and count <= len(args):

@@ -57,7 +57,7 @@ class _MadeOnUse:
         hooks: Hooks = OrderedDict()
         if module is not None:
             vars(module)[self._name] = hooks
-            if self._affects_calls and not module._is_hooked:
+            if self._affects_calls:
                 module._mark_hooked()
         return hooks
 
@@ -160,6 +160,11 @@ class HookOwner:
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Has `hook(module, incompatible_keys)` called after a load. It may change those lists."""
         return _add(self._load_state_dict_post_hooks, hook)
+
+
+HOOK_DICTS = frozenset(
+    name for name, value in vars(HookOwner).items() if isinstance(value, _MadeOnUse)
+)
 
 
 def _add_global(hooks: Hooks, hook: Hook, *marks: tuple[Hooks, bool]) -> RemovableHandle:

@@ -14,7 +14,7 @@ from cotan._gradients import clear_gradients
 from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
 from cotan.nn._hooked_call import call_with_hooks
-from cotan.nn._hooks import HookOwner
+from cotan.nn._hooks import HOOK_DICTS, HookOwner
 from cotan.nn._hooks import register_module_forward_hook as register_module_forward_hook
 from cotan.nn._hooks import register_module_forward_pre_hook as register_module_forward_pre_hook
 from cotan.nn._hooks import register_module_full_backward_hook as register_module_full_backward_hook
@@ -131,6 +131,8 @@ class Module(HookOwner):
             self._register(_BUFFERS, name, value, replace=True)
         else:
             object.__setattr__(self, name, value)
+            if name in HOOK_DICTS:
+                self._mark_hooked()
         if isinstance(value, Buffer):
             self._set_persistent(name, value.persistent)
 
