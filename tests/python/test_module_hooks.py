@@ -258,3 +258,9 @@ def test_the_private_lists_of_members_can_be_reversed_and_replaced():
     net = nn.Sequential(Scale(), nn.ReLU())
     net._modules = dict(reversed(net._modules.items()))
     assert [type(child) for child in net] == [nn.ReLU, Scale]
+
+
+def test_sharing_memory_reaches_parameters_and_buffers():
+    layer = nn.BatchNorm1d(2).share_memory()
+    assert layer.weight.is_shared() and layer.running_var.is_shared()
+    assert layer.running_var.tolist() == [1, 1]
