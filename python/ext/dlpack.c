@@ -256,6 +256,8 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *args) {
     ct_wrap_options options;
     ct_wrap_options_init(&options);
     options.context = PyCapsule_GetPointer(capsule, name);
+    if (!options.context)
+        return NULL;
     options.release = is_versioned ? delete_versioned : delete_legacy;
     const dl_versioned *versioned = is_versioned ? options.context : NULL;
     if (versioned && versioned->major != DL_MAJOR)

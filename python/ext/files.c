@@ -33,7 +33,7 @@ static ct_status read_by_call(void *function, int64_t position, void *data, size
     for (int64_t done = 0; done < (int64_t)bytes;) {
         int64_t wanted = cti_min((int64_t)bytes - done, CHUNK_BYTES);
         PyObject *chunk =
-            PyObject_CallFunction(function, "LL", (long long)(position + done), (long long)wanted);
+            PyObject_CallFunction(function, "LL", (long long)position + done, (long long)wanted);
         int64_t got = chunk ? cti_min(PyBytes_Size(chunk), wanted) : -1;
         if (got > 0)
             memcpy((char *)data + done, PyBytes_AsString(chunk), (size_t)got);

@@ -35,6 +35,6 @@ ct_status cti_replacement_write(void *replacement, const void *data, size_t byte
 
 /* Puts the new file in place if `status` is CT_OK, and else removes it. It frees the replacement,
  * and returns the first failure. */
-ct_status cti_replacement_end(cti_replacement *replacement, ct_status status);
+ct_status cti_replacement_end(cti_replacement *self, ct_status status);
 
 #endif

@@ -83,15 +83,27 @@ ct_tensor *ct_cat(ct_tensor *const *tensors, int count, int64_t dim) {
     return CTI_CALL(op_cat, CTI_TENSORS(tensors, count), CTI_INT(dim));
 }
 
+static ct_status infer_stack(const cti_arg *args, cti_layout *output) {
+    ct_tensor *const *tensors = args[0].tensors;
+    if (args[0].count == 0)
+        return cti_fail(CT_ERROR_VALUE, "at least one tensor is needed");
+    const cti_layout *part = &tensors[0]->layout;
+    for (int i = 1; i < args[0].count; i++)
+        CTI_TRY(cti_require_shape("each tensor", tensors[i], part->rank, part->shape));
+    int axis = 0;
+    CTI_TRY(cti_wrap_axis(args[1].integer, part->rank + 1, &axis));
+    int64_t shape[CT_MAX_RANK + 1];
+    for (int i = 0; i < part->rank; i++)
+        shape[i + (i >= axis)] = part->shape[i];
+    shape[axis] = args[0].count;
+    return cti_layout_init(output, cti_result_type(tensors, args[0].count), part->rank + 1, shape);
+}
+
 static ct_tensor *stack(const cti_arg *args) {
     cti_tensor_list parts = {0};
     ct_status status = CT_OK;
-    for (int i = 0; i < args[0].count && status == CT_OK; i++) {
-        status =
-            cti_require_shape("each tensor", args[0].tensors[i], CTI_SHAPE_OF(args[0].tensors[0]));
-        if (status == CT_OK)
-            status = cti_list_append(&parts, ct_unsqueeze(args[0].tensors[i], args[1].integer));
-    }
+    for (int i = 0; i < args[0].count && status == CT_OK; i++)
+        status = cti_list_append(&parts, ct_unsqueeze(args[0].tensors[i], args[1].integer));
     ct_tensor *result =
         status == CT_OK ? ct_cat(parts.items, args[0].count, args[1].integer) : NULL;
     cti_free(parts.items, parts.capacity * sizeof(ct_tensor *));
@@ -103,6 +115,7 @@ static cti_op op_stack = {
     .signature = "Tensor[] tensors, int dim=0",
     .doc = "Joins tensors of one shape along a new dimension.",
     .flags = CTI_FUNCTION,
+    .infer = infer_stack,
     .decompose = stack,
 };
 

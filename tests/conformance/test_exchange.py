@@ -57,6 +57,12 @@ def test_safetensors_reads_the_tensors_of_a_nested_checkpoint(tmp_path):
     assert_same(model.weight, safetensors.torch.load_file(tmp_path / "file")["model.weight"])
 
 
+def test_pytorch_loads_a_flat_dict(tmp_path):
+    state, path = ct.nn.Linear(2, 3).state_dict(), str(tmp_path / "file.safetensors")
+    ct.save(state, path)
+    assert_same(state["bias"], torch.load(path)["bias"])
+
+
 @pytest.mark.parametrize("protocol", [2, 4])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_pytorchs_tensors_and_views(dtype, protocol):

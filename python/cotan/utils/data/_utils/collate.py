@@ -92,11 +92,12 @@ def collate(batch: Sequence[Any], *, collate_fn_map: _Table | None = None) -> An
     """Like `default_collate`, with a table of what to do for each type."""
     first, table = batch[0], collate_fn_map or {}
     function = table.get(type(first))
-    if function is None:
-        function = next((table[kind] for kind in table if isinstance(first, kind)), None)
     if function is not None:
         return function(batch, collate_fn_map=collate_fn_map)
-    if isinstance(first, tuple | list | Sequence) and not isinstance(first, str):
+    for kind, function in table.items():
+        if isinstance(first, kind):
+            return function(batch, collate_fn_map=collate_fn_map)
+    if type(first) is tuple or (isinstance(first, Sequence) and not isinstance(first, str)):
         if len(lengths := set(map(len, batch))) > 1:
             raise ShapeError(
                 f"default_collate: the samples have from {min(lengths)} to {max(lengths)} items; "
