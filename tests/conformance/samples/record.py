@@ -16,7 +16,7 @@ from samples.portable import Named, Sample, Strided, as_array, dtype_name, find,
 DTYPES = (torch.float32, torch.float64, torch.int64, torch.bool)
 
 # Families that Cotan does not have. They count in the total, and take no time here.
-ABSENT = ("fft.", "masked.", "signal.", "sparse.", "torch.", "jiterator", "nn.Lazy")
+ABSENT = ("fft.", "masked.", "signal.", "sparse.", "torch.", "jiterator")
 ABSENT += (
     "grid_sampler_3d",
     "bmm@triton",
@@ -111,6 +111,8 @@ def module_samples(entry, info):
             for sample in info.module_inputs_func(info, **options):
                 made, called = sample.constructor_input, sample.forward_input
                 module = info.module_cls(*made.args, **made.kwargs).to(dtype)
+                if isinstance(module, torch.nn.modules.lazy.LazyModuleMixin):
+                    module.initialize_parameters(*called.args)
                 state = {"dtype": dtype, **module.state_dict()}
                 arguments = module, state, training, (called.args, called.kwargs)
                 yield record(entry, [None], dtype, arguments)
