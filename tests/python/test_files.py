@@ -22,6 +22,7 @@ import pytest
 import cotan as ct
 from cotan import nn
 from cotan.__main__ import main
+from cotan._runner import version
 from cotan.serialization import LoadError, safe_globals
 
 SAMPLES = Path(__file__).parent / "files"
@@ -148,6 +149,10 @@ VALUES = [
 def test_plain_values_keep_their_types(value):
     for found in through_file(value), through_file({"in": [value]})["in"][0]:
         assert (type(found), repr(found)) == (type(value), repr(value))
+
+
+def test_the_version_that_a_pytorch_program_sees_is_saved_as_text():
+    assert through_file(version.following("2.13.0")) == f"2.13.0+cotan.{ct._C.version}"
 
 
 def test_keys_that_cannot_be_the_names_of_tensors():

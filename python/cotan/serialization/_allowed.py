@@ -38,15 +38,15 @@ class Allowed(NamedTuple):
     is_users: bool = False
 
 
-def _from_stored_items(kind: type) -> Callable[..., Any]:
-    """A count or a range would let a few bytes of a file ask for any amount of memory."""
+def _taking(kind: type, accepted: tuple[type, ...], wanted: str) -> Allowed:
+    """With other arguments, a few bytes of a file could ask for any amount of memory."""
 
-    def make(items: Any = (), *rest: Any) -> Any:
-        if not isinstance(items, list | tuple | dict | bytes):
-            raise TypeError(f"a {kind.__name__} is made from its items")
-        return kind(items, *rest)
+    def make(*args: Any) -> Any:
+        if args and not isinstance(args[0], accepted):
+            raise TypeError(f"a {kind.__name__} is made from {wanted}")
+        return kind(*args)
 
-    return make
+    return Allowed(kind, make)
 
 
 def _method(owner: object, name: str) -> Callable[..., Any]:
@@ -61,6 +61,8 @@ _CONTAINERS = (
     *(bytearray, bytes, dict, frozenset, list, set, tuple, ct.Size),
     *(collections.Counter, collections.OrderedDict, collections.deque),
 )
+_ITEMS = (bytes, dict, list, tuple)
+_SCALARS = (bool, float, int, str)
 _VALUES = (complex, range, slice, collections.defaultdict, ct.Generator, ct.device)
 
 
@@ -69,9 +71,10 @@ def _plain_name(value: Any) -> str:
 
 
 _BUILT_IN = {
-    **{_plain_name(kind): Allowed(kind, _from_stored_items(kind)) for kind in _CONTAINERS},
+    **{_plain_name(kind): _taking(kind, _ITEMS, "its items") for kind in _CONTAINERS},
+    **{_plain_name(kind): _taking(kind, _SCALARS, "a number or text") for kind in _SCALARS},
     **{_plain_name(kind): Allowed(kind, kind) for kind in _VALUES},
-    **{_plain_name(kind): Allowed(kind) for kind in (bool, float, int, str, ct.Tensor)},
+    "cotan.Tensor": Allowed(ct.Tensor),
     "builtins.Ellipsis": Allowed(...),
     "builtins.getattr": Allowed(None, _method),
     "cotan._results._rebuild": Allowed(None, _results._rebuild),

@@ -88,7 +88,7 @@ class _Builder:
         if recipe.is_new and isinstance(kind, type):
             if issubclass(kind, Tensor):
                 return Tensor._make_subclass(kind, *args)
-            if allowed.is_users or not (allowed.make or kind.__module__ == "builtins"):
+            if allowed.is_users or allowed.make is None:
                 return kind.__new__(kind, *args, **keywords)
         if allowed.make is None:
             raise LoadError(
