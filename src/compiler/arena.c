@@ -1,8 +1,10 @@
 /* Packs places into the arena, so that those in use at the same time do not overlap.
  *
  * A walk through time hands out holes, as an allocator would. It is linear, and reuses memory that
- * is still in the cache. Where it wastes much, the largest places are fitted first instead,
- * and those that end up too high move forward for another round. */
+ * is still in the cache. At first it reuses a hole only for a place of the same size, so that each
+ * core gets the part that it had before. Then it splits and joins holes. Where that too wastes
+ * much, the largest places are fitted first instead, and those that end up too high move forward
+ * for another round. */
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "compiler/schedule.h"
@@ -32,6 +34,7 @@ typedef struct packer {
     block *blocks;                /* one for each */
     block **endings;              /* by time */
     block *newest_hole, *top;
+    bool keeps_sizes;
 } packer;
 
 /* ---- Lifetimes ---- */
@@ -94,12 +97,12 @@ static void remove_hole(packer *p, const block *hole) {
 }
 
 static void release(packer *p, block *own) {
-    if (own->below && own->below->is_hole) {
+    if (!p->keeps_sizes && own->below && own->below->is_hole) {
         own->offset = own->below->offset;
         own->bytes += own->below->bytes;
         remove_hole(p, own->below);
     }
-    if (own->above && own->above->is_hole) {
+    if (!p->keeps_sizes && own->above && own->above->is_hole) {
         own->bytes += own->above->bytes;
         remove_hole(p, own->above);
     }
@@ -119,6 +122,8 @@ static block *best_hole(const packer *p, size_t bytes) {
         if (hole->bytes == bytes)
             break;
     }
+    if (p->keeps_sizes)
+        return best && best->bytes == bytes ? best : NULL;
     return best || !p->top || !p->top->is_hole ? best : p->top;
 }
 
@@ -244,7 +249,7 @@ static ct_status try_fitting(packer *p, cti_schedule *schedule, int end_time, si
 }
 
 ct_status cti_lay_out_arena(cti_schedule *schedule) {
-    packer p = {.pool = &schedule->pool};
+    packer p = {.pool = &schedule->pool, .keeps_sizes = true};
     int end_time;
     CTI_TRY(find_lifetimes(&p, schedule->first, &end_time));
     size_t count = (size_t)p.places.count, total = 0;
@@ -258,6 +263,10 @@ ct_status cti_lay_out_arena(cti_schedule *schedule) {
         return CT_ERROR_MEMORY;
     schedule->arena_bytes = hand_out(&p, 0, end_time, &schedule->most_live_bytes);
     size_t live = schedule->most_live_bytes, enough = live + live / 10;
+    if (schedule->arena_bytes <= live + live / 7)
+        return CT_OK;
+    p.keeps_sizes = false;
+    schedule->arena_bytes = hand_out(&p, 0, end_time, &schedule->most_live_bytes);
     return count > 0 && schedule->arena_bytes > enough ? try_fitting(&p, schedule, end_time, enough)
                                                        : CT_OK;
 }

@@ -221,7 +221,7 @@ static bool try_tiled_pieces(gemm_job *job, int64_t wanted) {
     const cti_gemm *product = job->product;
     int64_t height = cti_ceil_div(product->m, job->rows.unit) / job->rows.parts;
     int64_t width = longest_piece(&job->columns, product->n), unit = job->columns.unit;
-    int64_t cached = columns_within(job, cti_cache_bytes(2) / 2);
+    int64_t cached = columns_within(job, cti_cache_bytes(2) / (job->plan.pack_b ? 2 : 4));
     int64_t narrowest = cti_min(width, job->plan.pack_a ? 4 * unit : 2 * unit);
     bool streams = cached < narrowest;
     int64_t limit =

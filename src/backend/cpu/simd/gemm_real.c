@@ -6,12 +6,14 @@
  */
 #include "backend/cpu/simd/gemm.h"
 
+#include "backend/cpu/simd/fetch.h"
 #include "base/memory.h"
 #include "base/platform.h"
 
 enum {
     MAX_DEPTH_BLOCK = 384,
     MIN_DEPTH_BLOCK = 64,
+    MIN_DEPTH_IN_PLACE = 128,
     STREAM_DEPTH_BLOCK = 16,
     ROW_BLOCK = 16 * TILE_ROWS,
     /* Up to here, packing b takes a good part of the time, and a block of a stays in the cache. */
@@ -74,7 +76,7 @@ VEC_INLINE void finish_tile(tile *t, int rows, int vectors, const strips *s, rea
 VEC_INLINE void fetch_tile(const real *c, int64_t c_stride, int rows, int vectors) {
     VEC_UNROLL for (int row = 0; row < rows; row++, c = step_by(c, c_stride)) {
         VEC_UNROLL for (int64_t i = 0; i < (int64_t)vectors * VEC_LANES; i += LINE) {
-            __builtin_prefetch(c + i, 1);
+            fetch_to_write(c + i);
         }
     }
 }
@@ -385,6 +387,16 @@ static bool run_small(const cti_gemm *product) {
     return true;
 }
 
+/* With a transposed a, a block of k is one run of memory in both operands. If those fit in the
+ * level 2 cache, wide tiles read them where they lie as quickly as from a copy. */
+static int64_t depth_in_place(const cti_gemm *product, int64_t level_2) {
+    int64_t step = product->a.column_stride + product->b.row_stride;
+    if (VEC_BYTES < 64 || product->a.row_stride != 1 || product->b.column_stride != 1 || step <= 0)
+        return 0;
+    int64_t most = cti_min(level_2 * 3 / 8 / step, MAX_DEPTH_BLOCK);
+    return most >= MIN_DEPTH_IN_PLACE ? cti_even_block(product->k, most) : 0;
+}
+
 static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     int64_t m = product->m, n = product->n, k = product->k;
     int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
@@ -397,6 +409,14 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
         *plan = (cti_gemm_plan){.method = CTI_GEMM_STREAM,
                                 .depth_block = STREAM_DEPTH_BLOCK,
                                 .column_block = level_1 / 2};
+        return;
+    }
+    int64_t in_place = depth_in_place(product, level_2);
+    if (in_place > 0 && k >= MIN_DEPTH_IN_PLACE) {
+        *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
+                                .depth_block = in_place,
+                                .column_block = cti_round_up(n, TILE_COLUMNS),
+                                .fetch_c = m * n > level_1};
         return;
     }
     /* With few rows, reading b counts for more than passes over c, and long runs read fastest. */

@@ -79,7 +79,7 @@ VEC_INLINE void measure(const cti_line *row, line_form form, bool with_grads, ve
 VEC_INLINE void write_output_step(const cti_line *row, cursor at, const vec *given, vec *tally) {
     (void)tally;
     vec value = weighted(row, at, take_standardized(row, at, given));
-    fetch_ahead(row, row->out, at);
+    fetch_output_ahead(row, at);
     put(row->out, at, row->bias ? value + take(row->bias, within_row(at)) : value);
 }
 DEFINE_PASS(write_output, LIFT + 1, NO_TALLIES)
@@ -96,7 +96,7 @@ VEC_INLINE void write_grads_step(const cti_line *row, cursor at, const vec *give
     vec standardized = take_standardized(row, at, given), grad = take(row->y, at);
     vec centered = weighted(row, at, grad) - given[GRAD_MEAN];
     fetch_ahead(row, row->y, at);
-    fetch_ahead(row, row->out, at);
+    fetch_output_ahead(row, at);
     put(row->out, at, vec_fma(-standardized, given[GRAD_SLOPE], centered) * given[GRAD_GAIN]);
     at = within_row(at);
     put(row->weight_sums, at, vec_fma(grad, standardized, take(row->weight_sums, at)));

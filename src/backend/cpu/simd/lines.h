@@ -8,6 +8,7 @@
 
 #include "backend/cpu/lines.h"
 #include "backend/cpu/simd/cursor.h"
+#include "backend/cpu/simd/fetch.h"
 #include "base/numbers.h"
 
 typedef enum line_form { ROWS, LONG_ROW, TILE } line_form;
@@ -44,6 +45,10 @@ typedef void step_fn(const cti_line *line, cursor at, const vec *given, vec *tal
 /* For a pass over cached data, during which the memory would be idle. */
 VEC_INLINE void fetch_ahead(const cti_line *line, const void *array, cursor at) {
     __builtin_prefetch((const real *)array + line->ahead + at.offset, 0, 2);
+}
+
+VEC_INLINE void fetch_output_ahead(const cti_line *line, cursor at) {
+    fetch_to_write((const real *)line->out + line->ahead + at.offset);
 }
 
 /* For an array that all rows share. */
