@@ -89,6 +89,7 @@ else:
     _LAZY_NAMES = {
         name: module
         for module, names in {
+            "_assertions": "_assert _assert_async",
             "_compile.explicit": "cond while_loop",
             "_compile.function": "compile set_mode",
             "_grad_norm": "grad_norm",

@@ -1,5 +1,9 @@
 """Fixtures that several test files share."""
 
+import functools
+import http.server
+import threading
+
 import pytest
 
 import cotan as ct
@@ -18,3 +22,22 @@ def mode(request):
 def seeded():
     """Makes a test's random tensors the same whichever tests ran before it."""
     ct.manual_seed(0)
+
+
+@pytest.fixture
+def serve(tmp_path, monkeypatch):
+    """Offers files from a server on this machine, and gives their folder's address."""
+    monkeypatch.setenv("no_proxy", "*")
+    folder = tmp_path / "served"
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
+
+    def offer(files):
+        for name, content in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return f"http://127.0.0.1:{server.server_port}/"
+
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield offer
+        server.shutdown()

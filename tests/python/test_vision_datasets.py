@@ -1,15 +1,12 @@
 """The data sets, on small files made here. Downloads come from a server on this machine."""
 
-import functools
 import gzip
 import hashlib
-import http.server
 import io
 import os
 import pickle
 import struct
 import tarfile
-import threading
 
 import numpy as np
 import pytest
@@ -49,21 +46,6 @@ def write(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-@pytest.fixture
-def serve(tmp_path, monkeypatch):
-    """Offers files, and gives their folder's address."""
-    monkeypatch.setenv("no_proxy", "*")
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield (
-            lambda files: (
-                write(tmp_path / "served", files) or f"http://127.0.0.1:{server.server_port}/"
-            )
-        )
-        server.shutdown()
 
 
 @pytest.mark.parametrize("packed", [False, True])

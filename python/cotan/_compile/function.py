@@ -281,9 +281,11 @@ class CompiledFunction(_C.CompiledBase):
     def __reduce__(self) -> str | tuple[Any, ...]:
         # A decorated function goes by its name, which now stands for this object.
         name = getattr(self.__wrapped__, "__qualname__", "")
-        if getattr(self.__wrapped__, "__globals__", {}).get(name) is self:
+        first, *rest = name.split(".")
+        named = getattr(self.__wrapped__, "__globals__", {}).get(first)
+        if functools.reduce(lambda owner, part: getattr(owner, part, None), rest, named) is self:
             return name
-        return CompiledFunction, (self.__wrapped__, *self._options)
+        return functools.partial(compile, **self._options._asdict()), (self.__wrapped__,)
 
     def __repr__(self) -> str:
         name = getattr(self.__wrapped__, "__qualname__", type(self.__wrapped__).__name__)

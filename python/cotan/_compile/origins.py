@@ -19,6 +19,7 @@ _NUMPY = f"-packages{os.sep}numpy{os.sep}"
 # Cotan's own code that calls the user's from inside a compiled function, and so is traced like it.
 _DRIVERS = (
     f"{_PACKAGE}testing{os.sep}",
+    f"{_PACKAGE}_assertions.py",
     f"{_PACKAGE}training{os.sep}_steps.py",
     f"{_PACKAGE}amp{os.sep}grad_scaler.py",
     f"{_PACKAGE}nn{os.sep}_hooked_call.py",

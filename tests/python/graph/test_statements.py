@@ -579,3 +579,10 @@ def test_variable_that_no_trip_has_set():
     assert compiled(tensor(0.25)) == 1
     with pytest.raises(ct.CompileError, match=f":{marked_line(last)}: .*`y` is set in the loop"):
         compiled(tensor(2.0))
+
+
+@agrees(2.0, 0.5, -1.0)
+def test_pytorchs_assertions(x):
+    ct._assert(x > 0, "not positive")
+    ct._assert_async(x > 1, "too small")
+    return x

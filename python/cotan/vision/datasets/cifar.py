@@ -10,7 +10,8 @@ import numpy as np
 
 import cotan as ct
 from cotan._C import Tensor
-from cotan.vision.datasets.utils import _damaged, _download, _not_found, _store
+from cotan._download import store
+from cotan.vision.datasets.utils import _damaged, _download, _not_found
 from cotan.vision.datasets.vision import Change, Root, VisionDataset
 
 _ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
@@ -112,7 +113,7 @@ class CIFAR10(VisionDataset):
         with tarfile.open(Path(self.root, self.filename)) as archive:
             for member in archive:
                 if member.name in wanted and (source := archive.extractfile(member)):
-                    _store(source, Path(self.root, member.name))
+                    store(source, Path(self.root, member.name))
 
     def __len__(self) -> int:
         return len(self.data)

@@ -13,7 +13,8 @@ import numpy as np
 
 import cotan as ct
 from cotan._C import Tensor
-from cotan.vision.datasets.utils import _damaged, _download, _not_found, _store
+from cotan._download import store
+from cotan.vision.datasets.utils import _damaged, _download, _not_found
 from cotan.vision.datasets.vision import Change, Root, VisionDataset
 
 _UNSIGNED_BYTES = 0x0800  # the first word of an IDX file, less its rank
@@ -106,7 +107,7 @@ class MNIST(VisionDataset):
             if not _is_there(packed):
                 _download([mirror + name for mirror in self.mirrors], packed, md5)
                 with gzip.open(packed) as source:
-                    _store(source, packed.with_suffix(""))
+                    store(source, packed.with_suffix(""))
 
     def __len__(self) -> int:
         return len(self.data)

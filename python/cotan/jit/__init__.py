@@ -1,10 +1,9 @@
 """TorchScript's decorators. The code stays Python; ``cotan.compile`` is what makes graphs."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 from typing import Final as Final
 
+from cotan.jit import annotations as annotations
 from cotan.nn import Module
 
 _Value = TypeVar("_Value")

@@ -1,0 +1,9 @@
+"""The names by which programs that were written for TorchScript annotate their types."""
+
+import typing as _typing
+
+Any = _typing.Any
+Dict = dict
+List = list
+Optional = _typing.Optional
+Tuple = tuple
