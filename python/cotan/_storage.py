@@ -15,7 +15,7 @@ from cotan._placement import CPU, DeviceLike, MemoryFormat, contiguous_format
 from cotan._size import Size
 from cotan._types import Ints
 
-__all__ = ["TypedStorage", "UntypedStorage", "is_storage"]
+__all__ = ["TypedStorage", "UntypedStorage", "is_storage", "resize_as_"]
 
 
 class _Storage:
