@@ -29,7 +29,7 @@ HEADER = """\
 
 IMPORTS = """
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
@@ -44,7 +44,7 @@ from cotan._types import Ints, Number, Operand, Real, Tensors
 
 METHOD_IMPORTS = """\
 from cotan.autograd._backward import OneOrMore
-from cotan.autograd._history import Node
+from cotan.autograd._history import HookHandle, Node
 """
 
 ANNOTATIONS = {

@@ -40,4 +40,5 @@ def test_the_stubs_name_everything_in_the_binding():
     members = class_body("__init__.pyi", "Tensor") + class_body("_methods.pyi", "TensorMethods")
     assert public(declared_names(members)) == public(vars(ct.Tensor))
     module = ast.parse((STUBS / "__init__.pyi").read_text())
-    assert public(declared_names(module.body)) == public(vars(_C)) - {"ops"}
+    submodules = {path.stem for path in STUBS.glob("*.pyi")}
+    assert public(declared_names(module.body)) == public(vars(_C)) - submodules
