@@ -79,7 +79,9 @@ def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(map(line, [header, rule, *rows]))
 
 
-def steps_table(results: dict[str, Result], contestants: list[str], title: str = "") -> str:
+def steps_table(
+    results: dict[str, Result], contestants: list[str], title: str = "", with_memory: bool = True
+) -> str:
     header = [
         f"µs, {title}" if title else "µs",
         *map(TITLES.get, contestants),
@@ -97,7 +99,8 @@ def steps_table(results: dict[str, Result], contestants: list[str], title: str =
         ]
         for row, result in results.items()
     ]
-    return table(header, rows)
+    end = None if with_memory else -1
+    return table(header[:end], [cells[:end] for cells in rows])
 
 
 def slowdown_table(results: dict[tuple[str, str], Result]) -> str:

@@ -20,7 +20,7 @@ import ops
 import page
 import report
 import sizes
-from conditions import DISTURBANCES, HANDICAPS, USUAL, Condition
+from conditions import DISTURBANCES, HANDICAPS, USUAL
 from contest import BenchError, Contest, Result
 from contestants import CONTESTANTS
 from sizes import COMMON_STEPS, ROWS
@@ -113,11 +113,9 @@ def describe_run(contest: Contest, contestants: list[str]) -> str:
     )
 
 
-def measure_steps(
-    contest: Contest, rows: list[str], contestants: list[str], condition: Condition = USUAL
-) -> dict[str, Result]:
+def measure_steps(contest: Contest, rows: list[str], contestants: list[str]) -> dict[str, Result]:
     """In fresh processes for each row, so that none inherits another's heap or compiled code."""
-    return {row: contest.measure([row], contestants, condition)[row] for row in rows}
+    return {row: contest.measure([row], contestants)[row] for row in rows}
 
 
 def save_chart(path: Path, results: dict[str, Result]) -> None:
@@ -142,8 +140,8 @@ def step_sections(args: argparse.Namespace, contest: Contest, names: list[str]) 
     common = [row for row in rows if row in COMMON_STEPS]
     for variant, condition in HANDICAPS.items():
         if common and variant in args.variants:
-            results = measure_steps(contest, common, names, condition)
-            yield variant, report.steps_table(results, names, condition.title)
+            results = contest.measure(common, names, condition)
+            yield variant, report.steps_table(results, names, condition.title, with_memory=False)
     conditions = [each for variant, each in DISTURBANCES.items() if variant in args.variants]
     cases = [(row, name) for row in common for name in names if name in DISTURBED_CONTESTANTS]
     if conditions and cases:

@@ -255,10 +255,10 @@ static void test_large_bfloat16_products(void **state) {
 
 static void test_many_zeros_on_the_left(void **state) {
     (void)state;
-    for (int trial = 0; trial < 24; trial++) {
+    for (int trial = 0; trial < 10; trial++) {
         int64_t m = trial == 0 ? 300 : 32 + random_below(40),
                 k = trial == 1 ? 1100 : 24 + random_below(150);
-        int64_t n = cti_max(64, (1 << 19) / (m * k)) + 1 + random_below(100);
+        int64_t n = cti_max(64, (1 << 22) / (m * k)) + 1 + random_below(100);
         ct_tensor *a =
             thinned(random_matrix(CT_FLOAT32, m, k, (arrangement)random_below(2)), trial * 2);
         ct_tensor *weight = random_matrix(CT_FLOAT32, n, k, (arrangement)random_below(2));

@@ -48,7 +48,7 @@ enum {
     MIN_SPARSE_ROWS = 32,
     MIN_SPARSE_COLUMNS = 64,
     MIN_SPARSE_DEPTH = 24,
-    MIN_SPARSE_PRODUCTS = 1 << 19,
+    MIN_SPARSE_PRODUCTS = 1 << 22,
 };
 
 /* One axis of a result, cut evenly into parts, and each of those into pieces. */
@@ -296,16 +296,25 @@ static bool has_unit_stride(const cti_matrix *matrix) {
     return matrix->column_stride == 1 || matrix->row_stride == 1;
 }
 
+/* The share of a that may be other than 0 for skipping the rest to pay, by a fit to measured times.
+ * Each column shares the search for zeros, and each row the transposing of b. */
+static double most_nonzeros(const cti_gemm *product) {
+    double overhead = 0.2 + 10 / (double)product->n;
+    if (product->b.column_stride != 1)
+        overhead += 14 / (double)product->m;
+    return (1 - overhead) / 1.45;
+}
+
 static bool suits_sparse(const cti_gemm *product) {
-    const double most_nonzeros = 0.58;
     int64_t m = product->m, n = product->n, k = product->k;
     const cti_matrix *a = &product->a;
     if (m < MIN_SPARSE_ROWS || n < MIN_SPARSE_COLUMNS || k < MIN_SPARSE_DEPTH ||
         m * n < MIN_SPARSE_PRODUCTS / k || product->row_bias || product->accumulate ||
         !has_unit_stride(a) || !has_unit_stride(&product->b))
         return false;
-    return a->column_stride == 1 ? cti_looks_sparse(a->data, m, a->row_stride, k, most_nonzeros)
-                                 : cti_looks_sparse(a->data, k, a->column_stride, m, most_nonzeros);
+    double share = most_nonzeros(product);
+    return a->column_stride == 1 ? cti_looks_sparse(a->data, m, a->row_stride, k, share)
+                                 : cti_looks_sparse(a->data, k, a->column_stride, m, share);
 }
 
 static void choose_method(gemm_job *job, ct_dtype dtype) {
