@@ -5,13 +5,6 @@
 
 enum { BOTH = CTI_FUNCTION | CTI_METHOD };
 
-static ct_status require_rank(const ct_tensor *x, int least) {
-    if (x->layout.rank >= least)
-        return CT_OK;
-    return cti_fail(CT_ERROR_SHAPE, "the input must have at least %d dimensions, but it is %s",
-                    least, CTI_SHAPE(x));
-}
-
 /* A vector becomes a row, and the third axis comes last. */
 static ct_tensor *at_least(ct_tensor *x, int64_t rank) {
     while (x && x->layout.rank < rank)
@@ -288,7 +281,7 @@ static cti_op op_narrow_copy = {
 };
 
 static ct_tensor *flip_axis(ct_tensor *x, int64_t axis) {
-    return require_rank(x, (int)axis + 1) == CT_OK ? ct_flip(x, &axis, 1) : NULL;
+    return cti_require_least_rank(x, (int)axis + 1) == CT_OK ? ct_flip(x, &axis, 1) : NULL;
 }
 
 static ct_tensor *fliplr(const cti_arg *args) {
@@ -321,7 +314,8 @@ static ct_tensor *rot90(const cti_arg *args) {
     if (cti_present(&args[2]) && args[2].count != 2)
         return cti_fail_null(CT_ERROR_VALUE, "dims must name 2 dimensions, not %d", args[2].count);
     cti_axes axes;
-    if (require_rank(x, 2) != CT_OK || cti_wrap_axes(dims, 2, x->layout.rank, &axes) != CT_OK)
+    if (cti_require_least_rank(x, 2) != CT_OK ||
+        cti_wrap_axes(dims, 2, x->layout.rank, &axes) != CT_OK)
         return NULL;
     int64_t turns = (args[1].integer % 4 + 4) % 4;
     if (turns % 2 == 0)

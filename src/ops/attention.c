@@ -100,17 +100,13 @@ static ct_status infer_attention(const cti_arg *args, cti_layout *outputs) {
     return layout_following(&outputs[0], query, columns_of(args[VALUE].tensor));
 }
 
-static ct_tensor *transposed(ct_tensor *x) {
-    return ct_transpose(x, -2, -1);
-}
-
 static ct_tensor *scaled(const cti_arg *args, ct_tensor *x) {
     return ct_mul(x, ct_scalar(args[SCALE].real));
 }
 
 static ct_tensor *scores_of(const cti_arg *args) {
     ct_tensor *query = args[QUERY].tensor, *key = args[KEY].tensor;
-    ct_tensor *scores = ct_matmul(scaled(args, query), transposed(key));
+    ct_tensor *scores = ct_matmul(scaled(args, query), cti_mt(key));
     if (args[MASK].tensor)
         scores = ct_add(scores, args[MASK].tensor);
     if (!args[IS_CAUSAL].integer)
@@ -138,8 +134,8 @@ static ct_status attention(const cti_arg *args, ct_tensor **outputs) {
     if (!weights)
         return cti_failed();
     outputs[0] = weighted_values(args, weights);
-    ct_tensor *peaks[] = {transposed(cti_peak(scores, &last, -INFINITY)),
-                          transposed(cti_peak(weights, &last, 0))};
+    ct_tensor *peaks[] = {cti_mt(cti_peak(scores, &last, -INFINITY)),
+                          cti_mt(cti_peak(weights, &last, 0))};
     outputs[1] = ct_cat(peaks, 2, -2);
     return CT_OK;
 }
@@ -159,7 +155,7 @@ static ct_status infer_backward(const cti_arg *args, cti_layout *outputs) {
 }
 
 static ct_tensor *grad_of_scores(const cti_arg *args, ct_tensor *grad, ct_tensor *weights) {
-    ct_tensor *of_weights = dropped(args, ct_matmul(grad, transposed(args[VALUE].tensor)));
+    ct_tensor *of_weights = dropped(args, ct_matmul(grad, cti_mt(args[VALUE].tensor)));
     ct_tensor *expected = ct_sum(ct_mul(of_weights, weights), &(int64_t){-1}, 1, true);
     return ct_mul(weights, ct_sub(of_weights, expected));
 }
@@ -169,8 +165,8 @@ static ct_status attention_backward(const cti_arg *args, ct_tensor **outputs) {
     ct_tensor *grad = args[GRAD].tensor, *weights = ct_softmax(scores_of(args), -1);
     ct_tensor *of_scores = grad_of_scores(args, grad, weights);
     outputs[QUERY] = scaled(args, ct_matmul(of_scores, args[KEY].tensor));
-    outputs[KEY] = ct_matmul(transposed(of_scores), scaled(args, args[QUERY].tensor));
-    outputs[VALUE] = ct_matmul(transposed(dropped(args, weights)), grad);
+    outputs[KEY] = ct_matmul(cti_mt(of_scores), scaled(args, args[QUERY].tensor));
+    outputs[VALUE] = ct_matmul(cti_mt(dropped(args, weights)), grad);
     return CT_OK;
 }
 

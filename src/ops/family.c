@@ -16,6 +16,13 @@ ct_status cti_require_dtype(const char *role, const ct_tensor *tensor, ct_dtype 
                     CTI_DTYPE(tensor));
 }
 
+ct_status cti_require_least_rank(const ct_tensor *input, int least) {
+    if (input->layout.rank >= least)
+        return CT_OK;
+    return cti_fail(CT_ERROR_SHAPE, "the input must have at least %d dimensions, but it is %s",
+                    least, CTI_SHAPE(input));
+}
+
 ct_status cti_require_shape(const char *role, const ct_tensor *tensor, int rank,
                             const int64_t *shape) {
     bool matches = tensor->layout.rank == rank;

@@ -45,6 +45,14 @@ static inline bool cti_known_number(const ct_tensor *tensor, double *value) {
     return true;
 }
 
+static inline ct_tensor *cti_times(ct_tensor *x, double factor) {
+    return ct_mul(x, ct_scalar(factor));
+}
+
+static inline ct_tensor *cti_mt(ct_tensor *matrices) {
+    return ct_transpose(matrices, -2, -1);
+}
+
 /* As cti_check_tensor, for an operand that may be ct_none(). */
 static inline ct_status cti_check_optional(const char *function, const ct_tensor *tensor) {
     return ct_is_none(tensor) ? CT_OK : cti_check_tensor(function, tensor);
@@ -55,6 +63,8 @@ ct_status cti_require_float(const char *role, const ct_tensor *tensor);
 ct_status cti_require_dtype(const char *role, const ct_tensor *tensor, ct_dtype dtype);
 ct_status cti_require_shape(const char *role, const ct_tensor *tensor, int rank,
                             const int64_t *shape);
+
+ct_status cti_require_least_rank(const ct_tensor *input, int least);
 
 /* An `int[2]` argument: one or two values, from `least` up to a bound that rules out overflow. */
 ct_status cti_require_pair(const char *role, const cti_arg *arg, int64_t least);

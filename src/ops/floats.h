@@ -17,10 +17,6 @@ static inline ct_tensor *cti_computing(ct_tensor *x, ct_dtype dtype) {
     return ct_to(x, cti_compute_dtype(dtype));
 }
 
-static inline ct_tensor *cti_times(ct_tensor *x, double factor) {
-    return ct_mul(x, ct_scalar(factor));
-}
-
 static inline ct_tensor *cti_plus(ct_tensor *x, double term) {
     return ct_add(x, ct_scalar(term));
 }

@@ -24,10 +24,6 @@ enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
     CTI_UNARY_FUNCTION(id)
 #define FUNCTION(id, ...) ALIASED(id, NULL, __VA_ARGS__)
 
-static ct_tensor *times(ct_tensor *x, double factor) {
-    return ct_mul(x, ct_scalar(factor));
-}
-
 static ct_tensor *one_plus_square(ct_tensor *x) {
     return ct_addcmul(ct_scalar(1), x, x);
 }
@@ -42,15 +38,15 @@ static ct_tensor *gaussian(ct_tensor *x) {
 }
 
 FUNCTION(reciprocal, CTI_RECIPROCAL, OUTPUT, ct_mul(ct_mul(ct_neg(g), v), v), "1 / input.")
-FUNCTION(sqrt, CTI_SQRT, OUTPUT, ct_div(g, times(v, 2)), "The square root.")
-FUNCTION(rsqrt, CTI_RSQRT, OUTPUT, ct_mul(ct_mul(ct_mul(times(g, -0.5), v), v), v),
+FUNCTION(sqrt, CTI_SQRT, OUTPUT, ct_div(g, cti_times(v, 2)), "The square root.")
+FUNCTION(rsqrt, CTI_RSQRT, OUTPUT, ct_mul(ct_mul(ct_mul(cti_times(g, -0.5), v), v), v),
          "1 / sqrt(input).")
 FUNCTION(exp, CTI_EXP, OUTPUT, ct_mul(g, v), "e raised to each element.")
-FUNCTION(exp2, CTI_EXP2, OUTPUT, ct_mul(g, times(v, M_LN2)), "2 raised to each element.")
+FUNCTION(exp2, CTI_EXP2, OUTPUT, ct_mul(g, cti_times(v, M_LN2)), "2 raised to each element.")
 FUNCTION(expm1, CTI_EXPM1, INPUT, ct_mul(g, ct_exp(v)), "exp(input) - 1, accurate near 0.")
 FUNCTION(log, CTI_LOG, INPUT, ct_div(g, v), "The natural logarithm.")
-FUNCTION(log2, CTI_LOG2, INPUT, ct_div(times(g, M_LOG2E), v), "The logarithm to base 2.")
-FUNCTION(log10, CTI_LOG10, INPUT, ct_div(times(g, M_LOG10E), v), "The logarithm to base 10.")
+FUNCTION(log2, CTI_LOG2, INPUT, ct_div(cti_times(g, M_LOG2E), v), "The logarithm to base 2.")
+FUNCTION(log10, CTI_LOG10, INPUT, ct_div(cti_times(g, M_LOG10E), v), "The logarithm to base 10.")
 FUNCTION(log1p, CTI_LOG1P, INPUT, ct_div(g, ct_add(v, ct_scalar(1))),
          "log(1 + input), accurate near 0.")
 FUNCTION(sin, CTI_SIN, INPUT, ct_mul(g, ct_cos(v)), "The sine.")
@@ -61,8 +57,8 @@ ALIASED(acos, "arccos", CTI_ACOS, INPUT, ct_mul(ct_neg(g), asin_slope(v)), "The 
 ALIASED(atan, "arctan", CTI_ATAN, INPUT, ct_div(g, one_plus_square(v)), "The inverse tangent.")
 FUNCTION(sinh, CTI_SINH, INPUT, ct_mul(g, ct_cosh(v)), "The hyperbolic sine.")
 FUNCTION(cosh, CTI_COSH, INPUT, ct_mul(g, ct_sinh(v)), "The hyperbolic cosine.")
-FUNCTION(erf, CTI_ERF, INPUT, ct_mul(times(g, M_2_SQRTPI), gaussian(v)), "The error function.")
-FUNCTION(erfc, CTI_ERFC, INPUT, ct_mul(times(g, -M_2_SQRTPI), gaussian(v)),
+FUNCTION(erf, CTI_ERF, INPUT, ct_mul(cti_times(g, M_2_SQRTPI), gaussian(v)), "The error function.")
+FUNCTION(erfc, CTI_ERFC, INPUT, ct_mul(cti_times(g, -M_2_SQRTPI), gaussian(v)),
          "1 - erf(input), accurate for large inputs.")
 
 /* The pair is scaled first, since y^2 + x^2 could overflow or vanish. */

@@ -28,10 +28,6 @@ static ct_status infer_matmul(const cti_arg *args, cti_layout *output) {
     return cti_layout_init(output, a->layout.dtype, rank, shape);
 }
 
-static ct_tensor *transposed(ct_tensor *x) {
-    return ct_transpose(x, -2, -1);
-}
-
 /* All leading axes as the rows of one matrix. */
 static ct_tensor *as_rows(ct_tensor *x) {
     if (!x || x->layout.rank == 2)
@@ -45,7 +41,7 @@ static ct_tensor *matmul_grad(cti_vjp *vjp) {
     grad = b_is_vector ? ct_unsqueeze(grad, -1) : grad;
     grad = a_is_vector ? ct_unsqueeze(grad, -2) : grad;
     if (vjp->arg == 0)
-        return ct_matmul(grad, b_is_vector ? ct_unsqueeze(b, 0) : transposed(b));
+        return ct_matmul(grad, b_is_vector ? ct_unsqueeze(b, 0) : cti_mt(b));
     /* A factor that the whole batch shares gets one long product, not a sum of many. */
     if (b->layout.rank <= 2)
         grad = as_rows(grad);
@@ -55,8 +51,7 @@ static ct_tensor *matmul_grad(cti_vjp *vjp) {
         return ct_matmul(ct_select(grad, 1, 0), a);
     /* The gradient of a transposed weight comes out transposed too, and so needs no copy. */
     bool is_column_major = !b->contiguous && b->layout.strides[b->layout.rank - 2] == 1;
-    return is_column_major ? transposed(ct_matmul(transposed(grad), a))
-                           : ct_matmul(transposed(a), grad);
+    return is_column_major ? cti_mt(ct_matmul(cti_mt(grad), a)) : ct_matmul(cti_mt(a), grad);
 }
 
 static cti_op op_matmul = {
@@ -160,7 +155,7 @@ static ct_status infer_linear(const cti_arg *args, cti_layout *output) {
 static ct_tensor *linear_grad(cti_vjp *vjp) {
     if (vjp->arg == 0)
         return ct_matmul(vjp->grad, vjp->args[1].tensor);
-    return vjp->arg == 1 ? ct_matmul(transposed(as_rows(vjp->grad)), as_rows(vjp->args[0].tensor))
+    return vjp->arg == 1 ? ct_matmul(cti_mt(as_rows(vjp->grad)), as_rows(vjp->args[0].tensor))
                          : vjp->grad;
 }
 

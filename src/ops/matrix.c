@@ -1,22 +1,15 @@
 /* Functions of one matrix: powers, the exponential and the trace. */
 #include "ops/matrix.h"
 
-static ct_status require_rank(const ct_tensor *x) {
-    if (x->layout.rank >= 2)
-        return CT_OK;
-    return cti_fail(CT_ERROR_SHAPE, "the input must have at least 2 dimensions, but it is %s",
-                    CTI_SHAPE(x));
-}
-
 static ct_status require_equal_sides(const ct_tensor *x) {
-    CTI_TRY(require_rank(x));
+    CTI_TRY(cti_require_least_rank(x, 2));
     if (cti_rows(x) == cti_columns(x))
         return CT_OK;
     return cti_fail(CT_ERROR_SHAPE, "the matrices must be square, but they are %s", CTI_SHAPE(x));
 }
 
 ct_status cti_require_matrices(const cti_arg *args) {
-    CTI_TRY(require_rank(args[0].tensor));
+    CTI_TRY(cti_require_least_rank(args[0].tensor, 2));
     return cti_require_float("the input", args[0].tensor);
 }
 

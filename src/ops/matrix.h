@@ -4,10 +4,6 @@
 
 #include "ops/floats.h"
 
-static inline ct_tensor *cti_mt(ct_tensor *matrices) {
-    return ct_transpose(matrices, -2, -1);
-}
-
 static inline int64_t cti_rows(const ct_tensor *matrices) {
     return matrices->layout.shape[matrices->layout.rank - 2];
 }

@@ -11,6 +11,10 @@ static ct_tensor *usable_scale(ct_tensor *magnitude) {
     return ct_where(is_usable, magnitude, ct_scalar(1));
 }
 
+ct_tensor *cti_scale_along(ct_tensor *x, const cti_arg *dim) {
+    return usable_scale(cti_peak(ct_abs(x), dim, 0));
+}
+
 static ct_status check_order(const ct_tensor *x, double p, const cti_arg *dim) {
     CTI_TRY(cti_require_float("the input", x));
     if (isnan(p))
@@ -122,9 +126,7 @@ static ct_tensor *normalize(const cti_arg *args) {
         return x;
     /* The 0-norm is a count, which scaling does not change. */
     ct_tensor *scale =
-        args[1].real == 0
-            ? ct_scalar(1)
-            : ct_maximum(usable_scale(cti_peak(ct_abs(x), &args[2], 0)), ct_scalar(1));
+        args[1].real == 0 ? ct_scalar(1) : ct_maximum(cti_scale_along(x, &args[2]), ct_scalar(1));
     x = ct_div(x, scale);
     ct_tensor *norm = ct_norm(x, args[1].real, CTI_DIMS(args[2]), true);
     return ct_div(x, ct_maximum(norm, ct_div(ct_scalar(args[3].real), scale)));

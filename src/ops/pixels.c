@@ -70,9 +70,7 @@ ct_tensor *ct_pad(ct_tensor *x, const int64_t *pad, int count, ct_pad_mode mode,
 }
 
 static ct_status check_shuffle(const ct_tensor *x, const char *role, int64_t factor) {
-    if (x->layout.rank < 3)
-        return cti_fail(CT_ERROR_SHAPE, "the input must have at least 3 dimensions, but it is %s",
-                        CTI_SHAPE(x));
+    CTI_TRY(cti_require_least_rank(x, 3));
     if (factor < 1 || factor > INT32_MAX)
         return cti_fail(CT_ERROR_VALUE, "%s must be from 1 to %d, not %" PRId64, role, INT32_MAX,
                         factor);

@@ -170,9 +170,9 @@ static ct_tensor *lp_pool(const cti_arg *args, int axes) {
     double count = 1;
     for (int axis = 0; axis < axes; axis++)
         count *= (double)window.kernel[axis];
-    ct_tensor *sums =
-        ct_mul(average(ct_pow(cti_widen(x), ct_scalar(p)), &window, args[4].integer, true, 0),
-               ct_scalar(count));
+    /* In doubles, the powers of narrower types have room where their root fits. */
+    ct_tensor *powers = ct_pow(ct_to(x, CT_FLOAT64), ct_scalar(p));
+    ct_tensor *sums = cti_times(average(powers, &window, args[4].integer, true, 0), count);
     /* The root has no slope at 0, so there it passes no gradient on. */
     ct_tensor *steady = ct_where(ct_eq(sums, ct_scalar(0)), ct_scalar(0), sums);
     return ct_to(ct_pow(steady, ct_scalar(1 / p)), x->layout.dtype);

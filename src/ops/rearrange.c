@@ -324,10 +324,8 @@ ct_tensor *ct_roll(ct_tensor *x, int64_t shift, int64_t dim) {
 
 static ct_tensor *triangle(const cti_arg *args, ct_tensor *(*keeps)(ct_tensor *, ct_tensor *)) {
     ct_tensor *x = args[0].tensor;
-    if (x->layout.rank < 2)
-        return cti_fail_null(CT_ERROR_SHAPE,
-                             "the input must have at least 2 dimensions, but it is %s",
-                             CTI_SHAPE(x));
+    if (cti_require_least_rank(x, 2) != CT_OK)
+        return NULL;
     ct_tensor *diagonals =
         ct_sub(cti_iota(ct_size(x, -1)), ct_unsqueeze(cti_iota(ct_size(x, -2)), 1));
     return ct_where(keeps(diagonals, ct_scalar_int(args[1].integer)), x, ct_scalar_bool(false));

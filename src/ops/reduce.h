@@ -17,6 +17,10 @@ ct_tensor *cti_with_axes_kept(ct_tensor *reduced, const ct_tensor *x, const cti_
 /* The maximum with its axes kept and no history, or `if_empty` where there are no elements. */
 ct_tensor *cti_peak(ct_tensor *x, const cti_arg *dim, double if_empty);
 
+/* What to divide `x` by before taking powers: its greatest magnitude, as cti_peak gives it, or 1
+ * where that is 0 or not finite. */
+ct_tensor *cti_scale_along(ct_tensor *x, const cti_arg *dim);
+
 /* Shares `grad`, which has its axes kept, among the elements of `x` that equal `extreme` or are
  * NaN. */
 ct_tensor *cti_share_among_extremes(ct_tensor *grad, ct_tensor *x, ct_tensor *extreme,

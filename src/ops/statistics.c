@@ -209,21 +209,27 @@ static ct_status check_weights(const char *role, ct_tensor *weights, int64_t cou
     return cti_require_all(ct_ge(weights, ct_scalar_int(0)), "weights cannot be negative");
 }
 
-/* A matrix in the computing type, even for one variable. */
-static ct_tensor *covariances(const cti_arg *args, double correction, ct_tensor *counts,
-                              ct_tensor *weights) {
+/* The input as a matrix in the computing type, even for one variable. */
+static ct_tensor *variables(const cti_arg *args) {
     ct_tensor *x = args[0].tensor;
     if (x->layout.rank > 2)
         return cti_fail_null(
             CT_ERROR_SHAPE, "the input must have at most 2 dimensions, but it is %s", CTI_SHAPE(x));
     if (x->layout.dtype == CT_BOOL)
         return cti_fail_null(CT_ERROR_DTYPE, "bool tensors are not supported");
-    int64_t n = x->layout.rank > 0 ? ct_size(x, -1) : 1;
+    return ct_to(x->layout.rank == 2 ? x : ct_reshape(x, 2, (int64_t[]){1, x->numel}),
+                 cti_compute_dtype(cti_float_result(args, 1)));
+}
+
+static ct_tensor *covariances(ct_tensor *x, double correction, ct_tensor *counts,
+                              ct_tensor *weights) {
+    if (!x)
+        return NULL;
+    int64_t n = ct_size(x, 1);
     if (check_weights("fweights", counts, n, false) != CT_OK ||
         check_weights("aweights", weights, n, true) != CT_OK)
         return NULL;
-    ct_dtype dtype = cti_compute_dtype(cti_float_result(args, 1));
-    x = ct_to(x->layout.rank == 2 ? x : ct_reshape(x, 2, (int64_t[]){1, n}), dtype);
+    ct_dtype dtype = x->layout.dtype;
     weights = weights ? ct_to(weights, dtype) : ct_ones(dtype, 1, &n);
     ct_tensor *shares = counts ? ct_mul(weights, counts) : weights,
               *total = ct_sum(shares, NULL, 0, false);
@@ -236,7 +242,8 @@ static ct_tensor *covariances(const cti_arg *args, double correction, ct_tensor 
 }
 
 static ct_tensor *cov(const cti_arg *args) {
-    ct_tensor *matrix = covariances(args, (double)args[1].integer, args[2].tensor, args[3].tensor);
+    ct_tensor *matrix =
+        covariances(variables(args), (double)args[1].integer, args[2].tensor, args[3].tensor);
     return ct_squeeze(ct_to(matrix, cti_float_result(args, 1)), NULL, 0);
 }
 
@@ -249,7 +256,11 @@ static cti_op op_cov = {
 };
 
 static ct_tensor *corrcoef(const cti_arg *args) {
-    ct_tensor *matrix = covariances(args, 1, NULL, NULL);
+    const cti_arg row = CTI_INTS(&(int64_t){1}, 1);
+    ct_tensor *x = variables(args);
+    /* Neither step changes the result, and together they keep the squares in range. */
+    x = ct_sub(x, ct_mean(ct_detach(x), CTI_DIMS(row), true));
+    ct_tensor *matrix = covariances(ct_div(x, cti_scale_along(x, &row)), 1, NULL, NULL);
     ct_tensor *spreads = ct_sqrt(ct_diagonal(matrix, 0, 0, 1));
     matrix = ct_clamp(ct_div(ct_div(matrix, ct_unsqueeze(spreads, 1)), spreads), ct_scalar(-1),
                       ct_scalar(1));

@@ -340,6 +340,23 @@ def test_normalizing_by_a_norm_that_overflows(dtype, value, isa):
         expect(ct.l2_normalize(lines, dim), 0.5**0.5)
 
 
+@pytest.mark.parametrize("scale", [1e20, 1e-30])
+def test_pooled_norms_of_extreme_values(scale):
+    x = leaf([[3 * scale, 4 * scale, 5, 12]])
+    pooled = F.lp_pool1d(x, 2, 2)
+    expect(pooled, [[5 * scale, 13]])
+    expect(gradient(pooled, x), [[3 / 5, 4 / 5, 5 / 13, 12 / 13]], 2)
+    expect(F.lp_pool2d(ct.full((1, 1, 2), 100.0), 20, (1, 2)), 100 * 2 ** (1 / 20))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"), [(ct.float32, 1e20), (ct.float32, 1e-30), (ct.float64, 1e200)]
+)
+def test_correlations_of_extreme_values(dtype, scale):
+    rows = ct.tensor([[scale, 2 * scale, 3 * scale], [1, 3, 2]], dtype=dtype)
+    expect(ct.corrcoef(rows), [[1, 0.5], [0.5, 1]])
+
+
 def test_a_mean_of_halves_whose_sum_overflows():
     x = ct.full((4,), 6e4, dtype=ct.float16)
     expect(x.mean(), 6e4)
