@@ -1,11 +1,8 @@
-/* Reading and writing through indices.
- *
- * Each op is a walk over the elements of a *plain* tensor (the result, or the values) with two more
- * cursors in step: one over the indices, and one over the indexed *table*, which stands still on
- * the indexed axes. An element's place in the table is that cursor plus its scaled index. */
+/* Reading and writing through indices. Each op is a walk, as index_walk.h describes. */
 #include "backend/cpu/indexing.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/index_walk.h"
 #include "backend/cpu/primitives.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
@@ -14,136 +11,61 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { PLAIN, TABLE, INDEX, CURSORS };
 enum { MIN_SHARED_ROW = 32 }; /* threads that write parts of a shorter run share cache lines */
 enum { STRIP = 16, ROWS_AHEAD = 16, LONG_RUN = 48 };
-
-typedef struct walk_axis {
-    int64_t size, step[CURSORS];
-} walk_axis;
-
-typedef struct walk {
-    int rank; /* at least 1 */
-    int64_t elements, start[CURSORS];
-    walk_axis axes[CT_MAX_RANK];
-} walk;
-
-/* Part of the last two axes, from the cursors `at`. */
-typedef struct block {
-    int64_t at[CURSORS];
-    walk_axis rows, columns;
-} block;
-
-typedef void run_fn(void *context, const block *part);
-
-static void begin_walk(walk *path) {
-    path->rank = 1;
-    path->elements = 1;
-    path->start[PLAIN] = path->start[TABLE] = path->start[INDEX] = 0;
-    path->axes[0] = (walk_axis){.size = 1};
-}
-
-/* Appends an axis, or merges it into the last one. */
-static void add_axis(walk *path, int64_t size, int64_t plain, int64_t table, int64_t index) {
-    if (size == 1)
-        return;
-    path->elements *= size;
-    walk_axis *last = &path->axes[path->rank - 1];
-    if (last->size == 1 || (last->step[PLAIN] == plain * size &&
-                            last->step[TABLE] == table * size && last->step[INDEX] == index * size))
-        size *= last->size;
-    else
-        last = &path->axes[path->rank++];
-    *last = (walk_axis){size, {plain, table, index}};
-}
-
-static inline void move_cursors(int64_t *at, const walk_axis *axis, int64_t by) {
-    for (int cursor = 0; cursor < CURSORS; cursor++)
-        at[cursor] += by * axis->step[cursor];
-}
-
-static void walk_range(const walk *path, int64_t begin, int64_t end, run_fn *run, void *context) {
-    int last = path->rank - 1;
-    const walk_axis *axes = path->axes;
-    int64_t position[CT_MAX_RANK], rest = begin;
-    block part = {.rows = axes[last > 0 ? last - 1 : 0], .columns = axes[last]};
-    memcpy(part.at, path->start, sizeof part.at);
-    for (int axis = last; axis >= 0; axis--) {
-        position[axis] = rest ? rest % axes[axis].size : 0;
-        rest = rest ? rest / axes[axis].size : 0;
-        move_cursors(part.at, &axes[axis], position[axis]);
-    }
-    for (int64_t skipped = position[last]; begin < end; skipped = 0) {
-        part.columns.size = cti_min(axes[last].size - skipped, end - begin);
-        part.rows.size = 1;
-        if (last > 0 && part.columns.size == axes[last].size)
-            part.rows.size = axes[last - 1].size - position[last - 1];
-        if (part.rows.size * part.columns.size > end - begin)
-            part.rows.size = (end - begin) / part.columns.size;
-        run(context, &part);
-        begin += part.rows.size * part.columns.size;
-        move_cursors(part.at, &axes[last], -skipped);
-        for (int64_t axis = last - 1, by = part.rows.size; axis >= 0; axis--, by = 1) {
-            move_cursors(part.at, &axes[axis], by);
-            if ((position[axis] += by) < axes[axis].size)
-                break;
-            move_cursors(part.at, &axes[axis], -position[axis]);
-            position[axis] = 0;
-        }
-    }
-}
 
 /* ---- Moving the elements ---- */
 
 typedef struct transfer {
-    walk path;
+    cti_walk path;
     void *plain, *table;
     float *sums; /* stands in for a table of a half type while values are added */
     const int64_t *indices;
     int64_t scale;
-    run_fn *run;
+    cti_walk_fn *run;
     int split_axis;
     int64_t split_grain;
     int owners;
 } transfer;
 
-/* Defines a run_fn that does `action` with the plain element `value` and the table's `place`. */
+/* Defines a cti_walk_fn that does `action` with the plain element `value` and the table's `place`.
+ */
 #define DEFINE_RUN(name, type, action) DEFINE_RUNS(name, type, action, false, (void)0)
 
 /* The same, with a quicker `row_action` for the long runs of `count` elements that start there. */
 #define DEFINE_RUNS(name, type, action, has_row_action, row_action)                                \
-    static void name(void *context, const block *shared) {                                         \
+    static void name(void *context, const cti_walk_block *shared) {                                \
         const transfer *job = context;                                                             \
-        const block part = *shared;                                                                \
+        const cti_walk_block part = *shared;                                                       \
         typedef type element;                                                                      \
         element *restrict plain = job->plain, *restrict table = job->table;                        \
         __attribute__((unused)) float *restrict sums = job->sums;                                  \
         const int64_t *indices = job->indices, *step = part.columns.step;                          \
         int64_t scale = job->scale,                                                                \
-                at[CURSORS] = {part.at[PLAIN], part.at[TABLE], part.at[INDEX]};                    \
-        bool adjacent = step[INDEX] == 0 && step[PLAIN] == 1 && step[TABLE] == 1;                  \
+                at[CTI_CURSORS] = {part.at[CTI_PLAIN], part.at[CTI_TABLE], part.at[CTI_INDEX]};    \
+        bool adjacent = step[CTI_INDEX] == 0 && step[CTI_PLAIN] == 1 && step[CTI_TABLE] == 1;      \
         for (int64_t row = 0; adjacent && row < part.rows.size; row++) {                           \
             if (row + ROWS_AHEAD < part.rows.size)                                                 \
-                __builtin_prefetch(table + at[TABLE] +                                             \
-                                   indices[at[INDEX] + ROWS_AHEAD * part.rows.step[INDEX]] *       \
-                                       scale);                                                     \
-            int64_t value = at[PLAIN], place = at[TABLE] + indices[at[INDEX]] * scale;             \
+                __builtin_prefetch(                                                                \
+                    table + at[CTI_TABLE] +                                                        \
+                    indices[at[CTI_INDEX] + ROWS_AHEAD * part.rows.step[CTI_INDEX]] * scale);      \
+            int64_t value = at[CTI_PLAIN], place = at[CTI_TABLE] + indices[at[CTI_INDEX]] * scale; \
             int64_t count = part.columns.size;                                                     \
             if ((has_row_action) && count >= LONG_RUN)                                             \
                 (row_action);                                                                      \
             else                                                                                   \
                 for (int64_t end = value + count; value < end; value++, place++)                   \
                     (action);                                                                      \
-            move_cursors(at, &part.rows, 1);                                                       \
+            cti_move_cursors(at, &part.rows, 1);                                                   \
         }                                                                                          \
         for (int64_t row = 0; !adjacent && row < part.rows.size; row++) {                          \
             _Pragma("GCC unroll 4") for (int64_t i = 0; i < part.columns.size; i++) {              \
-                __attribute__((unused)) int64_t value = at[PLAIN] + i * step[PLAIN];               \
-                int64_t place =                                                                    \
-                    at[TABLE] + i * step[TABLE] + indices[at[INDEX] + i * step[INDEX]] * scale;    \
+                __attribute__((unused)) int64_t value = at[CTI_PLAIN] + i * step[CTI_PLAIN];       \
+                int64_t place = at[CTI_TABLE] + i * step[CTI_TABLE] +                              \
+                                indices[at[CTI_INDEX] + i * step[CTI_INDEX]] * scale;              \
                 (action);                                                                          \
             }                                                                                      \
-            move_cursors(at, &part.rows, 1);                                                       \
+            cti_move_cursors(at, &part.rows, 1);                                                   \
         }                                                                                          \
         (void)plain, (void)table;                                                                  \
     }
@@ -172,7 +94,7 @@ DEFINE_RUNS(add_float32, float, table[place] += plain[value], true,
 DEFINE_RUN(add_float64, double, table[place] += plain[value])
 
 static const struct {
-    run_fn *read, *write, *add, *widen, *round;
+    cti_walk_fn *read, *write, *add, *widen, *round;
 } runs[CTI_DTYPE_COUNT] = {
     [CT_BOOL] = {read_8, write_8, add_bool, NULL, NULL},
     [CT_UINT8] = {read_8, write_8, add_8, NULL, NULL},
@@ -186,32 +108,32 @@ static const struct {
     [CT_FLOAT64] = {read_64, write_64, add_float64, NULL, NULL},
 };
 
-static bool moves_rows(const walk *path) {
-    const walk_axis *row = &path->axes[path->rank - 1];
-    return row->step[INDEX] == 0 && row->size >= MIN_SHARED_ROW;
+static bool moves_rows(const cti_walk *path) {
+    const cti_walk_axis *row = &path->axes[path->rank - 1];
+    return row->step[CTI_INDEX] == 0 && row->size >= MIN_SHARED_ROW;
 }
 
-static double nanoseconds_per_element(const walk *path) {
+static double nanoseconds_per_element(const cti_walk *path) {
     return moves_rows(path) ? 0.15 : 1;
 }
 
 static void transfer_range(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     transfer *job = context;
-    walk_range(&job->path, begin, end, job->run, job);
+    cti_walk_range(&job->path, begin, end, job->run, job);
 }
 
 static void transfer_slices(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     transfer *job = context;
-    walk part = job->path;
-    walk_axis *axis = &part.axes[job->split_axis];
+    cti_walk part = job->path;
+    cti_walk_axis *axis = &part.axes[job->split_axis];
     int64_t first = begin * job->split_grain;
     int64_t size = cti_min(end * job->split_grain, axis->size) - first;
-    move_cursors(part.start, axis, first);
+    cti_move_cursors(part.start, axis, first);
     int64_t elements = part.elements / axis->size * size;
     axis->size = size;
-    walk_range(&part, 0, elements, job->run, job);
+    cti_walk_range(&part, 0, elements, job->run, job);
 }
 
 static void transfer_strips(void *context, int64_t begin, int64_t end, int worker) {
@@ -222,10 +144,10 @@ static void transfer_strips(void *context, int64_t begin, int64_t end, int worke
 /* Runs along the rows of a transposed table would use one element of each cache line. So they go
  * in strips of a few columns, whose part of the table stays in the cache. */
 static bool try_strips(transfer *job) {
-    const walk *path = &job->path;
-    const walk_axis *row = &path->axes[path->rank - 1];
-    if (path->elements < STRIP * row->size || row->step[INDEX] != 0 || row->step[TABLE] < STRIP ||
-        row->size < 2 * (int64_t)STRIP)
+    const cti_walk *path = &job->path;
+    const cti_walk_axis *row = &path->axes[path->rank - 1];
+    if (path->elements < STRIP * row->size || row->step[CTI_INDEX] != 0 ||
+        row->step[CTI_TABLE] < STRIP || row->size < 2 * (int64_t)STRIP)
         return false;
     job->split_axis = path->rank - 1;
     job->split_grain = STRIP;
@@ -240,12 +162,12 @@ typedef struct owner {
     uint64_t number;
 } owner;
 
-static void run_if_owned(void *context, const block *part) {
+static void run_if_owned(void *context, const cti_walk_block *part) {
     const owner *self = context;
-    block row = *part;
+    cti_walk_block row = *part;
     row.rows.size = 1;
-    for (int64_t i = 0; i < part->rows.size; i++, move_cursors(row.at, &part->rows, 1)) {
-        uint64_t hash = (uint64_t)self->job->indices[row.at[INDEX]] * 0x9e3779b97f4a7c15U >> 32;
+    for (int64_t i = 0; i < part->rows.size; i++, cti_move_cursors(row.at, &part->rows, 1)) {
+        uint64_t hash = (uint64_t)self->job->indices[row.at[CTI_INDEX]] * 0x9e3779b97f4a7c15U >> 32;
         if (hash * (uint64_t)self->job->owners >> 32 == self->number)
             self->job->run(self->job, &row);
     }
@@ -254,13 +176,13 @@ static void run_if_owned(void *context, const block *part) {
 static void transfer_owned_rows(void *context, int64_t task, int worker) {
     (void)worker;
     owner self = {context, (uint64_t)task};
-    walk_range(&self.job->path, 0, self.job->path.elements, run_if_owned, &self);
+    cti_walk_range(&self.job->path, 0, self.job->path.elements, run_if_owned, &self);
 }
 
 /* One thread makes all of the writes to a place, in order. Threads share out either an axis that is
  * not indexed, or the values of the index. */
-static void write_table(transfer *job, run_fn *run, const cti_layout *table) {
-    const walk *path = &job->path;
+static void write_table(transfer *job, cti_walk_fn *run, const cti_layout *table) {
+    const cti_walk *path = &job->path;
     double nanoseconds = (double)path->elements * nanoseconds_per_element(path);
     int workers = cti_workers_for(nanoseconds);
     job->run = run;
@@ -275,7 +197,7 @@ static void write_table(transfer *job, run_fn *run, const cti_layout *table) {
     job->split_axis = 0;
     job->split_grain = path->axes[0].size;
     for (int axis = 0; axis < path->rank && slices < workers; axis++) {
-        int64_t step = path->axes[axis].step[TABLE];
+        int64_t step = path->axes[axis].step[CTI_TABLE];
         int64_t grain = step ? cti_ceil_div(MIN_SHARED_ROW, step) : path->axes[axis].size;
         if (axis == path->rank - 1) /* long runs, and so few slices */
             grain = cti_max(grain, cti_round_up(path->axes[axis].size / workers, grain));
@@ -297,7 +219,7 @@ static void write_table(transfer *job, run_fn *run, const cti_layout *table) {
 /* ---- Checking the indices ---- */
 
 typedef struct index_scan {
-    walk path;
+    cti_walk path;
     const int64_t *indices;
     int64_t size, least, stride;
     int64_t *places;       /* where the scaled indices are added up */
@@ -305,13 +227,13 @@ typedef struct index_scan {
     atomic_bool unusual;   /* some index is negative or too large */
 } index_scan;
 
-static void survey_run(void *context, const block *part) {
+static void survey_run(void *context, const cti_walk_block *part) {
     index_scan *scan = context;
     uint64_t signs = 0, greatest = (uint64_t)scan->size - 1;
-    int64_t count = part->columns.size, step = part->columns.step[INDEX];
+    int64_t count = part->columns.size, step = part->columns.step[CTI_INDEX];
     for (int64_t row = 0; row < part->rows.size; row++) {
-        const uint64_t *indices =
-            (const uint64_t *)scan->indices + part->at[INDEX] + row * part->rows.step[INDEX];
+        const uint64_t *indices = (const uint64_t *)scan->indices + part->at[CTI_INDEX] +
+                                  row * part->rows.step[CTI_INDEX];
         if (step == 1) /* apart, so that it becomes vector code */
             for (int64_t i = 0; i < count; i++)
                 signs |= indices[i] | (greatest - indices[i]);
@@ -326,16 +248,17 @@ static void survey_run(void *context, const block *part) {
 static void survey_range(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     index_scan *scan = context;
-    walk_range(&scan->path, begin, end, survey_run, scan);
+    cti_walk_range(&scan->path, begin, end, survey_run, scan);
 }
 
-static void resolve_run(void *context, const block *part) {
+static void resolve_run(void *context, const cti_walk_block *part) {
     index_scan *scan = context;
     int64_t size = scan->size, least = scan->least, stride = scan->stride;
-    int64_t count = part->columns.size, step = part->columns.step[INDEX];
+    int64_t count = part->columns.size, step = part->columns.step[CTI_INDEX];
     for (int64_t row = 0; row < part->rows.size; row++) {
-        const int64_t *indices = scan->indices + part->at[INDEX] + row * part->rows.step[INDEX];
-        int64_t *places = scan->places + part->at[PLAIN] + row * part->rows.step[PLAIN];
+        const int64_t *indices =
+            scan->indices + part->at[CTI_INDEX] + row * part->rows.step[CTI_INDEX];
+        int64_t *places = scan->places + part->at[CTI_PLAIN] + row * part->rows.step[CTI_PLAIN];
         for (int64_t i = 0; i < count; i++) {
             int64_t index = indices[i * step];
             if (index < least || index >= size) {
@@ -374,10 +297,11 @@ static bool is_direct(const request *ask) {
     scan.indices = cti_data(index);
     scan.size = size_along(&ask->table->layout, ask->axis);
     atomic_init(&scan.unusual, false);
-    begin_walk(&scan.path);
+    cti_walk_begin(&scan.path);
     for (int axis = 0; axis < index->layout.rank; axis++)
         if (index->layout.strides[axis] != 0)
-            add_axis(&scan.path, index->layout.shape[axis], 0, 0, index->layout.strides[axis]);
+            cti_walk_add_axis(&scan.path, index->layout.shape[axis], 0, 0,
+                              index->layout.strides[axis]);
     cti_run_split(cti_split_items(scan.path.elements, 0.3), survey_range, &scan);
     return !scan.unusual;
 }
@@ -391,11 +315,11 @@ static ct_status resolve(const request *ask, const cti_layout *joint, int64_t *p
                            .stride = stride_along(&ask->table->layout, ask->axis + i),
                            .places = places};
         scan.least = ask->wrap ? -scan.size : 0;
-        begin_walk(&scan.path);
+        cti_walk_begin(&scan.path);
         for (int axis = 0; axis < joint->rank; axis++)
-            add_axis(&scan.path, joint->shape[axis], joint->strides[axis], 0,
-                     cti_broadcast_stride(&ask->indices[i]->layout, joint->rank, axis));
-        walk_range(&scan.path, 0, scan.path.elements, resolve_run, &scan);
+            cti_walk_add_axis(&scan.path, joint->shape[axis], joint->strides[axis], 0,
+                              cti_broadcast_stride(&ask->indices[i]->layout, joint->rank, axis));
+        cti_walk_range(&scan.path, 0, scan.path.elements, resolve_run, &scan);
         if (scan.faulty)
             return cti_fail(CT_ERROR_INDEX,
                             "index %" PRId64
@@ -428,7 +352,7 @@ static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const
     job->plain = cti_data(plain);
     job->table = cti_data(ask->table);
     job->sums = NULL;
-    begin_walk(&job->path);
+    cti_walk_begin(&job->path);
     for (int axis = 0; axis < plain->layout.rank; axis++) {
         bool indexed = axis >= first && axis < first + spanned;
         int64_t table_step = 0;
@@ -436,8 +360,9 @@ static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const
             table_step = table->strides[axis];
         else if (!indexed)
             table_step = table->strides[axis - spanned + ask->index_count];
-        add_axis(&job->path, plain->layout.shape[axis], plain->layout.strides[axis], table_step,
-                 indexed ? cti_broadcast_stride(index, spanned, axis - first) : 0);
+        cti_walk_add_axis(&job->path, plain->layout.shape[axis], plain->layout.strides[axis],
+                          table_step,
+                          indexed ? cti_broadcast_stride(index, spanned, axis - first) : 0);
     }
     return CT_OK;
 }
