@@ -70,6 +70,7 @@ if _typing.TYPE_CHECKING:
     from cotan import nn as nn
     from cotan import optim as optim
     from cotan import serialization as serialization
+    from cotan import sparse as sparse
     from cotan import special as special
     from cotan import static as static
     from cotan import testing as testing
@@ -84,6 +85,8 @@ if _typing.TYPE_CHECKING:
     from cotan.func import vmap as vmap
     from cotan.serialization import load as load
     from cotan.serialization import save as save
+    from cotan.sparse import sparse_coo_tensor as sparse_coo_tensor
+    from cotan.sparse import spmm as spmm
 else:
     # Submodules load on first use, to keep the import quick, and so do these names of theirs.
     _LAZY_NAMES = {
@@ -108,6 +111,7 @@ else:
             "autograd.anomaly_mode": "is_anomaly_enabled",
             "func": "vmap",
             "serialization": "load save",
+            "sparse": "sparse_coo_tensor spmm",
         }.items()
         for name in names.split()
     }

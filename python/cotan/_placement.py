@@ -87,7 +87,7 @@ class _Constant:
 
 
 class layout(_Constant):
-    """How a tensor is stored. Every one is ``cotan.strided``."""
+    """``cotan.strided``, or ``cotan.sparse_coo`` for a tensor that lists its entries."""
 
     __module__ = "cotan"
 

@@ -120,8 +120,16 @@ def is_inference_mode_enabled() -> bool:
 
 @tensor_method
 def to_dense(self: Tensor) -> Tensor:
-    """This tensor, as none is sparse."""
+    """This tensor, which is not sparse."""
     return self
+
+
+@tensor_method
+def to_sparse(self: Tensor, sparse_dim: int | None = None) -> Tensor:
+    """A copy that lists the entries other than zero. It stores the zeros too."""
+    from cotan.sparse import _from_dense  # here, to keep `import cotan` quick
+
+    return _from_dense(self, sparse_dim)
 
 
 @tensor_method

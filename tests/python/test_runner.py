@@ -176,6 +176,24 @@ def test_under_the_runner_a_mistake_is_raised_and_endless_tracing_stops(monkeypa
     assert compiled.trace_count == 64 and "runs eagerly" in str(caught[-1].message)
 
 
+@pytest.mark.parametrize("under_the_runner", [False, True])
+def test_under_the_runner_only_calling_a_compiled_module_traces(monkeypatch, under_the_runner):
+    class Doubler(ct.nn.Module):
+        def forward(self, x):
+            return ct.cat([x, x])
+
+        def generate(self, x):
+            return self(self(x))
+
+    monkeypatch.setattr(_runner, "is_active", under_the_runner)
+    compiled = ct.compile(Doubler())
+    assert compiled.eval() is compiled
+    assert compiled.generate(ct.ones(1)).tolist() == [1] * 4
+    assert compiled.trace_count == (0 if under_the_runner else 2)
+    compiled(ct.ones(3))
+    assert compiled.trace_count == (1 if under_the_runner else 3)
+
+
 def test_pytorchs_options_of_compile():
     net = ct.nn.Linear(2, 2)
     compiled = ct.compile(net, mode="max-autotune", dynamic=True, backend="eager", options={})

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import types
 from typing import Any
 
+from cotan import _runner
 from cotan._compile.function import CompiledFunction, Graph
 
 
@@ -39,12 +41,28 @@ class _Compiled:
         return compiled_module(copy.copy(self._compiled.__wrapped__), *self._compiled._options)
 
 
+def _own_methods(module: Any) -> dict[str, Any]:
+    """The methods that a module adds to those of `Module`, bound to it."""
+    from cotan.nn import Module
+
+    base = type(module)
+    added = (name for name in dir(base) if not name.startswith("__") and not hasattr(Module, name))
+    found = ((name, inspect.getattr_static(base, name)) for name in added)
+    return {
+        name: types.MethodType(function, module)
+        for name, function in found
+        if isinstance(function, types.FunctionType) and name not in vars(_Compiled)
+    }
+
+
 def compiled_module(module: Any, *options: bool) -> Any:
     """A module that shares all attributes with `module`, and whose calls are compiled."""
     if isinstance(module, _Compiled):
         module = module._compiled.__wrapped__
     compiled, base = CompiledFunction(module, *options), type(module)
-    members: dict[str, Any] = dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
+    # PyTorch programs count on other methods staying eager: `generate` has a new shape each time.
+    members = _own_methods(module) if _runner.is_active else {}
+    members |= dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
     members |= {"__module__": base.__module__, "__doc__": base.__doc__}
     twin: Any = object.__new__(
         types.new_class(base.__name__, (_Compiled, base), None, lambda body: body.update(members))

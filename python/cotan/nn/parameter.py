@@ -20,7 +20,12 @@ class Parameter(Tensor):
                 "a Parameter that is made inside program_guard would start afresh at each run; "
                 "make it, or its module, before the guard"
             )
-        return Tensor._make_subclass(cls, _data_for(cls, data), requires_grad)
+        data = _data_for(cls, data)
+        if requires_grad and data.is_sparse:
+            raise NotImplementedError(
+                "Parameter: a sparse tensor cannot be trained, but its values can"
+            )
+        return Tensor._make_subclass(cls, data, requires_grad)
 
     def __deepcopy__(self, memo: dict[Any, Any]) -> Self:
         twin = super().__deepcopy__(memo)

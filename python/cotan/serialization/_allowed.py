@@ -20,7 +20,14 @@ from cotan.serialization._nodes import LoadError, quoted
 Global: TypeAlias = Callable[..., Any] | tuple[Callable[..., Any], str]
 
 # Their classes hold state and open nothing. They are rebuilt without a call of `__init__`.
-_PACKAGES = ("cotan.amp", "cotan.distributions", "cotan.nn", "cotan.optim", "cotan.utils.hooks")
+_PACKAGES = (
+    "cotan.amp",
+    "cotan.distributions",
+    "cotan.nn",
+    "cotan.optim",
+    "cotan.sparse",
+    "cotan.utils.hooks",
+)
 
 # Private functions that Cotan's modules refer to, and whether a file may call each.
 _HELPERS = {
