@@ -60,7 +60,7 @@ static cti_place *place_in_band(writer *w, cti_place *place, int64_t row_bytes) 
 /* Returns the number of the next sum's total, or -1 on failure. Both bodies meet the same ones. */
 static int next_total(writer *w, cti_place *outer, const cti_ssa *value) {
     cti_bands *bands = w->bands;
-    if (w->totals_met < bands->totals.count)
+    if (w->totals_met < w->totals.count)
         return w->totals_met++;
     cti_place *total = new_place(
         w,

@@ -9,6 +9,7 @@ enum { MOST_TASKS = 64 };
 
 typedef struct band_job {
     const cti_step *step;
+    const cti_frame *frame;
     const cti_storage *outer;
     int64_t bands, tasks;
     char *workers, *totals;
@@ -35,7 +36,7 @@ static void run_task(void *context, int64_t task, int worker) {
                 (char *)cti_at(job->outer, window->start) + row * window->row_bytes;
         }
         bool is_short = row + plan->band_rows > plan->rows;
-        if (cti_run_band_steps(bases, job->step + plan->bodies[is_short]) != CT_OK)
+        if (cti_run_band_steps(job->frame, bases, job->step + plan->bodies[is_short]) != CT_OK)
             job->failed = true;
     }
 }
@@ -44,9 +45,10 @@ static size_t aligned(size_t bytes) {
     return (size_t)cti_round_up((int64_t)bytes, CTI_ALIGNMENT);
 }
 
-ct_status cti_run_bands(const cti_storage *bases, const cti_step *step) {
+ct_status cti_run_bands(const cti_frame *frame, const cti_storage *bases, const cti_step *step) {
     const cti_band_plan *plan = step->bands;
     band_job job = {.step = step,
+                    .frame = frame,
                     .outer = bases,
                     .bands = cti_ceil_div(plan->rows, plan->band_rows),
                     .bases_bytes =

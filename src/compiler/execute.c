@@ -136,12 +136,12 @@ static inline void run_product(const cti_storage *bases, const cti_step *step) {
                     bases[CTI_BASE_SCRATCH].data);
 }
 
-static ct_status run_bands(const cti_storage *bases, const cti_step *step, bool is_watched) {
+static ct_status run_bands(const cti_frame *frame, const cti_step *step, bool is_watched) {
     if (!is_watched)
-        return cti_run_bands(bases, step);
+        return cti_run_bands(frame, frame->bases, step);
     cti_stretch stretch;
     cti_begin_stretch(&stretch);
-    ct_status status = cti_run_bands(bases, step);
+    ct_status status = cti_run_bands(frame, frame->bases, step);
     cti_record_joint_work(&stretch, &step->bands->work);
     return status;
 }
@@ -265,7 +265,7 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
         case CTI_WORK_KERNEL: CTI_TRY(run_kernel(frame, step)); break;
         case CTI_WORK_PRODUCT: run_product(bases, step); break;
         case CTI_WORK_BANDS:
-            CTI_TRY(run_bands(bases, step, w != NULL));
+            CTI_TRY(run_bands(frame, step, w != NULL));
             step += step->bands->after - 1;
             break;
         case CTI_WORK_EFFECT: CTI_TRY(run_effect(frame, step)); break;
@@ -298,8 +298,10 @@ static ct_status run_unwatched(cti_frame *frame, const cti_step *steps) {
     return run_steps(frame, steps, NULL);
 }
 
-ct_status cti_run_band_steps(cti_storage *bases, const cti_step *first) {
-    return run_unwatched(&(cti_frame){.bases = bases}, first);
+ct_status cti_run_band_steps(const cti_frame *outer, cti_storage *bases, const cti_step *first) {
+    cti_frame own = *outer;
+    own.bases = bases;
+    return run_unwatched(&own, first);
 }
 
 static __attribute__((cold, noinline)) ct_status run_profiled(cti_frame *frame,

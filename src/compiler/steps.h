@@ -145,10 +145,10 @@ struct cti_executable {
 /* Fills in all that follows the routine. */
 ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule);
 
-ct_status cti_run_bands(const cti_storage *bases, const cti_step *step);
+ct_status cti_run_bands(const cti_frame *frame, const cti_storage *bases, const cti_step *step);
 
 /* The steps of one band, which can fail only for want of memory. */
-ct_status cti_run_band_steps(cti_storage *bases, const cti_step *first);
+ct_status cti_run_band_steps(const cti_frame *outer, cti_storage *bases, const cti_step *first);
 
 /* NULL is ignored. */
 void cti_frame_free(cti_frame *frame);

@@ -85,6 +85,37 @@ def test_bits_do_not_depend_on_the_threads(seed):
     assert len(outcomes) == 1
 
 
+def trained(seed, prepare):
+    """A residual net with a second input of rank 3, after some steps with clipping."""
+    draw = random.Random(seed)
+    ct.manual_seed(seed)
+    rows, width = draw.choice([100, 200, 257]), draw.choice([3, 20, 100])
+    layers = ct.nn.ModuleList(ct.nn.Linear(width, width, bias=i % 2) for i in range(5)).double()
+    chosen = [draw.choice(LAYERS) for _ in layers]
+    optimizer = ct.optim.SGD(layers.parameters(), 0.01, momentum=0.9)
+    seen = ct.zeros(rows, width, dtype=ct.float64)
+
+    def step(h, extra):
+        optimizer.zero_grad()
+        for layer, after in zip(layers, chosen):
+            h = h + after(layer(h)) * (extra * h[:, None]).sum(1).tanh()
+            seen.add_(h.detach())
+        h.square().mean().backward()
+        ct.nn.utils.clip_grad_norm_(layers.parameters(), 1)
+        optimizer.step()
+
+    step = prepare(step)
+    for _ in range(3):
+        step(ct.randn(rows, width, dtype=ct.float64), ct.randn(rows, 2, width, dtype=ct.float64))
+    return [seen, *(each.detach() for each in layers.parameters())]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_training_in_bands(seed):
+    for actual, expected in zip(trained(seed, ct.compile), trained(seed, lambda step: step)):
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-8, atol=1e-10)
+
+
 def test_bands_inside_a_loop_that_writes_its_input():
     def settle(h, weight):
         while h.abs().max() > 0.1:

@@ -4,20 +4,11 @@
  * height at a time. Elements of a are broadcast, so a can be read in place, and c is written in
  * order. Each block of k is summed from zero and then added to c, which keeps long sums accurate.
  */
-#include "backend/cpu/simd/gemm.h"
-
 #include "backend/cpu/simd/fetch.h"
+#include "backend/cpu/simd/gemm_plan.h"
 #include "base/memory.h"
-#include "base/platform.h"
 
 enum {
-    MAX_DEPTH_BLOCK = 384,
-    MIN_DEPTH_BLOCK = 64,
-    MIN_DEPTH_IN_PLACE = 128,
-    STREAM_DEPTH_BLOCK = 16,
-    ROW_BLOCK = 16 * TILE_ROWS,
-    /* Up to here, packing b takes a good part of the time, and a block of a stays in the cache. */
-    FEW_ROWS = 160,
     /* A small product takes about a microsecond at most, and its b fits in the level 1 cache. */
     SMALL_PRODUCTS = 4096 * VEC_LANES,
     SMALL_B_ELEMENTS = (16 << 10) / REAL_BYTES,
@@ -263,21 +254,6 @@ static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan
     }
 }
 
-/* The transpose of some columns of a product, with its results at `c`. */
-static cti_gemm turned(const cti_gemm *product, int64_t column, int64_t columns, real *c) {
-    const real *bias = product->column_bias;
-    return (cti_gemm){.m = columns,
-                      .n = product->m,
-                      .k = product->k,
-                      .a = {(const real *)product->b.data + column * product->b.column_stride,
-                            product->b.column_stride, product->b.row_stride},
-                      .b = {product->a.data, product->a.column_stride, product->a.row_stride},
-                      .c = c,
-                      .c_stride = cti_round_up(product->m, VEC_LANES),
-                      .row_bias = bias ? bias + column : NULL,
-                      .column_bias = product->row_bias};
-}
-
 static void multiply_turned(const cti_gemm *product, const cti_gemm_plan *plan, real *scratch,
                             bool is_packed) {
     real *results = after_packed_b(scratch, plan);
@@ -325,18 +301,6 @@ static void run(const cti_gemm *product, const cti_gemm_plan *plan, void *scratc
 static void run_again(const cti_gemm *product, const cti_gemm_plan *plan, void *scratch) {
     (plan->method == CTI_GEMM_TURNED ? multiply_turned : multiply_by_tiles)(product, plan, scratch,
                                                                             true);
-}
-
-/* Dots end in a sum across lanes for every result, where tiles begin by transposing b. */
-VEC_INLINE bool suits_dots(const cti_gemm *product) {
-    int64_t m = product->m, n = product->n, k = product->k;
-    if (product->a.column_stride != 1 || product->b.row_stride != 1 || k == 1)
-        return false;
-    if (m <= 4 && n <= VEC_LANES / 2)
-        return true;
-    if (n < VEC_LANES && k >= 8 * n)
-        return true;
-    return n < VEC_LANES / 2 ? k >= VEC_LANES : m <= 32 && k >= 8 * m;
 }
 
 /* `b` is the product's own, or its packed copy. */
@@ -387,106 +351,6 @@ static bool run_small(const cti_gemm *product) {
     return true;
 }
 
-/* With a transposed a, a block of k is one run of memory in both operands. If those fit in the
- * level 2 cache, wide tiles read them where they lie as quickly as from a copy. */
-static int64_t depth_in_place(const cti_gemm *product, int64_t level_2) {
-    int64_t step = product->a.column_stride + product->b.row_stride;
-    if (VEC_BYTES < 64 || product->a.row_stride != 1 || product->b.column_stride != 1 || step <= 0)
-        return 0;
-    int64_t most = cti_min(level_2 * 3 / 8 / step, MAX_DEPTH_BLOCK);
-    return most >= MIN_DEPTH_IN_PLACE ? cti_even_block(product->k, most) : 0;
-}
-
-static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
-    int64_t m = product->m, n = product->n, k = product->k;
-    int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
-    int64_t level_2 = (int64_t)(cti_cache_bytes(2) / sizeof(real));
-    int64_t depth = cti_even_block(k, MAX_DEPTH_BLOCK);
-    bool adjacent = product->b.column_stride == 1 || n == 1;
-    bool compact =
-        product->b.row_stride <= TILE_COLUMNS || depth * product->b.row_stride <= level_1 * 3 / 4;
-    if (adjacent && !compact && m <= 2 * (int64_t)TILE_ROWS) {
-        *plan = (cti_gemm_plan){.method = CTI_GEMM_STREAM,
-                                .depth_block = STREAM_DEPTH_BLOCK,
-                                .column_block = level_1 / 2};
-        return;
-    }
-    int64_t in_place = depth_in_place(product, level_2);
-    if (in_place > 0 && k >= MIN_DEPTH_IN_PLACE) {
-        *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
-                                .depth_block = in_place,
-                                .column_block = cti_round_up(n, TILE_COLUMNS),
-                                .fetch_c = m * n > level_1};
-        return;
-    }
-    /* With few rows, reading b counts for more than passes over c, and long runs read fastest. */
-    if (adjacent && !compact && m <= FEW_ROWS)
-        depth = cti_even_block(k, cti_max(MIN_DEPTH_BLOCK, 2 * m));
-    /* Read in place, each step down a column of a takes another line of the cache. */
-    int64_t spanned = product->a.column_stride > LINE ? depth * product->a.column_stride : 0;
-    bool pack_a =
-        n > 2 * TILE_COLUMNS ? spanned > level_1 : n > TILE_COLUMNS && spanned > level_2 / 4;
-    /* It is packed anew for each block of b, so those should be wide. */
-    if (pack_a && depth * n > level_2 / 2)
-        depth = cti_even_block(k, cti_min(depth, MAX_DEPTH_BLOCK / 2));
-    bool pack_b = !adjacent || !compact;
-    bool fetch_b = pack_b && m <= FEW_ROWS && k * n > level_2 / 4;
-    int64_t panels = cti_ceil_div(n, TILE_COLUMNS), room = fetch_b ? level_2 / 4 : level_2 / 2;
-    if (panels * TILE_COLUMNS * depth > room)
-        panels = cti_even_block(panels, cti_max(1, room / (depth * TILE_COLUMNS)));
-    *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
-                            .depth_block = depth,
-                            .column_block = panels * TILE_COLUMNS,
-                            .pack_a = pack_a,
-                            .pack_b = pack_b,
-                            .fetch_b = fetch_b,
-                            .fetch_c = m * n > level_1};
-    int64_t packed_a = plan->pack_a ? cti_round_up(ROW_BLOCK * depth, LINE) : 0;
-    plan->packed_b_bytes = pack_b ? (size_t)(depth * plan->column_block) * sizeof(real) : 0;
-    plan->packed_b_bytes = (size_t)cti_round_up((int64_t)plan->packed_b_bytes, CTI_ALIGNMENT);
-    plan->scratch_bytes = plan->packed_b_bytes + (size_t)packed_a * sizeof(real);
-}
-
-static bool suits_dots_for_last_rows(const cti_gemm *product) {
-    int64_t last_rows = product->m % VEC_LANES;
-    return last_rows > 0 && last_rows <= VEC_LANES / 2 && product->a.column_stride == 1 &&
-           product->k >= 8 * (int64_t)VEC_LANES;
-}
-
-/* It transposes a and c in place of b, and puts the rows of a in the lanes. The fewer the rows, the
- * more that saves, and the more lanes may stay empty. */
-static bool suits_turning(const cti_gemm *product) {
-    enum { PACKING_COST = 7 }; /* in rows */
-    int64_t m = product->m, n = product->n, k = product->k;
-    return product->b.row_stride == 1 && product->b.column_stride != 1 && m >= TILE_COLUMNS / 2 &&
-           m <= FEW_ROWS && n >= 2 * m && k >= 2 * m && !product->accumulate &&
-           (cti_round_up(m, VEC_LANES) <= m + PACKING_COST || suits_dots_for_last_rows(product));
-}
-
-static void make_plan(const cti_gemm *product, cti_gemm_plan *plan) {
-    int64_t m = product->m, n = product->n, k = product->k;
-    int64_t room = (int64_t)(cti_cache_bytes(2) / sizeof(real)) / 4;
-    if (suits_turning(product)) {
-        int64_t stride = cti_round_up(m, VEC_LANES),
-                columns = cti_even_block(n, cti_max(room / stride, ROW_BLOCK));
-        cti_gemm part = turned(product, 0, columns, NULL);
-        plan_tiles(&part, plan);
-        plan->method = CTI_GEMM_TURNED;
-        plan->turned_columns = columns;
-        plan->dots_last_rows = suits_dots_for_last_rows(product);
-        plan->scratch_bytes += (size_t)cti_round_up(columns * stride, LINE) * sizeof(real);
-    } else if (suits_dots(product)) {
-        bool align = product->a.row_stride % VEC_LANES != 0 && m > 1 && n >= 8 * m && m * k <= room;
-        *plan = (cti_gemm_plan){.method = CTI_GEMM_DOTS,
-                                .column_block = n,
-                                .pack_a = align,
-                                .scratch_bytes =
-                                    align ? (size_t)(m * cti_round_up(k, LINE)) * sizeof(real) : 0};
-    } else {
-        plan_tiles(product, plan);
-    }
-}
-
 static void add_parts(void *to, const void *from, int64_t count, int64_t parts, int64_t stride) {
     enum { RUN = 256 };
     double sums[RUN];
@@ -508,7 +372,7 @@ const cti_gemm_functions CTI_PER_REAL(cti_gemm_functions) = {
     .lanes = VEC_LANES,
     .tile_rows = TILE_ROWS,
     .tile_columns = TILE_COLUMNS,
-    .plan = make_plan,
+    .plan = cti_plan_gemm,
     .run = run,
     .run_again = run_again,
     .run_small = run_small,
