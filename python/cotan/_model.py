@@ -176,8 +176,8 @@ class Model:
         A step that is not finite is not taken, and raises `cotan.training.NonFiniteError`.
 
         Args:
-            data: a tuple `(*inputs, targets)` of tensors or arrays, a Dataset, or batches of that
-                form from a DataLoader or another iterable.
+            data: a tuple `(*inputs, targets)` of tensors, arrays or lists, a Dataset, or batches
+                of tensors from a DataLoader or another iterable.
             epochs: how many in all, those before a resumption included.
             batch_size, shuffle: for data that is not in batches yet. By default 32 and True.
             validation: data in any of those forms, to evaluate after each epoch.
@@ -194,11 +194,11 @@ class Model:
             log_every: the first step and every so many go into the history and the logs.
             progress: show a bar for each epoch, on standard error.
         """
-        run = Run(self, require_count("fit", "epochs", epochs, least=0))
         if not isinstance(self.optimizer, Optimizer):
             raise ValueError(f"fit: the Model needs an optimizer, not {self.optimizer!r}")
         batches = Batches("fit", data, self.net, batch_size, shuffle is None or shuffle)
         batches.refuse_settings(shuffle=shuffle)
+        run = Run(self, require_count("fit", "epochs", epochs, least=0))
         held_out = None if validation is None else Batches("fit", validation, self.net, batch_size)
         if held_out is None or held_out.came_in_batches:
             batches.refuse_settings(batch_size=batch_size)

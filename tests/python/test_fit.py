@@ -87,6 +87,7 @@ def test_each_form_of_data_gives_the_same_run():
     forms = [
         (DATA, {"batch_size": 8, "shuffle": False}),
         (ARRAYS, {"batch_size": 8, "shuffle": False}),
+        ((X.tolist(), Y.tolist()), {"batch_size": 8, "shuffle": False}),
         (TensorDataset(X, Y), {"batch_size": 8, "shuffle": False}),
         (Samples(), {"batch_size": 8, "shuffle": False}),
         (DataLoader(TensorDataset(X, Y), 8), {}),
@@ -261,6 +262,7 @@ def test_the_history_plots_itself(tmp_path):
     ("data", "options", "error", "message"),
     [
         (X, {}, TypeError, "must be a tuple"),
+        (X, {"epochs": Y}, TypeError, "must be a tuple"),
         ((X,), {}, TypeError, "inputs and then the target"),
         ((X, Y[:5]), {}, ValueError, r"equally long, but are \[22, 4\] and \[5\]"),
         ((X[:0], Y[:0]), {}, ValueError, "no samples"),

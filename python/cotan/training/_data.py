@@ -26,6 +26,14 @@ def _is_array(value: Any) -> bool:
     return isinstance(value, Tensor) or hasattr(value, "__array__")
 
 
+def _is_column(value: Any) -> bool:
+    """An array, or a list of numbers or of such lists."""
+    first = value
+    while isinstance(first, list) and first:
+        first = first[0]
+    return _is_array(value) or (first is not value and isinstance(first, numbers.Real))
+
+
 def as_tensors(nest: Any, net: Module) -> Any:
     """Makes tensors of arrays. Those of float64, NumPy's default, follow the net's parameters."""
 
@@ -73,8 +81,12 @@ def _batched(caller: str, data: Any, net: Module, batch_size: int | None, shuffl
     size = _DEFAULT_BATCH_SIZE if batch_size is None else batch_size
     size = require_count(caller, "batch_size", size)
     if isinstance(data, tuple | list):
-        is_columns = data and all(map(_is_array, data))
-        return _Columns(caller, as_tensors(data, net), size, shuffle) if is_columns else None
+        if not data or not all(map(_is_column, data)):
+            return None
+        import numpy as np
+
+        arrays = [np.array(column) if isinstance(column, list) else column for column in data]
+        return _Columns(caller, as_tensors(arrays, net), size, shuffle)
     from cotan.utils.data import DataLoader, Dataset, IterableDataset
 
     only_indexes = hasattr(data, "__getitem__") and not isinstance(data, Iterable)
@@ -112,7 +124,10 @@ class Batches:
         """Fails if any is given although the data came in batches, where it would be ignored."""
         for name, value in settings.items():
             if self.came_in_batches and value is not None:
-                raise ValueError(f"{self._caller}: the data is in batches, so {name} cannot apply")
+                raise ValueError(
+                    f"{self._caller}: the data is in batches, so {name} cannot apply; "
+                    "if it is a list of samples, put it in a DataLoader"
+                )
 
     def count(self) -> int | None:
         """The number of batches, if it is known."""
