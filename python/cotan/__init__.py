@@ -6,7 +6,6 @@ Import it as ``import cotan as ct``.
 # Each private module lists its public names in __all__.
 # ruff: noqa: F403
 
-import importlib as _importlib
 import math as _math
 import typing as _typing
 
@@ -29,6 +28,7 @@ from cotan._C import set_isa as set_isa
 from cotan._C import set_num_threads as set_num_threads
 from cotan._C import set_print_file as set_print_file
 from cotan._functions import *
+from cotan._lazy import lazy_attribute as _lazy_attribute
 from cotan.autograd import enable_grad as enable_grad
 from cotan.autograd import inference_mode as inference_mode
 from cotan.autograd import no_grad as no_grad
@@ -122,19 +122,15 @@ else:
     __all__ = [name for name in (*dir(), *_MAIN_MODULES, *_LAZY_NAMES) if name[0] != "_"]
 
     def __getattr__(name):
-        from importlib.util import find_spec
-
-        if name in _LAZY_NAMES:
-            globals()[name] = getattr(_importlib.import_module(f"cotan.{_LAZY_NAMES[name]}"), name)
-            return globals()[name]
         if name.startswith("_foreach_"):
-            return getattr(_importlib.import_module("cotan._foreach"), name)
+            return _lazy_attribute(__name__, name, {name: "_foreach"})
         if name.endswith("_") and name[:-1] in _C.function_names and hasattr(_C.ops, name):
             return getattr(_C.ops, name)  # the in-place form, such as index_put_
-        if name.isidentifier() and not name.startswith("__") and find_spec(f"cotan.{name}"):
-            return _importlib.import_module(f"cotan.{name}")
-        reason = ": Cotan lacks complex dtypes" if name in _COMPLEX_NAMES else ""
-        raise AttributeError(f"module 'cotan' has no attribute {name!r}{reason}")
+        if name in _COMPLEX_NAMES:
+            raise AttributeError(
+                f"module 'cotan' has no attribute {name!r}: Cotan lacks complex dtypes"
+            )
+        return _lazy_attribute(__name__, name, _LAZY_NAMES)
 
     def __dir__():
         from pkgutil import iter_modules

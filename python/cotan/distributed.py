@@ -6,6 +6,25 @@ import enum
 from collections.abc import Callable
 from typing import NoReturn
 
+__all__ = [
+    "ProcessGroup",
+    "ReduceOp",
+    "all_gather",
+    "all_reduce",
+    "barrier",
+    "broadcast",
+    "destroy_process_group",
+    "get_rank",
+    "get_world_size",
+    "init_process_group",
+    "is_available",
+    "is_gloo_available",
+    "is_initialized",
+    "is_mpi_available",
+    "is_nccl_available",
+    "is_torchelastic_launched",
+]
+
 
 class ReduceOp(enum.Enum):
     """How a collective would combine values."""

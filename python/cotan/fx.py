@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TypeVar
 
+__all__ = ["wrap"]
+
 _Value = TypeVar("_Value")
 
 

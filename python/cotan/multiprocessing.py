@@ -8,6 +8,9 @@ from multiprocessing import *  # noqa: F403
 from multiprocessing.connection import wait as _wait
 from typing import Any
 
+__all__ = ["set_sharing_strategy", "spawn"]
+__all__ += _multiprocessing.__all__
+
 _STRATEGIES = ("file_descriptor", "file_system")
 
 

@@ -175,6 +175,13 @@ def test_a_cached_transform_inverts_what_has_saturated(mode):
     assert mode(score)(ct.tensor(30.0)).item() == pytest.approx(64, abs=8)
 
 
+def test_a_masked_logit_has_no_entropy_and_no_slope():
+    logits = ct.tensor([-math.inf, 0, math.inf], requires_grad=True)
+    entropy = D.Bernoulli(logits=logits).entropy()
+    assert_close(entropy, ct.tensor([0, math.log(2), 0]))
+    assert_close(ct.autograd.grad(entropy.sum(), logits)[0], ct.zeros(3))
+
+
 def test_copies():
     d = D.TransformedDistribution(D.Normal(1, 2), D.AffineTransform(0, 3))
     for twin in copy.deepcopy(d), pickle.loads(pickle.dumps(d)):

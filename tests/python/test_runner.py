@@ -72,7 +72,7 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
                 exec(use)
             except (AttributeError, ImportError) as error:
                 print(type(error).__name__, str(error).partition(",")[0])
-        assert not hasattr(torch, "fx")
+        assert not hasattr(torch, "fft")
         sys.exit(7)
     """
     done = cotan("app/a.py", "-h", "--", "é", files={"app/a.py": script, "app/neighbour.py": ""})

@@ -25,7 +25,7 @@ _DRIVERS = (
     f"{_PACKAGE}nn{os.sep}_hooked_call.py",
     *(
         f"{_PACKAGE}nn{os.sep}utils{os.sep}{name}.py"
-        for name in ("parametrize", "spectral_norm", "weight_norm")
+        for name in ("_weight_norms", "parametrize", "spectral_norm", "weight_norm")
     ),
     f"{_PACKAGE}distributions{os.sep}",
 )

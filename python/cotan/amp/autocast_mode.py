@@ -11,6 +11,19 @@ from typing import Any, Self
 import cotan as ct
 from cotan._C import Tensor, is_tracing
 from cotan._C.autocast import get_dtype, set_dtype
+from cotan._nested import map_leaves
+
+__all__ = [
+    "autocast",
+    "custom_bwd",
+    "custom_fwd",
+    "get_autocast_cpu_dtype",
+    "get_autocast_dtype",
+    "get_autocast_gpu_dtype",
+    "is_autocast_available",
+    "is_autocast_cpu_enabled",
+    "is_autocast_enabled",
+]
 
 _OFF = ct.float32
 
@@ -100,11 +113,12 @@ get_autocast_cpu_dtype = functools.partial(get_autocast_dtype, "cpu")
 get_autocast_gpu_dtype = functools.partial(get_autocast_dtype, "cuda")
 
 
-def _cast(value: Any, dtype: ct.dtype) -> Any:
-    if type(value) in (list, tuple):
-        return type(value)(_cast(item, dtype) for item in value)
-    is_cast = isinstance(value, Tensor) and value.dtype in (ct.float32, ct.float16, ct.bfloat16)
-    return value.to(dtype) if is_cast else value
+def _cast(nest: Any, dtype: ct.dtype) -> Any:
+    def cast(leaf: Any) -> Any:
+        is_cast = isinstance(leaf, Tensor) and leaf.dtype in (ct.float32, ct.float16, ct.bfloat16)
+        return leaf.to(dtype) if is_cast else leaf
+
+    return map_leaves(cast, nest)
 
 
 def custom_fwd(
@@ -123,7 +137,7 @@ def custom_fwd(
         ctx._autocast = get_dtype()
         if cast_inputs is not None and is_autocast_enabled(device_type):
             ctx._autocast, args = _OFF, _cast(args, cast_inputs)
-            kwargs = {name: _cast(value, cast_inputs) for name, value in kwargs.items()}
+            kwargs = _cast(kwargs, cast_inputs)
         with autocast("cpu", ctx._autocast, ctx._autocast is not _OFF):
             return _call(fwd, (ctx, *args), kwargs)
 

@@ -11,6 +11,8 @@ from typing import Any
 import cotan as ct
 from cotan._C import Tensor
 
+__all__ = ["GradScaler"]
+
 
 class GradScaler:
     """Scales the loss, and skips each step whose gradients are not finite.

@@ -1,9 +1,9 @@
 """Derivatives of any order: backward passes, custom derivatives and the grad mode."""
 
-import importlib as _importlib
 import typing as _typing
 
 from cotan._C import is_grad_enabled
+from cotan._lazy import lazy_attribute as _lazy_attribute
 from cotan._legacy import Variable
 from cotan.autograd._backward import backward, grad
 from cotan.autograd._history import Node
@@ -35,10 +35,7 @@ if _typing.TYPE_CHECKING:
     from cotan.autograd import functional as functional
     from cotan.autograd._gradcheck import GradcheckError, gradcheck, gradgradcheck
 else:
+    _LAZY_NAMES = dict.fromkeys(("GradcheckError", "gradcheck", "gradgradcheck"), "_gradcheck")
 
     def __getattr__(name):
-        if name in ("GradcheckError", "gradcheck", "gradgradcheck"):
-            return getattr(_importlib.import_module("cotan.autograd._gradcheck"), name)
-        if name in ("functional", "grad_mode", "profiler", "variable"):
-            return _importlib.import_module(f"cotan.autograd.{name}")
-        raise AttributeError(f"module 'cotan.autograd' has no attribute {name!r}")
+        return _lazy_attribute(__name__, name, _LAZY_NAMES)

@@ -3,6 +3,16 @@
 import contextlib
 import types
 
+__all__ = [
+    "enable_cudnn_sdp",
+    "enable_flash_sdp",
+    "enable_math_sdp",
+    "enable_mem_efficient_sdp",
+    "is_built",
+    "matmul",
+    "sdp_kernel",
+]
+
 matmul = types.SimpleNamespace(
     allow_tf32=False,
     allow_fp16_reduced_precision_reduction=True,

@@ -3,6 +3,19 @@
 import contextlib
 import types
 
+__all__ = [
+    "allow_tf32",
+    "benchmark",
+    "conv",
+    "deterministic",
+    "enabled",
+    "flags",
+    "fp32_precision",
+    "is_available",
+    "rnn",
+    "version",
+]
+
 enabled = True
 benchmark = False
 deterministic = False

@@ -10,6 +10,39 @@ from typing import NoReturn
 from cotan._errors import OutOfMemoryError as OutOfMemoryError
 from cotan.cuda import amp as amp
 
+__all__ = [
+    "ByteTensor",
+    "Event",
+    "FloatTensor",
+    "LongTensor",
+    "OutOfMemoryError",
+    "Stream",
+    "amp",
+    "current_device",
+    "current_stream",
+    "device_count",
+    "empty_cache",
+    "get_device_capability",
+    "get_device_name",
+    "get_device_properties",
+    "get_rng_state",
+    "get_rng_state_all",
+    "is_available",
+    "is_bf16_supported",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
+    "memory_allocated",
+    "memory_reserved",
+    "reset_peak_memory_stats",
+    "set_device",
+    "set_rng_state_all",
+    "synchronize",
+]
+
 
 def is_available() -> bool:
     """False."""

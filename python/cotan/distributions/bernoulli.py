@@ -11,6 +11,10 @@ from cotan.distributions._families import Trials
 from cotan.distributions.utils import Shape, broadcast_all
 from cotan.nn import functional as F
 
+__all__ = ["Bernoulli"]
+
+_CERTAIN = 1000  # a logit whose entropy is 0 in every dtype
+
 
 class Bernoulli(Trials):
     """1 with probability ``probs``, and else 0. Give either ``probs`` or ``logits``."""
@@ -38,7 +42,8 @@ class Bernoulli(Trials):
         return -F.binary_cross_entropy_with_logits(logits, value, reduction="none")
 
     def entropy(self) -> Tensor:
-        return F.binary_cross_entropy_with_logits(self.logits, self.probs, reduction="none")
+        logits = self.logits.clamp(-_CERTAIN, _CERTAIN)  # an infinite one would give a NaN slope
+        return F.binary_cross_entropy_with_logits(logits, self.probs, reduction="none")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
         return self._enumerated(ct.arange(2, dtype=self._dtype), expand)

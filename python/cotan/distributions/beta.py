@@ -9,6 +9,8 @@ from cotan.distributions.dirichlet import Dirichlet
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["Beta"]
+
 
 class Beta(Distribution):
     """The first entry of a draw from ``Dirichlet([concentration1, concentration0])``."""

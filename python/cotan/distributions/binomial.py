@@ -9,6 +9,8 @@ from cotan.distributions._families import CountedTrials
 from cotan.distributions.beta import Beta
 from cotan.distributions.utils import Shape
 
+__all__ = ["Binomial"]
+
 
 class Binomial(CountedTrials):
     """The number of successes in ``total_count`` trials. Give either ``probs`` or ``logits``."""

@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions._families import Choices
 from cotan.distributions.utils import Shape
 
+__all__ = ["Categorical"]
+
 
 class Categorical(Choices):
     """A position along the last axis of ``probs`` or of ``logits``, which need no normalizing."""

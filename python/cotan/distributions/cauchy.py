@@ -9,6 +9,8 @@ from cotan._C import Tensor
 from cotan.distributions._families import LocationScale
 from cotan.distributions.utils import Shape
 
+__all__ = ["Cauchy"]
+
 
 class Cauchy(LocationScale):
     """The Cauchy distribution of median ``loc``, whose quartiles are ``scale`` away from that."""

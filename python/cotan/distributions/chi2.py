@@ -6,6 +6,8 @@ from cotan._C import Tensor
 from cotan.distributions.gamma import Gamma
 from cotan.distributions.utils import Operand
 
+__all__ = ["Chi2"]
+
 
 class Chi2(Gamma):
     """The sum of the squares of ``df`` standard normal numbers."""

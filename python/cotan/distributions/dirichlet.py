@@ -8,6 +8,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Shape
 
+__all__ = ["Dirichlet"]
+
 
 def _log_beta(concentration: Tensor) -> Tensor:
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()

@@ -10,6 +10,8 @@ from cotan._C import Tensor
 from cotan.distributions import constraints
 from cotan.distributions.utils import Shape, lazy_property
 
+__all__ = ["Distribution"]
+
 _SCALAR = ct.Size()
 
 

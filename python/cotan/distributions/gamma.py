@@ -8,6 +8,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["Gamma"]
+
 
 def _standard_gamma(concentration: Tensor, shape: Shape) -> Tensor:
     """Draws of rate 1, which never round to 0."""

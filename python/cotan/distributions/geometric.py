@@ -9,6 +9,8 @@ from cotan.distributions._families import Trials
 from cotan.distributions.utils import Shape
 from cotan.nn import functional as F
 
+__all__ = ["Geometric"]
+
 
 class Geometric(Trials):
     """The number of failures before the first success. Give either ``probs`` or ``logits``."""

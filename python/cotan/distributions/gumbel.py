@@ -12,6 +12,8 @@ from cotan.distributions.utils import (
     euler_constant,
 )
 
+__all__ = ["Gumbel"]
+
 
 class Gumbel(LocationScale):
     """The distribution of maxima: its cdf is ``exp(-exp((loc - x) / scale))``."""

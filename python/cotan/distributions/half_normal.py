@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["HalfNormal"]
+
 
 class HalfNormal(Distribution):
     """The magnitude of a normal number of mean 0 and standard deviation ``scale``."""

@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Shape, _sum_rightmost
 
+__all__ = ["Independent"]
+
 
 class Independent(Distribution):
     """Makes the last ``reinterpreted_batch_ndims`` axes of a batch part of its event."""

@@ -35,6 +35,8 @@ from cotan.distributions.uniform import Uniform
 from cotan.distributions.utils import _sum_rightmost
 from cotan.nn import functional as F
 
+__all__ = ["kl_divergence", "register_kl"]
+
 _Rule = Callable[[Any, Any], Tensor]
 _rules: dict[tuple[type, type], _Rule] = {}
 

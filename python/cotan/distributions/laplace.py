@@ -9,6 +9,8 @@ from cotan._C import Tensor
 from cotan.distributions._families import LocationScale
 from cotan.distributions.utils import Shape, _open_uniform
 
+__all__ = ["Laplace"]
+
 
 class Laplace(LocationScale):
     """Its density is ``exp(-|x - loc| / scale) / (2 * scale)``."""

@@ -8,6 +8,8 @@ from cotan.distributions.transformed_distribution import TransformedDistribution
 from cotan.distributions.transforms import ExpTransform
 from cotan.distributions.utils import Operand
 
+__all__ = ["LogNormal"]
+
 
 class LogNormal(TransformedDistribution):
     """The exponential of a draw from ``Normal(loc, scale)``."""

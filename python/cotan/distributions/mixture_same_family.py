@@ -10,6 +10,8 @@ from cotan.distributions.categorical import Categorical
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Shape
 
+__all__ = ["MixtureSameFamily"]
+
 
 class MixtureSameFamily(Distribution):
     """A draw from one of the components, which lie along the last axis of their batch."""

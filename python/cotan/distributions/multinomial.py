@@ -8,6 +8,8 @@ from cotan.distributions import constraints
 from cotan.distributions._families import Choices
 from cotan.distributions.utils import Shape, broadcast_all
 
+__all__ = ["Multinomial"]
+
 
 class Multinomial(Choices):
     """How often each category comes up in ``total_count`` draws."""

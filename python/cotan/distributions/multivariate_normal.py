@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Shape, lazy_property
 
+__all__ = ["MultivariateNormal"]
+
 
 def _solve_lower(lower: Tensor, right: Tensor) -> Tensor:
     return ct.linalg.solve_triangular(lower, right, upper=False)

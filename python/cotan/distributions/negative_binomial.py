@@ -9,6 +9,8 @@ from cotan.distributions._families import CountedTrials
 from cotan.distributions.gamma import _standard_gamma
 from cotan.distributions.utils import Shape
 
+__all__ = ["NegativeBinomial"]
+
 
 class NegativeBinomial(CountedTrials):
     """The successes before ``total_count`` failures. Give either ``probs`` or ``logits``."""

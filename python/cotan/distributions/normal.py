@@ -9,6 +9,8 @@ from cotan._C import Tensor
 from cotan.distributions._families import LocationScale
 from cotan.distributions.utils import Shape
 
+__all__ = ["Normal"]
+
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 _SQRT_2 = math.sqrt(2)
 

@@ -9,6 +9,8 @@ from cotan.distributions._families import Choices
 from cotan.distributions.utils import Shape, broadcast_all
 from cotan.nn import functional as F
 
+__all__ = ["OneHotCategorical", "OneHotCategoricalStraightThrough"]
+
 
 class OneHotCategorical(Choices):
     """``Categorical``, with a vector for each value: 1 at that position, and else 0."""

@@ -8,6 +8,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["Poisson"]
+
 
 class Poisson(Distribution):
     """Counts of events, with mean ``rate``."""

@@ -14,6 +14,8 @@ from cotan.distributions.utils import (
 )
 from cotan.nn import functional as F
 
+__all__ = ["RelaxedBernoulli"]
+
 
 class RelaxedBernoulli(Trials):
     """Numbers in (0, 1) that tend to Bernoulli draws as ``temperature`` falls."""

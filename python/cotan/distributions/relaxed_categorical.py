@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions._families import Choices
 from cotan.distributions.utils import Operand, Shape, _standard_gumbel
 
+__all__ = ["RelaxedOneHotCategorical"]
+
 
 class RelaxedOneHotCategorical(Choices):
     """Vectors of probabilities that tend to one-hot draws as ``temperature`` falls."""

@@ -11,6 +11,8 @@ from cotan.distributions._families import LocationScale
 from cotan.distributions.gamma import _standard_gamma
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["StudentT"]
+
 
 class StudentT(LocationScale):
     """Student's t distribution with ``df`` degrees of freedom, moved and scaled."""

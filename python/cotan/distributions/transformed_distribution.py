@@ -13,6 +13,8 @@ from cotan.distributions.independent import Independent
 from cotan.distributions.transforms import ComposeTransform, Transform
 from cotan.distributions.utils import Operand, Shape, _sum_rightmost
 
+__all__ = ["TransformedDistribution"]
+
 
 class TransformedDistribution(Distribution):
     """Draws from ``base_distribution``, put through each of ``transforms`` in turn."""

@@ -10,6 +10,8 @@ from cotan.distributions import constraints
 from cotan.distributions.distribution import Distribution
 from cotan.distributions.utils import Operand, Shape, broadcast_all
 
+__all__ = ["Uniform"]
+
 
 class Uniform(Distribution):
     """The uniform distribution on [low, high)."""

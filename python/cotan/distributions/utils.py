@@ -8,6 +8,15 @@ from typing import Any, Generic, TypeAlias, TypeVar
 import cotan as ct
 from cotan._C import Tensor, is_tracing
 
+__all__ = [
+    "broadcast_all",
+    "clamp_probs",
+    "euler_constant",
+    "lazy_property",
+    "logits_to_probs",
+    "probs_to_logits",
+]
+
 Operand: TypeAlias = Tensor | float
 Shape: TypeAlias = Sequence[int]
 

@@ -6,6 +6,23 @@ from typing import Final as Final
 from cotan.jit import annotations as annotations
 from cotan.nn import Module
 
+__all__ = [
+    "Final",
+    "ScriptModule",
+    "annotate",
+    "annotations",
+    "export",
+    "ignore",
+    "interface",
+    "is_scripting",
+    "is_tracing",
+    "script",
+    "script_if_tracing",
+    "script_method",
+    "trace",
+    "unused",
+]
+
 _Value = TypeVar("_Value")
 
 

@@ -6,4 +6,4 @@ Any = _typing.Any
 Dict = dict
 List = list
 Optional = _typing.Optional
-Tuple = tuple
+Tuple: _typing.Any = tuple

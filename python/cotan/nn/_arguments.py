@@ -5,10 +5,14 @@ from __future__ import annotations
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, cast
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast
 
 from cotan import Tensor
 
+if TYPE_CHECKING:
+    from cotan.nn.modules.module import Module
+
+AnyModule = TypeVar("AnyModule", bound="Module")
 Sizes = int | Sequence[int]
 OutputSize = int | Sequence[int | None]
 Reduction = Literal["none", "mean", "sum"]

@@ -6,12 +6,13 @@ import copy
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from types import MethodType
-from typing import Any, Self
+from typing import Any
 
 import cotan as ct
 from cotan import _C, Tensor
 from cotan._gradients import clear_gradients
 from cotan._nested import map_leaves
+from cotan.utils.hooks import RemovableHandle
 
 __all__ = ["Optimizer", "required"]
 
@@ -36,22 +37,6 @@ def _copied(value: Any) -> Any:
     return value.detach().clone() if isinstance(value, Tensor) else copy.deepcopy(value)
 
 
-class _HookHandle:
-    """Removes a hook: by `remove`, or at the end of a `with` block."""
-
-    def __init__(self, hooks: OrderedDict[_HookHandle, Hook]) -> None:
-        self._hooks = hooks
-
-    def remove(self) -> None:
-        self._hooks.pop(self, None)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.remove()
-
-
 class Optimizer:
     """Updates parameters from their gradients. A subclass defines `step`.
 
@@ -66,7 +51,7 @@ class Optimizer:
     """
 
     # By occasion. None until there is one, so that a subclass need not call `__init__`.
-    _hooks: dict[str, OrderedDict[_HookHandle, Hook]] | None = None
+    _hooks: dict[str, OrderedDict[int, Hook]] | None = None
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -138,7 +123,7 @@ class Optimizer:
         """
         raise NotImplementedError(f"{type(self).__name__} does not define step()")
 
-    def _register(self, occasion: str, hook: Hook, prepend: bool = False) -> _HookHandle:
+    def _register(self, occasion: str, hook: Hook, prepend: bool = False) -> RemovableHandle:
         if _C.is_tracing():
             raise ct.CompileError("a compiled function cannot add a hook to an optimizer")
         if self._hooks is None:
@@ -147,9 +132,9 @@ class Optimizer:
             self._plain_step = self.step
             vars(self)["step"] = MethodType(Optimizer._step_with_hooks, self)
         hooks = self._hooks.setdefault(occasion, OrderedDict())
-        handle = _HookHandle(hooks)
-        hooks[handle] = hook
-        hooks.move_to_end(handle, last=not prepend)
+        handle = RemovableHandle(hooks)
+        hooks[handle.id] = hook
+        hooks.move_to_end(handle.id, last=not prepend)
         return handle
 
     def _hooks_for(self, occasion: str) -> list[Hook]:
@@ -172,27 +157,31 @@ class Optimizer:
             hook(self, args, kwargs)
         return result
 
-    def register_step_pre_hook(self, hook: Hook) -> _HookHandle:
+    def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(optimizer, args, kwargs)` before each step. It may return the last two."""
         return self._register("before step", hook)
 
-    def register_step_post_hook(self, hook: Hook) -> _HookHandle:
+    def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Calls `hook(optimizer, args, kwargs)` after each step."""
         return self._register("after step", hook)
 
-    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+    def register_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Calls `hook(optimizer)` before `state_dict`."""
         return self._register("before saving", hook, prepend)
 
-    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+    def register_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Calls `hook(optimizer, state_dict)` on what `state_dict` gives. It may return another."""
         return self._register("after saving", hook, prepend)
 
-    def register_load_state_dict_pre_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+    def register_load_state_dict_pre_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
         """Calls `hook(optimizer, state_dict)` on what is to be loaded. It may return another."""
         return self._register("before loading", hook, prepend)
 
-    def register_load_state_dict_post_hook(self, hook: Hook, prepend: bool = False) -> _HookHandle:
+    def register_load_state_dict_post_hook(
+        self, hook: Hook, prepend: bool = False
+    ) -> RemovableHandle:
         """Calls `hook(optimizer)` after `load_state_dict`."""
         return self._register("after loading", hook, prepend)
 

@@ -6,9 +6,9 @@ import copy
 
 import cotan as ct
 from cotan import Tensor
+from cotan.nn._arguments import AnyModule
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
-from cotan.nn.utils.weight_norm import AnyModule
 
 __all__ = [
     "fuse_conv_bn_eval",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import cotan as ct
-from cotan.nn.utils.weight_norm import AnyModule
+from cotan.nn._arguments import AnyModule
 
 __all__ = ["skip_init"]
 

@@ -6,19 +6,20 @@ from typing import Any
 
 import cotan as ct
 from cotan import Tensor
+from cotan.nn._arguments import AnyModule
 from cotan.nn.functional import normalize, pad
 from cotan.nn.init import _orthonormalized
 from cotan.nn.modules.module import Module
-from cotan.nn.utils.parametrize import register_parametrization
-from cotan.nn.utils.spectral_norm import (
+from cotan.nn.utils._weight_norms import (
     as_matrix,
     check_iterations,
     iterate,
+    lengths,
     output_axis,
     singular_value,
     starting_vectors,
 )
-from cotan.nn.utils.weight_norm import AnyModule, lengths
+from cotan.nn.utils.parametrize import register_parametrization
 
 __all__ = ["orthogonal", "spectral_norm", "weight_norm"]
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import cotan as ct
 from cotan import Tensor
+from cotan.nn._arguments import AnyModule
 from cotan.nn.modules.container import ModuleDict, ModuleList
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
-from cotan.nn.utils.weight_norm import AnyModule
 
 __all__ = [
     "ParametrizationList",

@@ -2,49 +2,22 @@
 
 from __future__ import annotations
 
-import cotan as ct
 from cotan import Tensor
-from cotan.nn.functional import normalize
-from cotan.nn.modules.conv import _ConvTransposeNd
+from cotan.nn._arguments import AnyModule
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
-from cotan.nn.utils.weight_norm import AnyModule, parameter_to_replace, pop_hook
+from cotan.nn.utils._weight_norms import (
+    as_matrix,
+    check_iterations,
+    iterate,
+    output_axis,
+    parameter_to_replace,
+    pop_hook,
+    singular_value,
+    starting_vectors,
+)
 
 __all__ = ["SpectralNorm", "remove_spectral_norm", "spectral_norm"]
-
-
-def output_axis(module: Module, dim: int | None) -> int:
-    """`dim`, or by default the axis of the module's weight that counts its outputs."""
-    return int(isinstance(module, _ConvTransposeNd)) if dim is None else dim
-
-
-def check_iterations(count: int) -> None:
-    """Fails unless the power method is to take some steps."""
-    if count < 1:
-        raise ValueError(f"spectral_norm: n_power_iterations must be positive, not {count}")
-
-
-def as_matrix(weight: Tensor, dim: int) -> Tensor:
-    """A row for each slice along `dim`."""
-    return weight.movedim(dim, 0).reshape(weight.shape[dim], -1)
-
-
-def starting_vectors(matrix: Tensor, eps: float) -> list[Tensor]:
-    """Random unit vectors, for the left and the right of the matrix."""
-    return [normalize(ct.randn(size, dtype=matrix.dtype), dim=0, eps=eps) for size in matrix.shape]
-
-
-def iterate(matrix: Tensor, first: Tensor, second: Tensor, count: int, eps: float) -> None:
-    """Steps of the power method, in place: the left singular vector, and then the right one."""
-    with ct.no_grad():
-        for _ in range(count):
-            first.copy_(normalize(matrix @ second, dim=0, eps=eps))
-            second.copy_(normalize(first @ matrix, dim=0, eps=eps))
-
-
-def singular_value(matrix: Tensor, left: Tensor, right: Tensor) -> Tensor:
-    """The vectors are copied, since another call may move them before the backward pass."""
-    return left.clone() @ (matrix @ right.clone())
 
 
 class SpectralNorm:

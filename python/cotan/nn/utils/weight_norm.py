@@ -2,44 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
-
-import cotan as ct
 from cotan import Tensor
+from cotan.nn._arguments import AnyModule
 from cotan.nn.modules.module import Module
-from cotan.nn.parameter import Parameter, is_lazy
+from cotan.nn.parameter import Parameter
+from cotan.nn.utils._weight_norms import (
+    lengths,
+    parameter_to_replace,
+    pop_hook,
+)
 
 __all__ = ["WeightNorm", "remove_weight_norm", "weight_norm"]
-
-AnyModule = TypeVar("AnyModule", bound=Module)
-
-
-def lengths(direction: Tensor, dim: int) -> Tensor:
-    """The norm of each slice along `dim`, with its axes kept. As in PyTorch, -1 means the whole."""
-    if dim == -1:
-        return ct.linalg.vector_norm(direction)
-    others = [axis for axis in range(direction.dim()) if axis != dim % direction.dim()]
-    return ct.linalg.vector_norm(direction, dim=others, keepdim=True) if others else direction.abs()
-
-
-def parameter_to_replace(caller: str, module: Module, name: str) -> Parameter:
-    """The module's own parameter of this name, which must have its shape."""
-    param = module._own_parameters.get(name)
-    if param is None:
-        raise ct.ArgumentError(
-            f"{caller}: {type(module).__name__} has no parameter {name!r}, or already a norm of it"
-        )
-    if is_lazy(param):
-        raise ct.ArgumentError(f"{caller}: {name!r} has no shape yet; call the module once first")
-    return param
-
-
-def pop_hook(caller: str, module: Module, kind: type[Any], name: str) -> Any:
-    """Removes and returns the forward pre-hook of this class that computes `name`."""
-    for key, hook in module._forward_pre_hooks.items():
-        if isinstance(hook, kind) and hook.name == name:
-            return module._forward_pre_hooks.pop(key)
-    raise ValueError(f"{caller}: {type(module).__name__} has no such norm of {name!r}")
 
 
 class WeightNorm:

@@ -14,6 +14,8 @@ from cotan._download import store
 from cotan.vision.datasets.utils import _damaged, _download, _not_found
 from cotan.vision.datasets.vision import Change, Root, VisionDataset
 
+__all__ = ["CIFAR10", "CIFAR100"]
+
 _ARRAY_PARTS = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
 
 

@@ -10,6 +10,8 @@ import cotan as ct
 from cotan.vision.datasets.vision import Change, VisionDataset
 from cotan.vision.transforms.functional import to_pil_image
 
+__all__ = ["FakeData"]
+
 
 class FakeData(VisionDataset):
     """Random images and labels. An item depends only on its index plus ``random_offset``."""

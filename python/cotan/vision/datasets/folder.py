@@ -10,6 +10,16 @@ from PIL import Image
 
 from cotan.vision.datasets.vision import Change, Root, VisionDataset
 
+__all__ = [
+    "IMG_EXTENSIONS",
+    "DatasetFolder",
+    "ImageFolder",
+    "default_loader",
+    "has_file_allowed_extension",
+    "is_image_file",
+    "pil_loader",
+]
+
 IMG_EXTENSIONS = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 

@@ -17,6 +17,8 @@ from cotan._download import store
 from cotan.vision.datasets.utils import _damaged, _download, _not_found
 from cotan.vision.datasets.vision import Change, Root, VisionDataset
 
+__all__ = ["KMNIST", "MNIST", "FashionMNIST"]
+
 _UNSIGNED_BYTES = 0x0800  # the first word of an IDX file, less its rank
 _FILES = [
     f"{part}-{kind}-ubyte.gz"

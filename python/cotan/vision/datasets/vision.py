@@ -13,6 +13,8 @@ from cotan._C import Tensor
 from cotan.utils.data import Dataset
 from cotan.vision.transforms import Compose, Normalize, ToTensor
 
+__all__ = ["VisionDataset"]
+
 Root: TypeAlias = str | os.PathLike[str]
 Change: TypeAlias = Callable[[Any], Any] | None
 

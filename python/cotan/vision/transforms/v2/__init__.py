@@ -1,37 +1,8 @@
 """The newer spellings of the transforms. Each still takes one image, and no labels or boxes."""
 
-from __future__ import annotations
+# ruff: noqa: F403
 
-from typing import Any
-
-import cotan as ct
-from cotan._C import Tensor
 from cotan.nn import Identity as Identity
-from cotan.vision.transforms._containers import Transform as _Transform
-from cotan.vision.transforms.transforms import *  # noqa: F403
+from cotan.vision.transforms.transforms import *
 from cotan.vision.transforms.v2 import functional as functional
-
-
-class ToImage(_Transform):
-    """Gives a plain tensor of [channels, height, width], with the values as they are."""
-
-    def forward(self, inpt: Any) -> Tensor:
-        return functional.to_image(inpt)
-
-
-class ToDtype(_Transform):
-    """Converts a tensor. With ``scale`` it maps the range too, as from [0, 255] to [0, 1]."""
-
-    def __init__(self, dtype: ct.dtype, scale: bool = False) -> None:
-        super().__init__()
-        if not isinstance(dtype, ct.dtype):
-            raise NotImplementedError(f"ToDtype: dtype must be one dtype, not {dtype!r}")
-        self.dtype, self.scale = dtype, scale
-
-    def forward(self, inpt: Any) -> Any:
-        is_tensor = isinstance(inpt, Tensor)
-        return functional.to_dtype(inpt, self.dtype, self.scale) if is_tensor else inpt
-
-
-class ToPureTensor(Identity):
-    """Does nothing: an image is a plain tensor already."""
+from cotan.vision.transforms.v2._converters import *
