@@ -45,6 +45,11 @@ CT_API ct_tensor *ct_slogdet(ct_tensor *a, ct_tensor **logabsdet); /* returns th
 CT_API ct_tensor *ct_matrix_power(ct_tensor *a, int64_t n);
 CT_API ct_tensor *ct_matrix_exp(ct_tensor *a);
 
+/* `order` is 1, 2 or INFINITY: the greatest column sum, singular value or row sum. With a minus
+ * sign it is the least. The Frobenius norm is ct_norm over both axes. */
+CT_API ct_tensor *ct_matrix_norm(ct_tensor *a, double order);
+CT_API ct_tensor *ct_nuclear_norm(ct_tensor *a); /* the sum of the singular values */
+
 /* ---- Factorizations. Of a symmetric matrix, only the lower triangle is read. ---- */
 
 /* The lower triangle l with l l' = a, for a symmetric positive-definite matrix. */

@@ -99,13 +99,6 @@ def vector_norm(
     return ops.vector_norm(x, ord, dim, keepdim, dtype=dtype, out=out)
 
 
-def _singular_value_norm(matrices: Tensor, ord: Real | str) -> Tensor:
-    values = svdvals(matrices)
-    if ord == "nuc" or (ord == 2 and values.shape[-1] == 0):
-        return values.sum(-1)
-    return values.amax(-1) if ord == 2 else values.amin(-1)
-
-
 @accepts_spellings
 def matrix_norm(
     input: Tensor,
@@ -122,16 +115,11 @@ def matrix_norm(
         raise ShapeError(f"matrix_norm: dim={dim} names no matrices in {list(input.shape)}")
     if ord == "fro":
         return ops.vector_norm(input, 2, axes, keepdim, dtype=dtype, out=out)
-    if ord in ("nuc", 2, -2):
-        norms = _singular_value_norm(input.to(dtype or input.dtype).movedim(axes, (-2, -1)), ord)
-        return ops.sum(norms[..., None, None].movedim((-2, -1), axes), axes, keepdim, out=out)
-    if isinstance(ord, str) or abs(float(ord)) not in (1, math.inf):
+    if ord == "nuc":
+        return ops.nuclear_norm(input, axes, keepdim, dtype=dtype, out=out)
+    if isinstance(ord, str):
         raise ArgumentError(f"matrix_norm: ord={ord!r} is no norm of a matrix")
-    # The extreme among the sums of the columns for 1, and of the rows for infinity.
-    sums = ops.vector_norm(input, 1, axes[abs(float(ord)) != 1], True, dtype=dtype)
-    if float(ord) > 0 and sums.numel() == 0:
-        return ops.sum(sums, axes, keepdim, out=out)
-    return (ops.amax if float(ord) > 0 else ops.amin)(sums, axes, keepdim, out=out)
+    return ops.matrix_norm(input, ord, axes, keepdim, dtype=dtype, out=out)
 
 
 @accepts_spellings

@@ -55,12 +55,12 @@ static void *allocate(void *context, size_t bytes, size_t alignment) {
 static ct_tensor *use_everything(ct_tensor *x) {
     ct_tensor *square = ct_einsum("ik,jk->ij", TENSORS(x, x)), *r = NULL, *vectors = NULL;
     ct_tensor *q = ct_qr(x, &r), *values = ct_eigh(square, &vectors);
-    return ct_add_n(TENSORS(total(q), total(r), total(values), total(vectors), total(ct_pinv(x)),
-                            total(ct_cholesky_solve(x, ct_cholesky(square))), ct_det(square),
-                            total(ct_solve(square, x)), total(ct_matrix_exp(square)),
-                            total(ct_cdist(x, x, 2)), total(ct_logcumsumexp(x, 0)),
-                            total(ct_cumprod(x, 1)), total(ct_median(x, 1, false, NULL)),
-                            total(ct_quantile(x, ct_scalar(0.3), 0, false))));
+    return ct_add_n(TENSORS(
+        total(q), total(r), total(values), total(vectors), total(ct_pinv(x)),
+        total(ct_cholesky_solve(x, ct_cholesky(square))), ct_det(square), ct_matrix_norm(x, 1),
+        ct_nuclear_norm(x), total(ct_solve(square, x)), total(ct_matrix_exp(square)),
+        total(ct_cdist(x, x, 2)), total(ct_logcumsumexp(x, 0)), total(ct_cumprod(x, 1)),
+        total(ct_median(x, 1, false, NULL)), total(ct_quantile(x, ct_scalar(0.3), 0, false))));
 }
 
 TEST(test_each_allocation_may_fail) {

@@ -248,6 +248,23 @@ matrix_row(
 )
 matrix_row("svd", dominant, old_svd, RECTANGLES[2], finish=lambda *factors: [*map(abs, factors)])
 matrix_row("svdvals", dominant, lambda a: svd(a)[1], *RECTANGLES, NO_MATRIX)
+matrix_row(
+    "matrix_norm",
+    dominant,
+    lambda a, order, dim, keepdim=False: np.linalg.norm(a, order, dim, keepdim),
+    *(Case(M(2, 3), order, (0, 1)) for order in (2, -2, 1, -np.inf)),
+    Case(M(2, 2, 3), np.inf, (-1, 1), True),
+    Case(M(2, 3), 3, (0, 1)).raises(ValueError),
+    Case(M(3), 2, (0, 1)).raises(ct.ShapeError),
+)
+matrix_row(
+    "nuclear_norm",
+    dominant,
+    lambda a, dim, keepdim=False: np.linalg.norm(a, "nuc", dim, keepdim),
+    Case(M(2, 3), (0, 1)),
+    Case(M(2, 2, 3), (2, 1), True),
+    Case(M(2, 3), (1, -1)).raises(RuntimeError),
+)
 matrix_row("pinv", dominant, pinv, *RECTANGLES, Case(M(3, 3), rtol=0.5).values_only(), NO_MATRIX)
 matrix_row(
     "matrix_rank",
