@@ -22,7 +22,7 @@ from typing import Any
 
 from cotan import _C
 from cotan._C import Tensor
-from cotan._compile import operators, places, rewrite, runtime, substitutes
+from cotan._compile import layers, operators, places, rewrite, runtime, substitutes
 from cotan._compile.origins import is_cotan_function, is_user_class, is_user_function
 from cotan._compile.trace import Trace, active, current, suspended
 from cotan._compile.values import (
@@ -35,39 +35,17 @@ from cotan._compile.values import (
     is_plain,
     is_traced_value,
 )
-from cotan._errors import CompileError
+from cotan._errors import CompileError, LinAlgError
 from cotan._nested import leaves
 
 _UNREPEATABLE_MODULES = ("random", "_random", "numpy.random", "time", "secrets", "uuid")
 _UNREPEATABLE_NAMES = ("datetime.now", "datetime.utcnow", "date.today", "datetime.today", "urandom")
 _GENERATOR_FLAG = 0x20  # inspect.CO_GENERATOR
-_LAYER_TENSORS = ("weight", "bias")  # which a subclass may compute in `__getattr__`
-_KEEPING_VALUES = ("detach_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_")
-_MODULE_CHANGERS = frozenset(
-    [
-        "register_parameter",
-        "register_buffer",
-        "add_module",
-        "set_submodule",
-        "to",
-        "to_empty",
-        "share_memory",
-        "cpu",
-        "type",
-        "float",
-        "double",
-        "half",
-        "bfloat16",
-        "append",
-        "extend",
-        "insert",
-        "pop",
-        "popitem",
-        "clear",
-        "update",
-        "setdefault",
-    ]
+# Programs catch the failures of these, which only a run finds.
+_FACTORIZING = frozenset(
+    {"cholesky", "eigh", "eigvalsh", "inverse", "linalg_svd", "lu_factor", "solve", "svd"}
 )
+_KEEPING_VALUES = ("detach_", "squeeze_", "unsqueeze_", "t_", "transpose_", "as_strided_")
 
 
 def callee(function: Any) -> Any:
@@ -325,7 +303,15 @@ def call_library(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
+def _check_failure_unhandled(function: Any) -> None:
+    if function.__name__ in _FACTORIZING and current().catchers:
+        from cotan._compile import regions
+
+        regions.check_unhandled(LinAlgError())
+
+
 def _call_op(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+    _check_failure_unhandled(op)
     return noting_birth(op, *_used(args, kwargs))
 
 
@@ -333,19 +319,17 @@ def _write_to_picked(picked: Any, name: str, /, *args: Any, **kwargs: Any) -> Te
     return places.write_through(picked, lambda copy: _call_op(getattr(copy, name), *args, **kwargs))
 
 
-def module_change_refusal() -> CompileError:
-    return CompileError(
-        "a compiled function cannot convert a module, or add or remove its members; do that outside"
-    )
-
-
 def _call_cotan(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     trace, owner = current(), args[0] if args else None
     is_method = function.__code__.co_varnames[:1] == ("self",) and not isinstance(owner, Tensor)
-    if is_method and is_module(owner) and function.__name__ == "__call__":
-        return call_module(*args, **kwargs)
+    if is_method and is_module(owner):
+        if function.__name__ == "__call__":
+            return call_module(*args, **kwargs)
+        if layers.calls_back(function, owner):
+            return rewritten(function)(*args, **kwargs)
     if is_method:
         guard_method(trace, function, owner)
+    _check_failure_unhandled(function)
     given = [*args[:is_method], *map(_used_by_cotan, args[is_method:])]
     return noting_birth(function, given, {key: _used_by_cotan(v) for key, v in kwargs.items()})
 
@@ -358,40 +342,13 @@ def _used_by_cotan(arg: Any) -> Any:
 def guard_method(trace: Trace, function: FunctionType, owner: Any) -> None:
     """Guards what a method of Cotan's will read of its object."""
     if is_module(owner):
-        if function.__name__ in _MODULE_CHANGERS and trace.reads.slot_of(owner) is not None:
-            raise module_change_refusal()
-        _guard_module_method(trace, function, owner)
+        layers.guard_method(trace, function, owner)
     elif is_optimizer(owner):
         from cotan._compile import optimizers
 
         optimizers.guard_method(trace, function.__name__, owner)
     elif function.__qualname__.startswith("FunctionCtx."):
         trace.check_may_change(owner)
-
-
-def _guard_module_method(trace: Trace, function: FunctionType, module: Any) -> None:
-    slot = trace.reads.slot_of(module)
-    if slot is None or (function, slot) in trace.scanned:
-        return
-    trace.scanned[function, slot] = module
-    home = function.__module__.rpartition(".")[2]
-    if home in ("module", "container"):
-        trace.reads.members(module, recurse=home == "module")
-        return
-    for name in function.__code__.co_names:
-        defined = class_attribute(type(module), name)
-        method = defined.fget if isinstance(defined, property) else defined
-        if is_user_function(method):
-            from cotan._compile import bytecode
-
-            bytecode.guard_unseen_calls(trace, MethodType(method, module))
-        elif type(method) is FunctionType:
-            _guard_module_method(trace, method, module)
-        elif (value := vars(module).get(name, defined)) is not MISSING:
-            trace.reads.place(slot, _C.LOAD_ATTRIBUTE, name, value, settled=True)
-            trace.reads.use(value)
-        elif name in _LAYER_TENSORS and places.special(module, "__getattr__"):
-            operators.use(places.attribute(module, name))
 
 
 def _builtin(function: Any) -> Any:

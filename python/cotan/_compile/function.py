@@ -136,6 +136,13 @@ class _Call:
         finally:
             del failure
 
+    def check_backward_pass(self) -> None:
+        """Refuses now what a backward pass from outside would refuse, too late to run eagerly."""
+        made = (value for _, value in self.trace.births.values())
+        if any(hasattr(type(each), "_awaits_backward") and each._awaits_backward for each in made):
+            self.remove_new_state()
+            raise CompileError("a graph runs a module's backward hooks only if it calls backward")
+
     def remove_new_state(self) -> None:
         while self.new_state:
             self.new_state.pop()()
@@ -178,7 +185,7 @@ def _parameter_names(function: Any, count: int) -> list[str]:
 
 def _definition(function: Any) -> Location | None:
     entered = _python_function(function)[0]
-    if not origins.is_user_function(entered):
+    if not origins.is_user_function(entered) or origins.is_cotan_function(entered):
         return origins.running_location()
     code = entered.__code__
     return Location(code.co_filename, code.co_firstlineno, code.co_name)
@@ -241,6 +248,8 @@ class CompiledFunction(_C.CompiledBase):
         call, refusal = _Call(self.__wrapped__, args, kwargs), None
         try:
             entry = self._trace(call)
+            if may_give_up:
+                call.check_backward_pass()
         except Exception as error:
             if not may_give_up:
                 raise

@@ -126,7 +126,7 @@ def _operator(function: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
     )
 
 
-def _refuse(self: Any, *args: Any) -> NoReturn:
+def _refuse(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
     raise CompileError(
         "this needs a plain Python number, but the number comes from a tensor or changes in a loop "
         "on a tensor condition; shapes, slices and keys are fixed in a graph, so use tensor ops "

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _CONTAINERS = (*SEQUENCES, dict)
+_DICT_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
 _DIRECT = SCALARS - {str} | {Tensor}
 
 
@@ -285,6 +286,12 @@ def iterate(value: Any, depth: int = 0) -> Any:
     value, trace = certain(value), current()
     if method := places.special(value, "__iter__"):
         return _advancing(method())
+    if isinstance(value, _DICT_VIEWS) and id(value) not in trace.reads.known:
+        # Making the view has guarded its dict. What is in the items is guarded when it is read.
+        for pair in value if depth else ():
+            if isinstance(pair, _CONTAINERS):
+                iterate(pair, depth - 1)
+        return value
     if not isinstance(value, _CONTAINERS):
         if isinstance(value, Iterator):
             trace.reads.use(value)

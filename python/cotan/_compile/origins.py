@@ -16,18 +16,28 @@ _COMPILER = os.path.dirname(__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD = os.path.dirname(linecache.__file__) + os.sep
 _NUMPY = f"-packages{os.sep}numpy{os.sep}"
-# Cotan's own code that calls the user's from inside a compiled function, and so is traced like it.
-_DRIVERS = (
-    f"{_PACKAGE}testing{os.sep}",
-    f"{_PACKAGE}_assertions.py",
-    f"{_PACKAGE}training{os.sep}_steps.py",
-    f"{_PACKAGE}amp{os.sep}grad_scaler.py",
-    f"{_PACKAGE}nn{os.sep}_hooked_call.py",
-    *(
-        f"{_PACKAGE}nn{os.sep}utils{os.sep}{name}.py"
-        for name in ("_weight_norms", "parametrize", "spectral_norm", "weight_norm")
-    ),
-    f"{_PACKAGE}distributions{os.sep}",
+# Cotan's own code that is traced like the user's, since it calls that, keeps state in Python
+# objects, or has conditions on tensors.
+_DRIVERS = tuple(
+    _PACKAGE + path.replace("/", os.sep)
+    for path in (
+        "_assertions.py",
+        "_model.py",
+        "amp/grad_scaler.py",
+        "distributions/",
+        "func/_modules.py",
+        "nn/_hooked_call.py",
+        "nn/utils/_weight_norms.py",
+        "nn/utils/parametrize.py",
+        "nn/utils/spectral_norm.py",
+        "nn/utils/weight_norm.py",
+        "optim/swa_utils.py",
+        "testing/",
+        "training/_steps.py",
+        "utils/data/dataset.py",
+        "vision/transforms/_containers.py",
+        "vision/transforms/_random.py",
+    )
 )
 
 

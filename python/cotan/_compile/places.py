@@ -12,7 +12,7 @@ from typing import Any
 
 from cotan import _C
 from cotan._C import Tensor
-from cotan._compile import calls, operators, values
+from cotan._compile import calls, layers, operators, values
 from cotan._compile.origins import is_user_class, is_user_function
 from cotan._compile.reads import SEQUENCES, Slot
 from cotan._compile.trace import Trace, current
@@ -291,7 +291,7 @@ def is_members(value: Any) -> bool:
 def _store_member(trace: Trace, members: Any, name: str, value: Any) -> None:
     kind = members._kind
     if value is MISSING or name not in members:
-        raise calls.module_change_refusal()
+        raise layers.change_refusal()
 
     def put(module: Any, name: str, value: Any) -> None:
         module._store(kind, name, value)
@@ -334,7 +334,7 @@ def change(owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any])
     if slot is None:
         return getattr(owner, name)(*args, **kwargs)
     if values.is_module(owner):
-        raise calls.module_change_refusal()
+        raise layers.change_refusal()
     if name not in _BLIND:
         trace.reads.contents(slot)
     return trace.writes.call(slot, name, args, kwargs)

@@ -146,6 +146,9 @@ class Reads:
         """Guards one attribute or item, which had `value` when the call began."""
         slot = self._places.get(place_key(source, how, key))
         if slot is None:
+            if not source.is_read and is_module(source.value):
+                # In another class the load might run a property, such as a parametrization's.
+                self.require(source, _C.CHECK_TYPE, type(source.value), settled=True)
             slot = self._expect(self._new(how, source, key, value))
             slot.is_settled = settled
             self._places[place_key(source, how, key)] = slot

@@ -17,11 +17,12 @@ from types import CellType, FunctionType
 from typing import Any
 
 from cotan._C import Tensor
-from cotan._compile import calls, operators, places, values
+from cotan._compile import calls, layers, operators, places, values
 from cotan._compile.origins import is_user_class
 from cotan._compile.trace import current
 from cotan._compile.values import MISSING, is_traced_value
 from cotan._errors import CompileError
+from cotan._placement import device
 
 # The user's code may have other things by these names.
 AssertionError = builtins.AssertionError
@@ -252,6 +253,8 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
             return lambda module: calls.callee(places.attribute(module, "train"))(False)
         if name == "Module.__setattr__":
             return places.store_attribute
+        if name in ("Module.to", "Module.cpu"):
+            return functools.partial(_move, function)
         if name == "Module.register_buffer":
             return functools.partial(_register_buffer, function)
     if home == "cotan.nn.modules.container" and name == "Sequential.forward":
@@ -267,7 +270,7 @@ def _change_mapping(function: Any, owner: Any, /, *args: Any, **kwargs: Any) -> 
             places.set_item(owner, key, value)
         return None
     if places.is_members(owner):
-        raise calls.module_change_refusal()
+        raise layers.change_refusal()
     return calls.call_library(function, owner, *args, **kwargs)
 
 
@@ -288,6 +291,16 @@ def _train(module: Any, mode: bool = True) -> Any:
     return module
 
 
+def _move(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """A module is on the CPU already."""
+    if current().reads.slot_of(module) is None:
+        return original(module, *args, **kwargs)
+    targets = [*args, *(value for name, value in kwargs.items() if name != "non_blocking")]
+    if not all(isinstance(target, str | device) and str(target) == "cpu" for target in targets):
+        raise layers.change_refusal()
+    return module
+
+
 def _register_buffer(
     original: Any, module: Any, name: str, tensor: Any, persistent: bool = True
 ) -> None:
@@ -299,7 +312,7 @@ def _register_buffer(
     if name not in module._own_buffers or persistent == (
         name in module._non_persistent_buffers_set
     ):
-        raise calls.module_change_refusal()
+        raise layers.change_refusal()
     places.store_attribute(module, name, tensor)
 
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cotan import _C
 from cotan._C import Tensor, ops
-from cotan._errors import ArgumentError, CompileError
+from cotan._errors import ArgumentError
 from cotan.nn import Module
 
 State = Mapping[str, Tensor]
@@ -68,8 +67,6 @@ def functional_call(
 
     With ``strict``, the names must be exactly those of its parameters and buffers.
     """
-    if _C.is_tracing():
-        raise CompileError("functional_call changes a module's members, so it cannot be compiled")
     own, given = _named_tensors(module), _merged(parameter_and_buffer_dicts)
     if tie_weights:
         given = _with_ties(own, given)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import cotan as ct
-from cotan import _C, Tensor
+from cotan import Tensor
 from cotan.nn import Module
 from cotan.optim.lr_scheduler._base import LRScheduler, Rate
 from cotan.optim.optimizer import Optimizer
@@ -44,7 +44,7 @@ def _in_place(average_of: Average) -> MultiAverage:
     def update(averages: Sequence[Tensor], values: Sequence[Tensor], count: Tensor) -> None:
         with ct.no_grad():
             for average, value in zip(averages, values):
-                average.copy_(_C.traced(average_of)(average, value, count))
+                average.copy_(average_of(average, value, count))
 
     return update
 
@@ -57,6 +57,11 @@ def get_swa_multi_avg_fn() -> MultiAverage:
 def get_ema_multi_avg_fn(decay: float = 0.999) -> MultiAverage:
     """`get_ema_avg_fn` as a `multi_avg_fn`."""
     return _in_place(get_ema_avg_fn(decay))
+
+
+def _copy_each(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    for target, source in zip(targets, sources):
+        target.copy_(source)
 
 
 class AveragedModel(Module):
@@ -91,24 +96,21 @@ class AveragedModel(Module):
         self.avg_fn, self.multi_avg_fn, self.use_buffers = avg_fn, multi_avg_fn, use_buffers
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return _C.traced(self.module)(*args, **kwargs)
+        return self.module(*args, **kwargs)
 
     def update_parameters(self, model: Module) -> None:
         """Adds the model's present parameters to the average."""
-        if _C.is_tracing():
-            raise ct.CompileError("call update_parameters outside the compiled function")
         own, given = ([*net.parameters(), *net.buffers()] for net in (self.module, model))
         if [tensor.shape for tensor in own] != [tensor.shape for tensor in given]:
             raise ValueError("AveragedModel: the model's tensors do not have the average's shapes")
         averaged = len(own) if self.use_buffers else len(list(model.parameters()))
-        if self.n_averaged == 0:
-            averaged = 0
         own, given = ([tensor.detach() for tensor in each] for each in (own, given))
-        if averaged:
+        if self.n_averaged == 0:
+            _copy_each(own[:averaged], given[:averaged])
+        elif averaged:
             update = self.multi_avg_fn or _in_place(self.avg_fn or get_swa_avg_fn())
             update(own[:averaged], given[:averaged], self.n_averaged)
-        for target, source in zip(own[averaged:], given[averaged:]):
-            target.copy_(source)
+        _copy_each(own[averaged:], given[averaged:])
         self.n_averaged.add_(1)
 
 

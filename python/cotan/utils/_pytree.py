@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from cotan._C import traced
 from cotan._nested import leaves, map_leaves, with_leaves
 
 
@@ -36,8 +37,8 @@ def tree_unflatten(leaves: Iterable[Any], treespec: TreeSpec) -> Any:
 
 
 def tree_map(func: Callable[[Any], Any], tree: Any) -> Any:
-    return map_leaves(func, tree)
+    return map_leaves(traced(func), tree)
 
 
 def tree_map_only(kind: type | tuple[type, ...], func: Callable[[Any], Any], tree: Any) -> Any:
-    return with_leaves(tree, kind, map(func, leaves(tree, kind)))
+    return with_leaves(tree, kind, map(traced(func), leaves(tree, kind)))

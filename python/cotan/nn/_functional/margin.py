@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import cotan as ct
 from cotan import Tensor
-from cotan._C import ops
+from cotan._C import ops, traced
 from cotan._spellings import accepts_spellings
 from cotan.nn._arguments import reduction_from
 
@@ -110,9 +110,10 @@ def triplet_margin_with_distance_loss(
     if not anchor.dim() == positive.dim() == negative.dim():
         shapes = [list(x.shape) for x in (anchor, positive, negative)]
         raise ct.ShapeError(f"{name}: the shapes {shapes} differ in their number of dimensions")
-    near, far = distance_function(anchor, positive), distance_function(anchor, negative)
+    distance = traced(distance_function)
+    near, far = distance(anchor, positive), distance(anchor, negative)
     if swap:
-        far = ops.minimum(far, distance_function(positive, negative))
+        far = ops.minimum(far, distance(positive, negative))
     return ops.margin_ranking_loss(far, near, ct.ones_like(near), margin, how)
 
 
