@@ -91,7 +91,7 @@ def test_a_plateau_with_patience_cooldown_and_a_floor():
     assert found == [1, 1, 1, 0.5, 0.5, 0.5, 0.3, 0.3]
 
 
-def test_a_compiled_step_follows_the_schedule_but_cannot_hold_it():
+def test_a_compiled_step_follows_the_schedule():
     optimizer = new_optimizer()
     scheduler, (x,) = S.ExponentialLR(optimizer, 0.5), optimizer.param_groups[0]["params"]
     step, x.grad = ct.compile(optimizer.step), ct.ones_like(x)
@@ -99,8 +99,58 @@ def test_a_compiled_step_follows_the_schedule_but_cannot_hold_it():
         step()
         scheduler.step()
     assert (x.item(), step.trace_count) == (-1.75, 1)
-    with pytest.raises(ct.CompileError, match="outside the compiled function"):
-        ct.compile(scheduler.step)()
+    ct.compile(scheduler.step)()
+    assert scheduler.get_last_lr() == [0.0625]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda each: S.OneCycleLR(each, 0.1, 9),
+        lambda each: S.LambdaLR(each, lambda step: 0.1 / (1 + step)),
+        lambda each: S.SequentialLR(each, [S.LinearLR(each), S.ExponentialLR(each, 0.5)], [2]),
+        lambda each: S.ReduceLROnPlateau(each, "max", patience=1),
+    ],
+)
+def test_a_compiled_step_may_end_with_the_schedulers(make):
+    def trained(prepare):
+        x = ct.ones((), dtype=ct.float64, requires_grad=True)
+        optimizer = ct.optim.Adam([x], 0.1)
+        scheduler = make(optimizer)
+
+        @prepare
+        def step():
+            (loss := x * x).backward()
+            optimizer.step()
+            scheduler.step(*[loss.detach()] if isinstance(scheduler, S.ReduceLROnPlateau) else [])
+            optimizer.zero_grad()
+
+        for _ in range(6):
+            step()
+        assert getattr(step, "trace_count", 1) == 1
+        return x.item(), *scheduler.get_last_lr()
+
+    assert trained(ct.compile) == pytest.approx(trained(lambda step: step), rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda scheduler, optimizer: optimizer.step(),
+        lambda scheduler, optimizer: optimizer.state_dict(),
+        lambda scheduler, optimizer: optimizer.param_groups[0]["lr"],
+        lambda scheduler, optimizer: dict(optimizer.param_groups[0]),
+        lambda scheduler, optimizer: scheduler.last_epoch,
+        lambda scheduler, optimizer: scheduler.state_dict(),
+        lambda scheduler, optimizer: scheduler.get_last_lr(),
+    ],
+)
+def test_a_compiled_function_cannot_read_what_its_scheduler_changes(read):
+    optimizer = new_optimizer()
+    scheduler = S.ExponentialLR(optimizer, 0.5)
+    with pytest.raises(ct.CompileError, match=r"test_schedulers\.py"):
+        ct.compile(lambda: (scheduler.step(), read(scheduler, optimizer)))()
+    assert scheduler.get_last_lr() == [1]
 
 
 @pytest.mark.parametrize(

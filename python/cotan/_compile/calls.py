@@ -33,6 +33,7 @@ from cotan._compile.values import (
     is_module,
     is_optimizer,
     is_plain,
+    is_scheduler,
     is_traced_value,
 )
 from cotan._errors import CompileError, LinAlgError
@@ -327,6 +328,11 @@ def _call_cotan(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
             return call_module(*args, **kwargs)
         if layers.calls_back(function, owner):
             return rewritten(function)(*args, **kwargs)
+    if is_method and function.__name__ == "step" and is_scheduler(owner):
+        from cotan._compile import optimizers
+
+        optimizers.step_scheduler(function, *args, **kwargs)
+        return None
     if is_method:
         guard_method(trace, function, owner)
     _check_failure_unhandled(function)
@@ -347,6 +353,8 @@ def guard_method(trace: Trace, function: FunctionType, owner: Any) -> None:
         from cotan._compile import optimizers
 
         optimizers.guard_method(trace, function.__name__, owner)
+    elif is_scheduler(owner) and trace.reads.slot_of(owner) is not None:
+        owner._refuse_tracing()
     elif function.__qualname__.startswith("FunctionCtx."):
         trace.check_may_change(owner)
 

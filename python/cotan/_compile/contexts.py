@@ -35,6 +35,7 @@ def saving_attributes(
 ) -> tuple[Callable[..., Any], tuple[Tensor | None, ...]]:
     """The rule and its saved tensors, with the traced ones that the context holds among them."""
     recipes, kept = _Saving(current()), {}
+    recipes.trace.has_custom_gradients = True
     for name, value in vars(context).items():
         before = recipes.traced_count
         recipe = recipes.write(value)

@@ -65,7 +65,7 @@ class _Call:
 
     def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
         self.trace = trace = Trace()
-        trace.new_state = self.new_state
+        trace.new_state, trace.repeats_changes = self.new_state, True
         try:
             with trace:
                 remaining = iter(stand_ins)
@@ -137,11 +137,23 @@ class _Call:
             del failure
 
     def check_backward_pass(self) -> None:
-        """Refuses now what a backward pass from outside would refuse, too late to run eagerly."""
-        made = (value for _, value in self.trace.births.values())
-        if any(hasattr(type(each), "_awaits_backward") and each._awaits_backward for each in made):
+        """Refuses now what a backward pass from outside would, when it is too late to give up."""
+        from cotan._compile import watch
+
+        def rehearse(*stand_ins: Tensor) -> list[Tensor]:
+            outputs = self.attempt(*stand_ins)
+            raise watch.refusal_of_backward(self.trace, outputs) or PathEnds
+
+        finished = self.trace
+        try:
+            _C.trace(rehearse, tuple(self._tensors()), False, False)
+        except PathEnds:
+            pass
+        except BaseException:
             self.remove_new_state()
-            raise CompileError("a graph runs a module's backward hooks only if it calls backward")
+            raise
+        finally:
+            self.trace = finished
 
     def remove_new_state(self) -> None:
         while self.new_state:
@@ -248,7 +260,7 @@ class CompiledFunction(_C.CompiledBase):
         call, refusal = _Call(self.__wrapped__, args, kwargs), None
         try:
             entry = self._trace(call)
-            if may_give_up:
+            if may_give_up and call.trace.has_custom_gradients:
                 call.check_backward_pass()
         except Exception as error:
             if not may_give_up:

@@ -1,4 +1,7 @@
-"""Tracing the optimizers whose update runs in C, so that their settings are inputs of the graph."""
+"""Tracing the optimizers whose update runs in C, so that their settings are inputs of the graph.
+
+Schedulers change only those settings, so their steps run as Python after the graph.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,9 @@ from cotan._C import Tensor
 from cotan._compile import operators, places
 from cotan._compile.trace import Trace, current
 from cotan._compile.values import MISSING, is_traced_value
+from cotan._compile.writes import Change
 from cotan._errors import CompileError
+from cotan._nested import map_leaves
 
 
 def _groups(trace: Trace, optimizer: Any) -> list[dict[str, Any]]:
@@ -39,6 +44,7 @@ def guard_method(trace: Trace, name: str, optimizer: Any) -> None:
 
 def _settings(trace: Trace, kind: str, group: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """The group to give to the step, and its settings as a tensor, or None for constants."""
+    trace.reads.check_current(group)
     slot = trace.reads.known.get(id(group))
     rate: Any = group.get("lr")
     is_dynamic = isinstance(rate, Tensor) or is_traced_value(rate)
@@ -86,3 +92,27 @@ def _restoring(state: dict[Any, Any], param: Tensor, entries: dict[str, Any] | N
             del state[param][name]
 
     return restore
+
+
+def step_scheduler(method: Any, scheduler: Any, /, *args: Any, **kwargs: Any) -> None:
+    trace, optimizer = current(), scheduler.optimizer
+    slot, groups = trace.reads.known.get(id(scheduler)), optimizer.param_groups
+    has_tensor = any(isinstance(group["lr"], Tensor) for group in groups)
+    if slot is None or has_tensor or not trace.repeats_changes:
+        scheduler._refuse_tracing()
+        return
+    trace.check_may_change(scheduler)
+    changed = [scheduler]
+    for each in changed:
+        changed += vars(each).get("_schedulers", ())
+    trace.reads.outdated |= {id(each): each for each in (*changed, optimizer, *groups)}
+    given = map_leaves(_number_now, (args, kwargs))
+
+    def again(scheduler: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        method(scheduler, *args, **kwargs)
+
+    trace.writes.changes.append(Change(slot, again, given, lambda: True))
+
+
+def _number_now(value: Any) -> Any:
+    return value.item() if isinstance(value, Tensor) else value

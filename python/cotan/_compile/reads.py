@@ -71,6 +71,7 @@ class Reads:
         self.known: dict[int, Slot] = {}  # by the id of a value that is not plain
         self._places: dict[tuple[int, bool, Any], Slot] = {}
         self.stand_ins: list[tuple[Slot, Tensor]] = []
+        self.outdated: dict[int, Any] = {}  # by id: what a scheduler will change after the run
 
     # ---- Making slots ----
 
@@ -163,8 +164,17 @@ class Reads:
         self, source: Slot, how: int, key: Any, now: Any, settled: bool = False
     ) -> Slot | None:
         """As `load`, for a place that holds `now`, which the trace may have put there."""
+        if self.outdated and key != "params" and not is_optimizer(source.value):
+            self.check_current(source.value)
         before = self._trace.writes.value_before(source, how, key, now)
         return None if before is values.ANY else self.load(source, how, key, before, settled)
+
+    def check_current(self, value: Any) -> None:
+        if id(value) in self.outdated:
+            raise CompileError(
+                "this reads what a scheduler's step has changed, but a compiled function takes "
+                "that step after its graph has run; step the scheduler last, or between calls"
+            )
 
     def method(self, source: Slot, name: str, function: Any, settled: bool = False) -> None:
         if not self.has_loaded(source, _C.LOAD_ATTRIBUTE, name):
@@ -195,6 +205,7 @@ class Reads:
 
     def contents(self, slot: Slot, settled: bool = False) -> None:
         """Guards the items of a container, but not what is in those."""
+        self.check_current(slot.value)
         if slot.has_contents:
             return
         slot.has_contents = True
@@ -248,6 +259,7 @@ class Reads:
         if id(value) in seen or values.is_traced_value(value):
             return
         seen.add(id(value))
+        self.check_current(value)
         slot = self.slot_of(value)
         if slot is not None and slot.is_used:
             return

@@ -54,6 +54,8 @@ class Trace:
         self.scanned: dict[Any, Any] = {}  # code that runs as it is, and has its guards
         # By id: what a traced position gave, which stands for a view, with its source and key.
         self.picked: dict[int, tuple[Tensor, Tensor, Any]] = {}
+        self.repeats_changes = False  # whether each run makes the changes in `writes`
+        self.has_custom_gradients = False
         self._outer: Trace | None = None
 
     def __enter__(self) -> Self:

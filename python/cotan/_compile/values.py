@@ -93,6 +93,11 @@ def is_optimizer(value: object) -> bool:
     return defining is not None and isinstance(value, defining.Optimizer)
 
 
+def is_scheduler(value: object) -> bool:
+    defining = sys.modules.get("cotan.optim.lr_scheduler._base")
+    return defining is not None and isinstance(value, defining.LRScheduler)
+
+
 def is_plain(value: Any) -> bool:
     """Whether it never changes and holds nothing that does, so that an equal one is as good."""
     kind = type(value)

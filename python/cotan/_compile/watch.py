@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from cotan import _C
+import traceback
+
+from cotan import _C, autograd
+from cotan._C import Tensor, ops
 from cotan._compile import origins
-from cotan._compile.trace import Trace
+from cotan._compile.trace import Trace, current
 from cotan._errors import CompileError
 
 
@@ -38,3 +41,27 @@ class Watch:
             "a custom gradient changes a Python object, which the backward pass of a compiled call "
             "cannot do; compile the function that calls backward too, or write into a tensor"
         )
+
+
+def refusal_of_backward(trace: Trace, outputs: list[Tensor]) -> CompileError | None:
+    """Traces a backward pass from the outputs, to find a custom gradient that no graph can hold."""
+    read = [slot.value for slot in trace.reads.slots if slot.check == _C.CHECK_TENSOR]
+    read += [seen for _, seen in trace.reads.stand_ins]
+    roots, inputs = ([x for x in tensors if x.requires_grad] for tensors in (outputs, read))
+    watch, failure = Watch(), None
+    writes = current().writes
+    try:
+        autograd.grad(roots, inputs, list(map(ops.ones_like, roots)), allow_unused=True)
+    except Exception as error:
+        # The pass itself may fail here only, as when the function has taken it already.
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        failure = error if autograd.function.__file__ in files else None
+    try:
+        watch.end(failure)
+    except CompileError as refusal:
+        return refusal
+    except Exception:
+        return None  # eager mode raises this too
+    finally:
+        writes.undo()
+    return None

@@ -57,8 +57,6 @@ def _checked(returned: Any, grads: _Grads) -> _Grads:
 class _BackwardHooks:
     """The backward hooks of one call."""
 
-    _awaits_backward = True  # for the compiler
-
     def __init__(self, module: Module, before: list[_hooks.Hook], after: list[_hooks.Hook]) -> None:
         self.module, self.before, self.after = module, before, after
         self.grad_output: _Grads | None = None
@@ -76,7 +74,6 @@ class _BackwardHooks:
         return type(output)(*tapped) if hasattr(output, "_fields") else tapped
 
     def at_output(self, grads: _Grads) -> _Grads:
-        self._awaits_backward = False
         for hook in self.before:
             grads = _checked(hook(self.module, grads), grads)
         self.grad_output = grads if self.after else None

@@ -170,6 +170,27 @@ def test_a_script_with_a_backward_hook_carries_on(monkeypatch):
     net.register_full_backward_hook(lambda module, inputs, outputs: log.append(outputs[0].item()))
     x = ct.ones(2, requires_grad=True)
     ct.compile(lambda x: (2 * net(x)).backward())(x)
-    with pytest.warns(UserWarning, match="runs eagerly.*backward hooks"):
+    with pytest.warns(UserWarning, match="runs eagerly.*custom gradient"):
         (3 * ct.compile(net)(x)).backward()
     assert log == [2, 3]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_script_whose_gradient_needs_values_carries_on(monkeypatch):
+    class Square(ct.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, needs_values):
+            ctx.x, ctx.needs_values = x.detach(), needs_values
+            return x * x
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 2 * grad * (ct.from_numpy(ctx.x.numpy()) if ctx.needs_values else ctx.x), None
+
+    monkeypatch.setattr(_runner, "is_active", True)
+    x = ct.tensor(3.0, requires_grad=True)
+    compiled = ct.compile(lambda y, needs_values: Square.apply(y, needs_values) + 1)
+    compiled(x + 1, False).backward()
+    with pytest.warns(UserWarning, match=r"runs eagerly.*test_library\.py"):
+        compiled(x + 1, True).backward()
+    assert x.grad.item() == 16
