@@ -25,6 +25,7 @@ enum {
     BINS = 64 << BINS_PER_DOUBLING_LOG,
     LARGE_PAGE = 2 << 20,
     PEAK_SLACK = 32 << 20,
+    HIGH_PEAK = 1 << 30, /* from here, memory counts for more than the time to map it again */
 };
 
 typedef struct small_block {
@@ -226,7 +227,7 @@ static __attribute__((noinline)) void *alloc_large(size_t asked) {
         uncache(block);
     } else {
         /* Sizes that keep changing would otherwise fill the cache with blocks nobody asks for. */
-        size_t ceiling = large.peak + large.peak / 2 + PEAK_SLACK;
+        size_t ceiling = large.peak + large.peak / (large.peak < HIGH_PEAK ? 2 : 64) + PEAK_SLACK;
         shrink_cache(ceiling > large.in_use + bytes ? ceiling - large.in_use - bytes : 0);
         unlock_large();
         block = take(bytes, asked);

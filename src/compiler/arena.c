@@ -7,7 +7,7 @@
  * for another round. */
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "compiler/schedule.h"
+#include "compiler/lending.h"
 #include <stdlib.h>
 
 enum {
@@ -30,9 +30,9 @@ typedef struct block {
 
 typedef struct packer {
     cti_pool *pool;
-    CTI_LIST(cti_place *) places; /* by first use */
-    block *blocks;                /* one for each */
-    block **endings;              /* by time */
+    cti_place_list places, outputs; /* by first use */
+    block *blocks;                  /* one for each */
+    block **endings;                /* by time */
     block *newest_hole, *top;
     bool keeps_sizes;
 } packer;
@@ -45,6 +45,10 @@ typedef struct open_loop {
 } open_loop;
 
 static ct_status note_use(packer *p, cti_place *place, int time, open_loop *loops, int depth) {
+    if (place->kind == CTI_IN_OUTPUT && place->first_use == 0) {
+        place->first_use = depth > 0 ? loops[0].start : time;
+        return CTI_PUSH(p->pool, p->outputs, place);
+    }
     if (place->kind != CTI_IN_ARENA || place->bytes == 0)
         return CT_OK;
     if (place->first_use == 0) {
@@ -257,6 +261,8 @@ ct_status cti_lay_out_arena(cti_schedule *schedule) {
         if (__builtin_add_overflow(total, padded_bytes(p.places.items[i]), &total) ||
             total > INT64_MAX)
             return cti_fail(CT_ERROR_MEMORY, "the graph's tensors are too large for any memory");
+    CTI_TRY(cti_lend_outputs(p.pool, &p.outputs, &p.places));
+    count = (size_t)p.places.count;
     p.blocks = cti_pool_alloc(p.pool, count * sizeof *p.blocks);
     p.endings = cti_pool_alloc(p.pool, (size_t)end_time * sizeof *p.endings);
     if (!p.blocks || !p.endings)
