@@ -14,11 +14,12 @@ from cotan._errors import ShapeError
 
 _PREFIX = "_foreach_"
 _SCALED = ("addcdiv", "addcmul")  # their third argument is a keyword of the method
-_METHODS = frozenset(
-    "abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc exp "
-    "expm1 floor frac lerp lgamma log log10 log1p log2 max maximum minimum mul neg norm pow "
-    "reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero".split()
+_METHOD_NAMES = (
+    "abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min copy cos cosh div erf erfc "
+    "exp expm1 floor frac lerp lgamma log log10 log1p log2 max maximum minimum mul neg norm pow "
+    "reciprocal round rsqrt sigmoid sign sin sinh sqrt sub tan tanh trunc zero"
 )
+_METHODS = frozenset(_METHOD_NAMES.split())
 _IN_PLACE_FORMS = {"maximum_": "clamp_min_", "minimum_": "clamp_max_"}
 _KEYWORDS = {"scalars": "value", "ord": "p"}
 

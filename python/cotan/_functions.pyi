@@ -166,6 +166,7 @@ from cotan._C.ops import isinf as isinf
 from cotan._C.ops import isnan as isnan
 from cotan._C.ops import isneginf as isneginf
 from cotan._C.ops import isposinf as isposinf
+from cotan._C.ops import kaiser_window as kaiser_window
 from cotan._C.ops import kron as kron
 from cotan._C.ops import kthvalue as kthvalue
 from cotan._C.ops import layer_norm as layer_norm

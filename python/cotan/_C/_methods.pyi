@@ -3,7 +3,7 @@
 # ruff: noqa
 
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
@@ -15,7 +15,7 @@ from cotan._placement import DeviceLike, MemoryFormat
 from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 from cotan.autograd._backward import OneOrMore
-from cotan.autograd._history import Node
+from cotan.autograd._history import HookHandle, Node
 from cotan._C.ops import LInfo
 from cotan._C.ops import LuPivotsInfo
 from cotan._C.ops import PLU
@@ -827,6 +827,9 @@ class TensorMethods:
     ) -> Tensor:
         """A view of a diagonal of two dimensions, as the last dimension."""
     @property
+    def H(self) -> Tensor:
+        """A view of a matrix, transposed."""
+    @property
     def T(self) -> Tensor:
         """A view with the axes in reverse order."""
     def __array__(
@@ -847,6 +850,8 @@ class TensorMethods:
     def __iter__(self) -> Iterator[Tensor]: ...
     def __reduce__(self) -> tuple[Any, ...]: ...
     def __reversed__(self) -> Tensor: ...
+    def adjoint(self) -> Tensor:
+        """A view with the last two axes swapped."""
     def allclose(
         self, other: Tensor, rtol: builtins.float = 1e-05, atol: builtins.float = 1e-08, equal_nan: builtins.bool = False,
     ) -> builtins.bool:
@@ -876,6 +881,12 @@ class TensorMethods:
         """Fills the tensor with Cauchy random numbers."""
     def char(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int8."""
+    def conj(self) -> Tensor:
+        """The complex conjugate, which is the tensor itself."""
+    def conj_physical(self) -> Tensor:
+        """The complex conjugate, which is the tensor itself."""
+    def conj_physical_(self) -> Tensor:
+        """Changes nothing, and returns this tensor."""
     def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor on the CPU, where it already is."""
     def cuda(
@@ -919,10 +930,15 @@ class TensorMethods:
         range."""
     def hsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
         """As ``vsplit``, along axis 1, or the only one of a vector."""
+    @property
+    def imag(self) -> Tensor:
+        """An error: a real tensor has no imaginary part to view."""
     def int(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int32."""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is a complex one. Cotan has none."""
+    def is_conj(self) -> builtins.bool:
+        """False: no conjugation is ever pending."""
     def is_contiguous(self, memory_format: MemoryFormat | None = None) -> builtins.bool:
         """Whether the elements lie in memory without gaps, by default in row-major order."""
     @property
@@ -933,12 +949,24 @@ class TensorMethods:
         """Whether the tensor lives on a CUDA device."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a float one."""
+    def is_inference(self) -> builtins.bool:
+        """False: what is made under ``inference_mode`` is an ordinary tensor."""
+    def is_neg(self) -> builtins.bool:
+        """False: no negation is ever pending."""
     def is_nonzero(self) -> builtins.bool:
         """Whether the only element is other than zero."""
+    def is_pinned(self, device: DeviceLike | None = None) -> builtins.bool:
+        """False: no memory is pinned."""
     def is_same_size(self, other: Tensor) -> builtins.bool:
         """Whether the two have the same shape."""
+    def is_set_to(self, tensor: Tensor) -> builtins.bool:
+        """Whether the two view the same memory in the same way."""
+    def is_shared(self) -> builtins.bool:
+        """Whether ``share_memory_`` has moved this memory."""
     def is_signed(self) -> builtins.bool:
         """Whether the dtype has negative numbers."""
+    def isreal(self) -> Tensor:
+        """True for each element."""
     @property
     def itemsize(self) -> builtins.int:
         """The bytes in one element."""
@@ -955,6 +983,9 @@ class TensorMethods:
         """``linalg.lu_factor``, or with ``get_infos`` ``linalg.lu_factor_ex``."""
     def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
         """``linalg.lu_solve``, with the right-hand sides first."""
+    @property
+    def mH(self) -> Tensor:
+        """A view with the last two axes swapped."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two axes swapped."""
@@ -995,7 +1026,7 @@ class TensorMethods:
     @property
     def nbytes(self) -> builtins.int:
         """The bytes in all of the elements."""
-    def new(self, *data_or_sizes: Any, device: DeviceLike | None = None) -> Tensor:
+    def new(self, *data_or_sizes: Any, **options: Any) -> Tensor:
         """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give
         data."""
     def new_empty(self, *size: Ints, **options: Any) -> Tensor:
@@ -1023,6 +1054,8 @@ class TensorMethods:
         """The vector p-norm over ``dim``, or over all elements. ``\"fro\"`` means 2."""
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
         """An array that shares the tensor's memory. It is read-only if the tensor requires grad."""
+    def pin_memory(self, device: DeviceLike | None = None) -> Tensor:
+        """This tensor. Pinning only quickens copies to a GPU."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """``linalg.pinv`` with the relative tolerance ``rcond``."""
     def positive(self) -> Tensor:
@@ -1032,6 +1065,9 @@ class TensorMethods:
     ) -> Tensor:
         """``random_(to)`` or ``random_(from, to)``: fills the tensor with integers in [from,
         to)."""
+    @property
+    def real(self) -> Tensor:
+        """The real part, which is the tensor itself."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
         """Has ``hook(grad)`` called whenever a backward pass has this tensor's whole gradient."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:
@@ -1041,6 +1077,29 @@ class TensorMethods:
         """Sets ``requires_grad``, and returns this tensor."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """The elements in the shape of ``other``: a view if the strides allow one."""
+    def resize(self, *sizes: Ints) -> Tensor:
+        """An early name for ``reshape``."""
+    def resize_(self, *size: Ints, memory_format: MemoryFormat | None = None) -> Self:
+        """Reads the memory in a new shape. If it must grow, other views stay with the old
+        memory."""
+    def resize_as(self, tensor: Tensor) -> Tensor:
+        """An early name for ``reshape_as``."""
+    def resize_as_(
+        self, the_template: Tensor, memory_format: MemoryFormat | None = None,
+    ) -> Self:
+        """``resize_`` to the shape of another tensor."""
+    def resolve_conj(self) -> Tensor:
+        """The tensor itself: no conjugation is ever pending."""
+    def resolve_neg(self) -> Tensor:
+        """The tensor itself: no negation is ever pending."""
+    def set_(
+        self, source: Any = None, storage_offset: builtins.int = 0, size: Ints | None = None,
+        stride: Ints | None = None,
+    ) -> Self:
+        """Makes this tensor view a tensor or a storage, or the part that the layout gives."""
+    def share_memory_(self) -> Self:
+        """Moves the tensor to memory that the processes which it is passed to share with this
+        one."""
     def short(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as int16."""
     def split(self, split_size: Ints, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
@@ -1052,6 +1111,8 @@ class TensorMethods:
         correction: Real | None = None, out: Tensor | None = None,
     ) -> Tensor:
         """The standard deviation over ``dim``, or over all axes."""
+    def storage(self) -> Any:
+        """All of the memory that this tensor views a part of, as elements."""
     def tensor_split(
         self, indices_or_sections: Ints | Tensor | None = None, dim: SupportsIndex = 0, *,
         sections: SupportsIndex | None = None, indices: Ints | None = None,
@@ -1064,6 +1125,10 @@ class TensorMethods:
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
         """``to(dtype)``, ``to(device, dtype=None)`` or ``to(other)``: the tensor, converted."""
+    def to_dense(self) -> Tensor:
+        """This tensor, which is not sparse."""
+    def to_sparse(self, sparse_dim: builtins.int | None = None) -> Tensor:
+        """A copy that lists the entries other than zero. It stores the zeros too."""
     def triangular_solve(
         self, A: Tensor, upper: builtins.bool = True, transpose: builtins.bool = False, unitriangular: builtins.bool = False,
     ) -> Any:
@@ -1087,6 +1152,8 @@ class TensorMethods:
         dim: SupportsIndex | None = None,
     ) -> Any:
         """As ``unique``, but it keeps the order and merges only neighbours."""
+    def untyped_storage(self) -> Any:
+        """All of the memory that this tensor views a part of, as bytes."""
     def var(
         self, dim: Ints | None = None, unbiased: builtins.bool | None = None, keepdim: builtins.bool = False, *,
         correction: Real | None = None, out: Tensor | None = None,

@@ -3,7 +3,7 @@
 # ruff: noqa
 
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
@@ -2380,3 +2380,11 @@ def bartlett_window(
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """1 - |2 t - 1| as t goes from 0 to 1. A periodic window stops one step before 1."""
+def kaiser_window(
+    window_length: SupportsIndex, periodic: bool = True, beta: Real = 12.0, *,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """i0(2 beta sqrt(t (1 - t))) / i0(beta) as t goes from 0 to 1. A periodic window stops one
+    step before 1."""

@@ -55,7 +55,7 @@ def _take_back_first_step(scheduler: LRScheduler) -> None:
 
 
 class SequentialLR(_Combined):
-    """Follows one scheduler after another. Each of the `milestones` starts the next at its step 0."""
+    """Follows one scheduler after another. At each of the `milestones`, the next starts afresh."""
 
     def __init__(
         self,
@@ -67,7 +67,8 @@ class SequentialLR(_Combined):
         self._adopt(optimizer, schedulers)
         self._require(
             len(milestones) == len(schedulers) - 1,
-            f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, not {len(milestones)}",
+            f"{len(schedulers)} schedulers need {len(schedulers) - 1} milestones, "
+            f"not {len(milestones)}",
         )
         self._milestones, self.last_epoch = list(milestones), last_epoch
         # Each has set the rates as it was made, but only the first should have.

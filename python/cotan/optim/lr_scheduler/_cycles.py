@@ -88,11 +88,11 @@ class _WithMomentum(LRScheduler):
 
 
 class CyclicLR(_WithMomentum):
-    """Goes in straight lines from `base_lr` up to `max_lr` and down again. Step it after each batch.
+    """Goes in straight lines from `base_lr` up to `max_lr` and back. Step it after each batch.
 
     The mode "triangular2" halves the height at each cycle, and "exp_range" scales it by
     `gamma ** step`. Or else `scale_fn` scales it, given the cycle's number from 1, or with the
-    `scale_mode` "iterations" the step's. With `cycle_momentum` the momentum falls as the rate rises.
+    `scale_mode` "iterations" the step's. With `cycle_momentum`, momentum falls as the rate rises.
     """
 
     def __init__(

@@ -133,7 +133,7 @@ class ConstantLR(_Scaling):
 
 
 class LinearLR(_Scaling):
-    """Scales the rate by a factor that goes from `start_factor` to `end_factor` in `total_iters`."""
+    """Scales the rate by a factor going from `start_factor` to `end_factor` in `total_iters`."""
 
     def __init__(
         self,

@@ -39,18 +39,25 @@ VEC_INLINE void sum_rows(const sparse_sum *shared, int64_t rows, int vectors, in
 }
 
 #define SUM_ROWS_OF(vectors)                                                                       \
-    case vectors: sum_rows(sum, rows, vectors, last_lanes); break;
+    case vectors: sum_rows(sum, rows, vectors, last_lanes); break
 
 static void sum_panel(const sparse_sum *sum, int64_t rows, int64_t columns) {
     int last_lanes = (int)((columns - 1) & (VEC_LANES - 1)) + 1;
     switch (cti_ceil_div(columns, VEC_LANES)) {
-        SUM_ROWS_OF(1)
-        SUM_ROWS_OF(2) SUM_ROWS_OF(3) SUM_ROWS_OF(4) SUM_ROWS_OF(5)
+        SUM_ROWS_OF(1);
+        SUM_ROWS_OF(2);
+        SUM_ROWS_OF(3);
+        SUM_ROWS_OF(4);
+        SUM_ROWS_OF(5);
 #if VEC_BYTES < 64
-            SUM_ROWS_OF(6) SUM_ROWS_OF(7) SUM_ROWS_OF(8) SUM_ROWS_OF(9) SUM_ROWS_OF(10)
-                SUM_ROWS_OF(11)
+        SUM_ROWS_OF(6);
+        SUM_ROWS_OF(7);
+        SUM_ROWS_OF(8);
+        SUM_ROWS_OF(9);
+        SUM_ROWS_OF(10);
+        SUM_ROWS_OF(11);
 #endif
-                    default : sum_rows(sum, rows, MAX_VECTORS, last_lanes);
+    default: sum_rows(sum, rows, MAX_VECTORS, last_lanes);
     }
 }
 
