@@ -103,7 +103,8 @@ static void add_operand(builder *b, int operand, ct_dtype dtype) {
     bool rows_follow =
         b->rows->block == 1 || (b->columns->block == b->columns->size &&
                                 b->rows->strides[operand] == column_stride * b->columns->size);
-    bool uniform = operand < b->loop->input_count && rows_follow && column_stride == 0;
+    bool uniform = operand < b->loop->input_count && column_stride == 0 &&
+                   (b->rows->block == 1 || b->rows->strides[operand] == 0);
     value *added = &b->values[add_value(b, dtype, uniform)];
     added->slot = (uint16_t)operand;
     added->step = -1;
