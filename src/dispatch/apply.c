@@ -1,5 +1,6 @@
 /* Applies an op to new outputs. */
 #include "base/memory.h"
+#include "dispatch/formula.h"
 #include "dispatch/history.h"
 #include "dispatch/intercept.h"
 #include "dispatch/promote.h"
@@ -111,6 +112,8 @@ static ct_status compute(cti_call *call, const cti_layout *layouts, ct_tensor **
         if (!outputs[i])
             return CT_ERROR_MEMORY;
     }
+    if (CTI_UNLIKELY(cti_current_formula != NULL) && cti_add_to_formula(call, outputs[0]))
+        return CT_OK;
     CTI_TRY(cti_run_kernel(call, outputs));
     if (call->weak)
         cti_make_weak(outputs[0]);

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/cpu.h"
 #include "base/isa.h"
+#include "dispatch/formula.h"
 #include "ir/work.h"
 
 enum { LONG_KERNEL_ELEMENTS = 1 << 16 };
@@ -62,21 +63,29 @@ static inline ct_status run_loop(const cti_call *call, const cti_loop *loop,
                            : backend->run_loop(loop, inputs, &output);
 }
 
+ct_dtype cti_loaded_dtype(const cti_call *call, int arg, const ct_tensor *output) {
+    cti_opcode opcode = call->op->opcode;
+    if (opcode == CTI_CAST)
+        return output->layout.dtype;
+    if (opcode == CTI_WHERE && arg == 0)
+        return CT_BOOL;
+    /* A half tensor that was filled with 0.1 equals 0.1. */
+    return cti_is_comparison(opcode) && cti_is_half(call->promoted)
+               ? call->promoted
+               : cti_compute_dtype(call->promoted);
+}
+
 static ct_status run_elementwise(const cti_call *call, ct_tensor *output) {
     cti_opcode opcode = call->op->opcode;
     int arity = cti_opcode_arity(opcode);
     ct_dtype computed = cti_compute_dtype(call->promoted);
-    /* A half tensor that was filled with 0.1 equals 0.1. */
-    ct_dtype loaded =
-        cti_is_comparison(opcode) && cti_is_half(call->promoted) ? call->promoted : computed;
     bool is_copy = opcode == CTI_CAST; /* the load does it all */
-    loaded = is_copy ? output->layout.dtype : loaded;
     ct_tensor *inputs[3];
     cti_instruction program[4];
     for (int i = 0; i < arity; i++) {
         inputs[i] = call->args[i].tensor;
         program[i] = (cti_instruction){.opcode = CTI_LOAD,
-                                       .dtype = opcode == CTI_WHERE && i == 0 ? CT_BOOL : loaded,
+                                       .dtype = cti_loaded_dtype(call, i, output),
                                        .source = {(uint16_t)i}};
     }
     program[arity] = (cti_instruction){.opcode = opcode, .dtype = computed, .source = {0, 1, 2}};
@@ -141,6 +150,8 @@ static __attribute__((cold, noinline)) ct_status run_profiled(const cti_call *ca
 
 ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
     CTI_TRY(cti_require_isa());
+    if (CTI_UNLIKELY(cti_current_formula != NULL))
+        CTI_TRY(cti_settle_formula());
     cti_op *op = call->op;
     int64_t produced = 0;
     for (int i = 0; i < cti_output_count(op); i++)
@@ -151,6 +162,22 @@ ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
     void *token = is_long ? cti_enter_long_work() : NULL;
     ct_status status =
         cti_profiling() && !call->is_traced ? run_profiled(call, outputs) : run_call(call, outputs);
+    cti_leave_long_work(token);
+    return status;
+}
+
+ct_status cti_run_program(const char *name, const cti_loop *loop, ct_tensor *const *inputs,
+                          ct_tensor *const *outputs) {
+    CTI_TRY(cti_require_isa());
+    void *token = outputs[0]->numel >= LONG_KERNEL_ELEMENTS / 2 ? cti_enter_long_work() : NULL;
+    cti_stretch stretch;
+    bool is_profiled = cti_profiling();
+    if (is_profiled)
+        cti_begin_stretch(&stretch);
+    ct_status status = backend->run_loop(loop, inputs, outputs);
+    if (is_profiled)
+        cti_record_call(&stretch, &(cti_op){.name = name, .extra_outputs = loop->output_count - 1},
+                        &CTI_TENSORS(inputs, loop->input_count), 1, outputs);
     cti_leave_long_work(token);
     return status;
 }

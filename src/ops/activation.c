@@ -1,6 +1,7 @@
 /* Activations. The common ones have a one-pass backward op, which differentiates in turn. */
 #include "ops/activation.h"
 
+#include "dispatch/formula.h"
 #include "ops/family.h"
 
 enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0), BOTH = CTI_SAVE(0) | CTI_SAVE(1) };
@@ -192,14 +193,20 @@ static ct_status infer_leaky_relu(const cti_arg *args, cti_layout *output) {
     return cti_require_float("the input", x);
 }
 
-static ct_tensor *leaky_relu(const cti_arg *args) {
-    ct_tensor *x = args[0].tensor;
-    return ct_where(ct_gt(x, ct_scalar(0)), x, ct_mul(x, ct_scalar(args[1].real)));
+static ct_tensor *leaked(ct_tensor *x, ct_tensor *above, ct_tensor *below, double slope) {
+    return ct_where(ct_gt(x, ct_scalar(0)), above, ct_mul(below, ct_scalar(slope)));
 }
 
+static ct_tensor *leaky_relu(const cti_arg *args) {
+    ct_tensor *x = args[0].tensor;
+    return CTI_FORMULA("leaky_relu", x, leaked(x, x, x, args[1].real));
+}
+
+/* The gate changes no value, but gives the result a derivative by the input, which is 0. */
 static ct_tensor *leaky_relu_grad(cti_vjp *vjp) {
-    ct_tensor *passed = cti_where_positive(vjp->args[0].tensor, vjp->grad);
-    return ct_addcmul(passed, ct_sub(vjp->grad, passed), ct_scalar(vjp->args[1].real));
+    ct_tensor *x = vjp->args[0].tensor;
+    return CTI_FORMULA("leaky_relu_backward", x,
+                       leaked(x, cti_where_positive(x, vjp->grad), vjp->grad, vjp->args[1].real));
 }
 
 static cti_op op_leaky_relu = {
@@ -218,15 +225,20 @@ ct_tensor *ct_leaky_relu(ct_tensor *x, double negative_slope) {
 }
 
 /* The unused side gets a harmless input, or its overflow would reach the gradient as 0 * inf. */
+static ct_tensor *softened(ct_tensor *x, ct_tensor *beta, double threshold) {
+    ct_tensor *scaled = ct_mul(x, beta), *is_linear = ct_gt(scaled, ct_scalar(threshold));
+    ct_tensor *curve = ct_div(ct_log1p(ct_exp(ct_where(is_linear, ct_scalar(0), scaled))), beta);
+    return ct_where(is_linear, x, curve);
+}
+
 static ct_tensor *softplus(const cti_arg *args) {
     if (cti_require_float("the input", args[0].tensor) != CT_OK)
         return NULL;
     /* Past this the curve equals the line in any dtype, whatever the threshold says. */
     double threshold = fmin(args[2].real, 40);
-    ct_tensor *x = cti_widen(args[0].tensor), *beta = ct_scalar(args[1].real);
-    ct_tensor *scaled = ct_mul(x, beta), *is_linear = ct_gt(scaled, ct_scalar(threshold));
-    ct_tensor *curve = ct_div(ct_log1p(ct_exp(ct_where(is_linear, ct_scalar(0), scaled))), beta);
-    return ct_to(ct_where(is_linear, x, curve), args[0].tensor->layout.dtype);
+    ct_tensor *x = cti_widen(args[0].tensor);
+    return ct_to(CTI_FORMULA("softplus", x, softened(x, ct_scalar(args[1].real), threshold)),
+                 args[0].tensor->layout.dtype);
 }
 
 static cti_op op_softplus = {

@@ -1,5 +1,6 @@
 /* Activations that are a formula of one element. Each has a second formula for its gradient, so
  * the tape keeps only the input, and no 0 * inf arises far from the origin. */
+#include "dispatch/formula.h"
 #include "ops/activation.h"
 #include "ops/family.h"
 
@@ -46,12 +47,12 @@ static ct_status giving_floats(const cti_arg *args, cti_layout *output) {
 #define CURVE(id, forms, parameters, rule, value, gradient, text)                                  \
     static ct_tensor *id##_value(const cti_arg *args) {                                            \
         ct_tensor *x = cti_widen(args[0].tensor);                                                  \
-        return value;                                                                              \
+        return CTI_FORMULA(#id, x, value);                                                         \
     }                                                                                              \
     static ct_tensor *id##_grad(cti_vjp *vjp) {                                                    \
         const cti_arg *args = vjp->args;                                                           \
         ct_tensor *x = cti_widen(args[0].tensor), *grad = cti_widen(vjp->grad);                    \
-        return gradient;                                                                           \
+        return CTI_FORMULA(#id "_backward", x, gradient);                                          \
     }                                                                                              \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \

@@ -1,4 +1,5 @@
 /* Activations that combine the input with other numbers: learned, drawn, or its own other half. */
+#include "dispatch/formula.h"
 #include "ops/family.h"
 #include "ops/random.h"
 
@@ -18,7 +19,7 @@ static ct_tensor *prelu(const cti_arg *args) {
             CT_ERROR_SHAPE,
             "weight must be one slope, or one for each channel of the input %s, but it is %s",
             CTI_SHAPE(x), CTI_SHAPE(weight));
-    return leak(x, cti_along_axis(weight, 1, rank));
+    return CTI_FORMULA("prelu", x, leak(x, cti_along_axis(weight, 1, rank)));
 }
 
 static cti_op op_prelu = {

@@ -1,4 +1,5 @@
 /* Losses that are the negative logarithm of a likelihood. */
+#include "dispatch/formula.h"
 #include "ops/check.h"
 #include "ops/loss.h"
 
@@ -33,7 +34,7 @@ static ct_tensor *limited(ct_tensor *logarithm) {
     return ct_clamp(logarithm, ct_scalar(-100), ct_none());
 }
 
-static ct_tensor *bernoulli_terms(const cti_arg *args) {
+static ct_tensor *bernoulli_value(const cti_arg *args) {
     ct_tensor *p = args[INPUT].tensor, *target = args[TARGET].tensor;
     return ct_sub(ct_mul(ct_sub(target, ct_scalar(1)), limited(ct_log1p(ct_neg(p)))),
                   ct_mul(target, limited(ct_log(p))));
@@ -41,12 +42,20 @@ static ct_tensor *bernoulli_terms(const cti_arg *args) {
 
 /* A prediction that is certain and wrong gets a large finite gradient, although the loss is flat.
  */
-static ct_tensor *bernoulli_terms_grad(cti_vjp *vjp) {
+static ct_tensor *bernoulli_gradient(const cti_vjp *vjp) {
     ct_tensor *p = vjp->args[INPUT].tensor, *target = vjp->args[TARGET].tensor;
     if (vjp->arg == TARGET)
         return ct_mul(vjp->grad, ct_sub(limited(ct_log1p(ct_neg(p))), limited(ct_log(p))));
     ct_tensor *variance = ct_clamp(ct_mul(p, complement(p)), ct_scalar(1e-12F), ct_none());
     return ct_mul(vjp->grad, ct_div(ct_sub(p, target), variance));
+}
+
+static ct_tensor *bernoulli_terms(const cti_arg *args) {
+    return CTI_FORMULA("binary_cross_entropy", args[INPUT].tensor, bernoulli_value(args));
+}
+
+static ct_tensor *bernoulli_terms_grad(cti_vjp *vjp) {
+    return CTI_FORMULA("binary_cross_entropy_backward", vjp->grad, bernoulli_gradient(vjp));
 }
 
 /* NaN passes, and gives a loss of NaN, as it does in the other losses. */
@@ -90,7 +99,7 @@ ct_tensor *ct_binary_cross_entropy(ct_tensor *probabilities, ct_tensor *target, 
 /* ---- Of logits ---- */
 
 /* -(yes * logsigmoid(x) + no * logsigmoid(-x)), for the arguments (x, yes, no). */
-static ct_tensor *logistic_terms(const cti_arg *args) {
+static ct_tensor *logistic_value(const cti_arg *args) {
     ct_tensor *x = args[0].tensor, *yes = args[1].tensor, *no = args[2].tensor;
     ct_tensor *against = ct_where(ct_gt(x, ct_scalar(0)), no, yes), *size = ct_abs(x);
     /* An infinite logit that is right costs nothing, rather than 0 * inf. */
@@ -98,11 +107,21 @@ static ct_tensor *logistic_terms(const cti_arg *args) {
     return ct_addcmul(linear, ct_add(yes, no), ct_log1p(ct_exp(ct_neg(size))));
 }
 
-static ct_tensor *logistic_terms_grad(cti_vjp *vjp) {
+static ct_tensor *logistic_gradient(const cti_vjp *vjp) {
     ct_tensor *x = vjp->args[0].tensor, *yes = vjp->args[1].tensor, *no = vjp->args[2].tensor;
     if (vjp->arg > 0)
         return ct_neg(ct_mul(vjp->grad, ct_logsigmoid(vjp->arg == 1 ? x : ct_neg(x))));
     return ct_mul(vjp->grad, ct_sub(ct_mul(no, ct_sigmoid(x)), ct_mul(yes, ct_sigmoid(ct_neg(x)))));
+}
+
+static ct_tensor *logistic_terms(const cti_arg *args) {
+    return CTI_FORMULA("binary_cross_entropy_with_logits", args[INPUT].tensor,
+                       logistic_value(args));
+}
+
+static ct_tensor *logistic_terms_grad(cti_vjp *vjp) {
+    return CTI_FORMULA("binary_cross_entropy_with_logits_backward", vjp->grad,
+                       logistic_gradient(vjp));
 }
 
 static ct_tensor *logistic(ct_tensor *x, ct_tensor *yes, ct_tensor *no) {

@@ -1,6 +1,7 @@
 /* Losses. Half types are widened first, and round once at the end. */
 #include "ops/loss.h"
 
+#include "dispatch/formula.h"
 #include "dispatch/promote.h"
 
 #define CLASSIFIED                                                                                 \
@@ -133,14 +134,19 @@ static ct_tensor *huber_slope(const cti_arg *args, ct_tensor **limited) {
     return args[2].real == 1 ? *limited : ct_div(*limited, ct_scalar(args[2].real));
 }
 
-static ct_tensor *huber_terms(const cti_arg *args) {
+static ct_tensor *huber_curve(const cti_arg *args) {
     ct_tensor *limited, *slope = huber_slope(args, &limited);
     return ct_mul(slope, ct_addcmul(args[0].tensor, limited, ct_scalar(-0.5)));
 }
 
+static ct_tensor *huber_terms(const cti_arg *args) {
+    return CTI_FORMULA("huber_loss", args[0].tensor, huber_curve(args));
+}
+
 static ct_tensor *huber_terms_grad(cti_vjp *vjp) {
     ct_tensor *limited;
-    return ct_mul(vjp->grad, huber_slope(vjp->args, &limited));
+    return CTI_FORMULA("huber_loss_backward", vjp->args[0].tensor,
+                       ct_mul(vjp->grad, huber_slope(vjp->args, &limited)));
 }
 
 static ct_tensor *huber(ct_tensor *error, double delta, double divisor) {
