@@ -7,12 +7,6 @@ static cti_arg channel_shape(const ct_tensor *x) {
     return CTI_INTS(x->layout.shape + 1, 1);
 }
 
-static cti_arg all_but_channels(const ct_tensor *x, int64_t *dims) {
-    for (int i = 0; i < x->layout.rank - 1; i++)
-        dims[i] = i + (i > 0);
-    return CTI_INTS(dims, x->layout.rank - 1);
-}
-
 static int64_t values_per_channel(const ct_tensor *x) {
     return x->layout.shape[0] * cti_product(x->layout.shape + 2, x->layout.rank - 2);
 }
@@ -56,7 +50,7 @@ static ct_status infer_backward(const cti_arg *args, cti_layout *outputs) {
 static ct_status batch_standardize_backward(const cti_arg *args, ct_tensor **outputs) {
     ct_tensor *input = args[1].tensor, *grad = cti_widen(args[0].tensor);
     int64_t dims[CT_MAX_RANK];
-    cti_standardized x = cti_standardize(input, all_but_channels(input, dims), args[3].real);
+    cti_standardized x = cti_standardize(input, cti_all_but_channels(input, dims), args[3].real);
     outputs[0] = ct_to(cti_scale_and_shift(cti_standardize_grad(&x, grad), args[2].tensor, NULL, 1),
                        input->layout.dtype);
     outputs[1] = ct_sum(ct_mul(grad, x.values), CTI_DIMS(x.dim), false);
@@ -81,7 +75,7 @@ static ct_status infer_batch_standardize(const cti_arg *args, cti_layout *output
 static ct_status batch_standardize(const cti_arg *args, ct_tensor **outputs) {
     int64_t dims[CT_MAX_RANK];
     cti_standardized x =
-        cti_standardize(args[0].tensor, all_but_channels(args[0].tensor, dims), args[3].real);
+        cti_standardize(args[0].tensor, cti_all_but_channels(args[0].tensor, dims), args[3].real);
     outputs[0] = cti_scale_and_shift(x.values, args[1].tensor, args[2].tensor, 1);
     outputs[1] = ct_flatten(x.mean, 0, -1);
     outputs[2] = ct_mean(ct_square(x.centered), CTI_DIMS(x.dim), false);
@@ -92,7 +86,7 @@ static ct_status batch_standardize(const cti_arg *args, ct_tensor **outputs) {
 static ct_tensor *statistics_grad(const cti_vjp *vjp) {
     ct_tensor *x = vjp->args[0].tensor;
     int64_t dims[CT_MAX_RANK];
-    ct_tensor *centered = cti_standardize(x, all_but_channels(x, dims), 0).centered;
+    ct_tensor *centered = cti_standardize(x, cti_all_but_channels(x, dims), 0).centered;
     ct_tensor *slope =
         vjp->grads[2] ? ct_mul(vjp->grads[2], ct_scalar(2)) : ct_zeros_like(vjp->grads[1]);
     if (!slope)

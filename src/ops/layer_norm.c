@@ -1,4 +1,4 @@
-/* Layer normalization, and the group and RMS norms, which work on rows as it does. */
+/* Layer normalization, and the RMS norm, which works on rows as it does. */
 #include "ops/layer_norm.h"
 
 #include "ops/family.h"
@@ -27,6 +27,12 @@ ct_tensor *cti_scale_and_shift(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
     if (weight)
         return bias ? ct_addcmul(shift, x, scale) : ct_mul(x, scale);
     return bias ? ct_add(x, shift) : x;
+}
+
+cti_arg cti_all_but_channels(const ct_tensor *x, int64_t *dims) {
+    for (int i = 0; i < x->layout.rank - 1; i++)
+        dims[i] = i + (i > 0);
+    return CTI_INTS(dims, x->layout.rank - 1);
 }
 
 /* The second mean takes out what rounding the first one left. The squares are l2_normalize's, which
@@ -107,6 +113,12 @@ static cti_op op_layer_norm_backward = {
     .infer = infer_backward,
     .decompose_many = layer_norm_backward,
 };
+
+ct_tensor *cti_rows_grad(ct_tensor *grad, ct_tensor *rows, double eps) {
+    int64_t length = rows ? ct_size(rows, -1) : 0;
+    return CTI_CALL(op_layer_norm_backward, CTI_TENSOR(grad), CTI_TENSOR(rows),
+                    CTI_INTS(&length, 1), CTI_ABSENT, CTI_FLOAT(eps));
+}
 
 static ct_status infer_layer_norm(const cti_arg *args, cti_layout *output) {
     CTI_TRY(infer_normalized(args, args[4].real, output));
@@ -196,48 +208,4 @@ ct_tensor *ct_rms_norm(ct_tensor *x, int axes, ct_tensor *weight, double eps) {
     return CTI_CALL(op_rms_norm, CTI_TENSOR(x), shape, cti_optional(weight), CTI_FLOAT(eps));
 }
 
-static ct_status check_groups(const cti_arg *args) {
-    const ct_tensor *x = args[0].tensor;
-    int64_t groups = args[1].integer;
-    CTI_TRY(cti_require_float("the input", x));
-    if (x->layout.rank < 2 || groups < 1 || x->layout.shape[1] % groups != 0)
-        return cti_fail(CT_ERROR_SHAPE,
-                        "the input must be [batch, channels, ...] with channels that make %" PRId64
-                        " equal groups, but it is %s",
-                        groups, CTI_SHAPE(x));
-    CTI_TRY(cti_check_affine("weight", args[2].tensor, x, CTI_INTS(x->layout.shape + 1, 1)));
-    return cti_check_affine("bias", args[3].tensor, x, CTI_INTS(x->layout.shape + 1, 1));
-}
-
-static ct_tensor *group_norm(const cti_arg *args) {
-    if (check_groups(args) != CT_OK)
-        return NULL;
-    ct_tensor *x = args[0].tensor;
-    int64_t groups = args[1].integer;
-    int64_t shape[] = {x->layout.shape[0], groups,
-                       cti_product(x->layout.shape + 1, x->layout.rank - 1) / groups};
-    ct_tensor *rows =
-        ct_layer_norm(ct_reshape(cti_widen(x), 3, shape), 1, ct_none(), ct_none(), args[4].real);
-    return ct_to(
-        cti_scale_and_shift(ct_view(rows, CTI_SHAPE_OF(x)), args[2].tensor, args[3].tensor, 1),
-        x->layout.dtype);
-}
-
-static cti_op op_group_norm = {
-    .name = "group_norm",
-    .signature =
-        "Tensor input, int num_groups, Tensor? weight=None, Tensor? bias=None, float eps=1e-05",
-    .doc = "Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts "
-           "each channel.",
-    .flags = CTI_FUNCTION | CTI_FUNCTIONAL,
-    .decompose = group_norm,
-};
-
-ct_tensor *ct_group_norm(ct_tensor *x, int64_t groups, ct_tensor *weight, ct_tensor *bias,
-                         double eps) {
-    return CTI_CALL(op_group_norm, CTI_TENSOR(x), CTI_INT(groups), cti_optional(weight),
-                    cti_optional(bias), CTI_FLOAT(eps));
-}
-
-cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, &op_rms_norm,
-                                      &op_group_norm, NULL};
+cti_op *const cti_layer_norm_ops[] = {&op_layer_norm, &op_layer_norm_backward, &op_rms_norm, NULL};

@@ -26,4 +26,10 @@ ct_status cti_check_affine(const char *role, const ct_tensor *factor, const ct_t
 /* x * weight + bias, of which either may be NULL. They are vectors along `axis`. */
 ct_tensor *cti_scale_and_shift(ct_tensor *x, ct_tensor *weight, ct_tensor *bias, int axis);
 
+/* The gradient of layer_norm's input, over the last axis and without a weight. */
+ct_tensor *cti_rows_grad(ct_tensor *grad, ct_tensor *rows, double eps);
+
+/* Every axis of [batch, channels, ...] but the second, kept in `dims`. */
+cti_arg cti_all_but_channels(const ct_tensor *x, int64_t *dims);
+
 #endif

@@ -79,6 +79,7 @@ static void settle(const batch_job *job, int64_t channel) {
     double pivot_excess = (pivot - terms[CTI_PIVOT]) - offset;
     terms[CTI_PIVOT] = pivot;
     terms[CTI_GAIN] = gain;
+    terms[CTI_GRAD_WEIGHT] = 1;
     double grad_mean = sums[CTI_GRADS] / count;
     terms[CTI_GRAD_PIVOT] = rounded(job, grad_mean);
     double weight_grad = (sums[CTI_PRODUCTS] - sums[CTI_GRADS] * offset) * inverse_deviation;

@@ -1,4 +1,4 @@
-/* The inner loops of batch normalization, over a block of some rows and some channels. */
+/* The inner loops of batch and group normalization, over a block of some rows and some channels. */
 #ifndef COTAN_BACKEND_CPU_BATCH_NORM_H
 #define COTAN_BACKEND_CPU_BATCH_NORM_H
 
@@ -10,9 +10,9 @@ enum { CTI_BATCH_COLUMNS = 256 };
 /* Sums of the distance d = x - pivot, of d^2, and in a backward pass of grad and grad * d. */
 enum { CTI_DISTANCES, CTI_SQUARES, CTI_GRADS, CTI_PRODUCTS, CTI_BATCH_SUMS };
 
-/* A forward pass writes d * slope + lift, and a backward pass (d * slope + (grad - grad_pivot) +
- * lift) * gain. The pivots are values of the computing type. */
-enum { CTI_PIVOT, CTI_SLOPE, CTI_LIFT, CTI_GRAD_PIVOT, CTI_GAIN, CTI_BATCH_TERMS };
+/* A forward pass writes d * slope + lift, and a backward pass (d * slope + lift + (grad -
+ * grad_pivot) * grad_weight) * gain. The pivots are values of the computing type. */
+enum { CTI_PIVOT, CTI_SLOPE, CTI_LIFT, CTI_GRAD_PIVOT, CTI_GRAD_WEIGHT, CTI_GAIN, CTI_BATCH_TERMS };
 
 typedef struct cti_batch_block {
     const void *x, *grad; /* the latter is NULL in a forward pass */

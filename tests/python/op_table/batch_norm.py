@@ -53,6 +53,16 @@ def group_norm(x, groups, weight=None, bias=None, eps=1e-5):
     return affine(standardized(rows, 2, eps).reshape(x.shape), weight, bias)
 
 
+def group_norm_backward(grad, x, groups, weight, eps):
+    rows, weighted = (a.reshape(len(x), groups, -1) for a in (x, affine(grad, weight, None)))
+    unit = standardized(rows, 2, eps)
+    radial = unit * (weighted * unit).mean(2, keepdims=True)
+    inner = weighted - weighted.mean(2, keepdims=True) - radial
+    slope = inner / np.sqrt(rows.var(2, keepdims=True) + eps)
+    axes = but_channels(x)
+    return slope.reshape(x.shape), (grad * unit.reshape(x.shape)).sum(axes), grad.sum(axes)
+
+
 def rms_norm(x, shape, weight, eps):
     squares = np.square(x).mean(tuple(range(-len(shape), 0)), keepdims=True)
     return x / np.sqrt(squares + eps) * (1 if weight is None else weight)
@@ -98,9 +108,18 @@ row(
     "group_norm",
     group_norm,
     Case(T(1, 4, 2), 2, T(4), T(4), 0.125),
+    Case(T(1, 2, 193), 1, T(2), None, 1e-5).values_only(),
     Case(T(0, 4), 2),
     Case(T(1, 3, 2), 2).raises(ct.ShapeError),
     takes=FLOATS,
+)
+row(
+    "group_norm_backward",
+    group_norm_backward,
+    Case(T(1, 4, 2), T(1, 4, 2), 2, T(4), 0.125),
+    Case(T(2, 2, 49), T(2, 2, 49), 1, None, 1e-5).values_only(),
+    takes=FLOATS,
+    around=in_the_first_dtype,
 )
 row(
     "rms_norm",

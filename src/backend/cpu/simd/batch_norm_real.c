@@ -43,10 +43,18 @@ VEC_INLINE void add_vector(tally *into, const cti_batch_block *block, int64_t at
     }
 }
 
-static void add_lanes(double *sums, const tally *from, int first, int count) {
+static void add_lane(double *sums, const tally *from, int lane) {
     for (int sum = 0; sum < CTI_BATCH_SUMS; sum++)
-        for (int lane = first; lane < first + count; lane++)
-            sums[sum] += from->sums[sum][lane / WIDE_LANES][lane % WIDE_LANES];
+        sums[sum] += from->sums[sum][lane / WIDE_LANES][lane % WIDE_LANES];
+}
+
+VEC_INLINE double sum_of_lanes(const wide *halves) {
+    wide lanes = HALVES == 2 ? halves[0] + halves[HALVES - 1] : halves[0];
+    double sum = 0;
+    VEC_UNROLL for (int lane = 0; lane < WIDE_LANES; lane += 2) {
+        sum += lanes[lane] + lanes[lane + 1];
+    }
+    return sum;
 }
 
 /* The next plane is too far away for the hardware to guess. */
@@ -69,8 +77,9 @@ VEC_INLINE void measure_planes(const cti_batch_block *block, bool backward) {
         if (at < end)
             add_vector(&running, block, at, end - at, pivot, backward);
     }
-    tally total = running; /* so that the loop's own can stay in registers */
-    add_lanes(block->sums[0], &total, 0, VEC_LANES);
+    VEC_UNROLL for (int sum = 0; sum < CTI_BATCH_SUMS; sum++) {
+        block->sums[0][sum] = backward || sum < CTI_GRADS ? sum_of_lanes(running.sums[sum]) : 0;
+    }
 }
 
 static void spread_term(real *columns, const cti_batch_block *block, int term) {
@@ -102,14 +111,13 @@ VEC_INLINE void measure_columns(const cti_batch_block *block, bool backward) {
             tallies[column / VEC_LANES] = running;
         }
     }
+    memset(block->sums, 0, (size_t)block->channels * sizeof *block->sums);
     for (int64_t channel = 0, column = 0; channel < block->channels; channel++)
         for (int64_t i = 0; i < block->length; i++, column++)
-            add_lanes(block->sums[channel], &tallies[column / VEC_LANES], (int)(column % VEC_LANES),
-                      1);
+            add_lane(block->sums[channel], &tallies[column / VEC_LANES], (int)(column % VEC_LANES));
 }
 
 static void measure(const cti_batch_block *block) {
-    memset(block->sums, 0, (size_t)block->channels * sizeof *block->sums);
     if (block->channels == 1)
         block->grad ? measure_planes(block, true) : measure_planes(block, false);
     else
@@ -120,14 +128,14 @@ VEC_INLINE void write_vector(const cti_batch_block *block, int64_t at, int64_t r
                              const vec *terms) {
     vec distance = vec_load_up_to((const real *)block->x + at, room) - terms[CTI_PIVOT];
     vec value = vec_fma(distance, terms[CTI_SLOPE], terms[CTI_LIFT]);
-    if (block->grad)
-        value = (value +
-                 (vec_load_up_to((const real *)block->grad + at, room) - terms[CTI_GRAD_PIVOT])) *
-                terms[CTI_GAIN];
+    if (block->grad) {
+        vec grad = vec_load_up_to((const real *)block->grad + at, room) - terms[CTI_GRAD_PIVOT];
+        value = vec_fma(grad, terms[CTI_GRAD_WEIGHT], value) * terms[CTI_GAIN];
+    }
     vec_store_up_to((real *)block->out + at, value, room);
 }
 
-static void write_planes(cti_batch_block block) {
+VEC_INLINE void write_planes(cti_batch_block block) {
     vec terms[CTI_BATCH_TERMS];
     VEC_UNROLL for (int term = 0; term < CTI_BATCH_TERMS; term++) {
         terms[term] = vec_splat((real)block.terms[0][term]);
@@ -135,14 +143,16 @@ static void write_planes(cti_batch_block block) {
     for (int64_t row = 0; row < block.rows; row++) {
         int64_t at = row * block.row_stride, end = at + block.length;
         int64_t ahead = row + 1 < block.rows ? block.row_stride : 0;
-        for (; at < end; at += VEC_LANES) {
+        for (; at + VEC_LANES <= end; at += VEC_LANES) {
             fetch(block.out, at + ahead);
-            write_vector(&block, at, end - at, terms);
+            write_vector(&block, at, VEC_LANES, terms);
         }
+        if (at < end)
+            write_vector(&block, at, end - at, terms);
     }
 }
 
-static void write_columns(cti_batch_block block) {
+static __attribute__((noinline)) void write_columns(cti_batch_block block) {
     int64_t width = block.channels * block.length;
     real columns[CTI_BATCH_TERMS][CTI_BATCH_COLUMNS];
     for (int term = 0; term < CTI_BATCH_TERMS; term++)
@@ -161,7 +171,10 @@ static void write_columns(cti_batch_block block) {
 }
 
 static void write_block(const cti_batch_block *block) {
-    (block->channels == 1 ? write_planes : write_columns)(*block);
+    if (block->channels == 1)
+        write_planes(*block);
+    else
+        write_columns(*block);
 }
 
 const cti_batch_norm_code CTI_PER_REAL(cti_batch_norm) = {measure, write_block};
