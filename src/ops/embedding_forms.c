@@ -1,4 +1,5 @@
 /* What is built on the plain embedding: bounded rows, gradients by frequency, and bags. */
+#include "ops/check.h"
 #include "ops/index.h"
 #include "ops/spatial.h"
 
@@ -76,10 +77,17 @@ static cti_op op_scale_grad_by_freq = {
 
 enum { INDICES, WEIGHT, OFFSETS, MODE, FACTORS, INCLUDE_LAST, PADDING, BY_FREQUENCY };
 
-/* A graph has no values to check. There an offset out of range is still an error. */
+static ct_status check_offsets_when_run(ct_tensor *offsets, int64_t count) {
+    ct_tensor *bounded = cti_constant_pad(offsets, CTI_DIM_LIST(0, 1), (double)count);
+    ct_tensor *rises = ct_le(offsets, ct_narrow(bounded, 0, 1, offsets->numel));
+    ct_tensor *starts = ct_eq(ct_narrow(offsets, 0, 0, offsets->numel > 0), ct_scalar_int(0));
+    return cti_require_all(ct_logical_and(rises, starts),
+                           "offsets must rise from 0 to at most the number of indices");
+}
+
 static ct_status check_offsets(ct_tensor *offsets, int64_t count) {
     if (!cti_has_values(offsets))
-        return CT_OK;
+        return check_offsets_when_run(offsets, count);
     const int64_t *values = cti_data(offsets);
     for (int64_t i = 0; i < offsets->numel; i++)
         if (values[i] > count || (i == 0 ? values[i] != 0 : values[i] < values[i - 1]))

@@ -178,8 +178,22 @@ static ct_tensor *compose_float_power(const cti_arg *args) {
     return ct_pow(ct_to(args[0].tensor, CT_FLOAT64), ct_to(args[1].tensor, CT_FLOAT64));
 }
 
-OF_TWO(float_power, CTI_FUNCTION | CTI_METHOD, "Operand input, Operand exponent",
-       "input ** exponent, in float64.")
+static ct_status float_power_in_place(const cti_arg *args) {
+    CTI_TRY(cti_require_dtype("the input", args[0].tensor, CT_FLOAT64));
+    ct_tensor *base = ct_clone(args[0].tensor); /* the tape saves it */
+    return ct_copy_(args[0].tensor, compose_float_power((cti_arg[]){CTI_TENSOR(base), args[1]}));
+}
+
+static cti_op op_float_power = {
+    .name = "float_power",
+    .signature = "Operand input, Operand exponent",
+    .doc = "input ** exponent, in float64.",
+    .flags = CTI_EVERYWHERE,
+    .decompose = compose_float_power,
+    .decompose_in_place = float_power_in_place,
+};
+
+CTI_BINARY_FUNCTION(float_power)
 
 /* Two factors, since one could overflow or vanish where the product does not. */
 static ct_tensor *compose_ldexp(const cti_arg *args) {

@@ -123,7 +123,9 @@ static ct_status max_pool2d(const cti_arg *args, ct_tensor **outputs) {
     CTI_TRY(infer_max_pool(call, layouts));
     if (!is_one_large_window(call))
         return cti_call_many(&op_max_pool, call, CTI_COUNT(call), outputs);
-    outputs[0] = ct_max(ct_flatten(args[0].tensor, -2, -1), -1, false, &outputs[1]);
+    ct_tensor *planes = ct_flatten(args[0].tensor, -2, -1);
+    outputs[1] = cti_window_winners(ct_detach(planes));
+    outputs[0] = ct_gather(planes, -1, outputs[1]);
     for (int i = 0; i < 2; i++)
         outputs[i] = ct_view(outputs[i], layouts[0].rank, layouts[0].shape);
     return CT_OK;

@@ -1,6 +1,17 @@
 /* Max pooling over windows that are unevenly spaced, and the inverse of max pooling. */
 #include "ops/spatial.h"
 
+ct_tensor *cti_window_winners(ct_tensor *windows) {
+    ct_tensor *first = ct_argmax(windows, -1, true);
+    if (!first)
+        return NULL;
+    ct_tensor *is_nan = ct_isnan(ct_gather(windows, -1, first));
+    if (is_nan && !cti_tracing() && ct_item(ct_any(is_nan, NULL, 0, false)) == 0)
+        return first;
+    ct_tensor *from_end = ct_argmax(ct_flip(windows, CTI_DIM_LIST(-1)), -1, true);
+    return ct_where(is_nan, ct_sub(ct_scalar_int(ct_size(windows, -1) - 1), from_end), first);
+}
+
 /* `tables` holds int64 [..., windows, taps] for each axis: the positions that each window covers.
  * Their leading axes broadcast to those of `x`. */
 static void pool_by_tables(ct_tensor *x, int axes, ct_tensor *const *tables, const int64_t *sizes,
@@ -26,7 +37,7 @@ static void pool_by_tables(ct_tensor *x, int axes, ct_tensor *const *tables, con
     ct_tensor *channels = ct_flatten(x, -axes, -1);
     ct_tensor *windows = ct_view(ct_gather(ct_detach(channels), -1, ct_flatten(places, -2, -1)),
                                  leading + 2, all.shape);
-    ct_tensor *winners = ct_flatten(ct_gather(places, -1, ct_argmax(windows, -1, true)), -2, -1);
+    ct_tensor *winners = ct_flatten(ct_gather(places, -1, cti_window_winners(windows)), -2, -1);
     outputs[0] = cti_with_spatial_sizes(ct_gather(channels, -1, winners), x, axes, axes, sizes);
     outputs[1] = cti_with_spatial_sizes(winners, x, axes, axes, sizes);
 }
@@ -55,7 +66,9 @@ static ct_status adaptive_max_pool(const cti_arg *args, int axes, ct_tensor **ou
         kernel[axis] = is_even ? size / sizes[axis] : 0;
     }
     if (is_global) {
-        outputs[0] = ct_max(ct_flatten(x, -axes, -1), -1, false, &outputs[1]);
+        ct_tensor *channels = ct_flatten(x, -axes, -1);
+        outputs[1] = cti_window_winners(ct_detach(channels));
+        outputs[0] = ct_gather(channels, -1, outputs[1]);
         for (int i = 0; i < 2; i++)
             outputs[i] = cti_with_spatial_sizes(outputs[i], x, axes, axes, sizes);
     } else if (is_even) {

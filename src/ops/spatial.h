@@ -89,4 +89,8 @@ ct_tensor *cti_conv2d_input_grad(ct_tensor *grad, ct_tensor *weight, const int64
 /* Its public function gives no indices. */
 extern cti_op *const cti_max_pool2d_op;
 
+/* Where a max pool finds the maximum along the last axis, which is kept: at the first of equal
+ * values, but at the last NaN. */
+ct_tensor *cti_window_winners(ct_tensor *windows);
+
 #endif

@@ -135,3 +135,30 @@ def test_a_bag_gives_the_gradient_to_the_first_of_equal_maxima():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(ct.tensor([SIGNAL]))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, ct.compile])
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.max_pool2d(x, (1, 301), return_indices=True),
+        lambda x: F.adaptive_max_pool2d(x, 1, return_indices=True),
+        lambda x: F.adaptive_max_pool2d(x, (1, 2), return_indices=True),
+    ],
+)
+def test_a_max_pool_finds_the_first_maximum_but_the_last_nan(pool, wrap):
+    x = ct.zeros(2, 1, 301)
+    x[0, 0, [3, 9]] = 1
+    x[1, 0, [3, 9]] = ct.nan
+    values, indices = wrap(pool)(x.requires_grad_())
+    assert indices[:, 0, 0].tolist() == [3, 9]
+    values[:, 0, 0].sum().backward()
+    assert x.grad.nonzero().tolist() == [[0, 0, 3], [1, 0, 9]]
+
+
+@pytest.mark.parametrize("offsets", [[0, 3, 2], [1, 2, 3], [0, 2, 5]])
+def test_a_compiled_bag_checks_its_offsets_on_each_call(offsets):
+    bags = ct.compile(lambda starts: F.embedding_bag(ct.arange(4), ct.ones(4, 1), starts))
+    assert bags(ct.tensor([0, 4, 4])).tolist() == [[1], [0], [0]]
+    with pytest.raises(ValueError, match="offsets must rise"):
+        bags(ct.tensor(offsets))

@@ -98,3 +98,13 @@ def test_the_forms_of_histograms_and_slopes():
         ct.gradient(x, spacing=[2, 4]), np.gradient(x.numpy(), 2, 4), strict=True
     ):
         assert found.tolist() == expected.tolist()
+
+
+def test_float_power_in_place_needs_float64():
+    x = ct.tensor([3.0], dtype=ct.float64, requires_grad=True)
+    y = x.clone()
+    y.float_power_(2)
+    y.backward()
+    assert (y.item(), x.grad.item()) == (9, 6)
+    with pytest.raises(RuntimeError, match="float64"):
+        ct.ones(1).float_power_(2)
