@@ -10,15 +10,23 @@ static ct_tensor *fold_at(ct_tensor *x, ct_tensor *places, ct_tensor *values, ct
                     CTI_INT(fold), CTI_INT(include_self));
 }
 
+/* Only a product has digits to lose. */
+static ct_dtype folding_dtype(const ct_tensor *x, ct_fold fold) {
+    if (!cti_is_float(x->layout.dtype))
+        return CT_INT64;
+    return fold == CT_FOLD_PROD ? CT_FLOAT64 : cti_compute_dtype(x->layout.dtype);
+}
+
 static ct_status infer_fold_at(const cti_arg *args, cti_layout *output) {
     const ct_tensor *x = args[0].tensor;
-    if (x->layout.dtype != CT_INT64)
-        CTI_TRY(cti_require_dtype("the input", x, CT_FLOAT64));
+    CTI_TRY(cti_require_dtype("the input", x, folding_dtype(x, (ct_fold)args[3].integer)));
     CTI_TRY(cti_require_dtype("the places", args[1].tensor, CT_INT64));
     CTI_TRY(cti_require_dtype("the values", args[2].tensor, x->layout.dtype));
-    CTI_TRY(cti_require_shape("the input", x, 1, &x->numel));
     CTI_TRY(cti_require_shape("the places", args[1].tensor, 1, &args[1].tensor->numel));
-    CTI_TRY(cti_require_shape("the values", args[2].tensor, 1, &args[1].tensor->numel));
+    cti_layout given = x->layout;
+    CTI_TRY(cti_length_along(x, 0, &given.shape[0]));
+    given.shape[0] = args[1].tensor->numel;
+    CTI_TRY(cti_require_shape("the values", args[2].tensor, given.rank, given.shape));
     if (args[3].integer != CT_FOLD_PROD && args[3].integer != CT_FOLD_AMAX &&
         args[3].integer != CT_FOLD_AMIN)
         return cti_fail(CT_ERROR_VALUE, "the reduction must be a product or an extreme");
@@ -68,7 +76,8 @@ static ct_tensor *product_grad(const cti_vjp *vjp) {
 }
 
 static ct_tensor *wins(ct_tensor *candidates, ct_tensor *result) {
-    return ct_to(ct_logical_or(ct_eq(candidates, result), ct_isnan(candidates)), CT_FLOAT64);
+    return ct_to(ct_logical_or(ct_eq(candidates, result), ct_isnan(candidates)),
+                 candidates->layout.dtype);
 }
 
 /* Values that tie for an extreme share its gradient evenly. */
@@ -89,8 +98,8 @@ static cti_op op_fold_at = {
     .name = "fold_at",
     .signature = "Tensor input, Tensor places, Tensor values, {sum|prod|mean|amax|amin} reduce, "
                  "bool include_self",
-    .doc = "A float64 or int64 vector, with each value multiplied into its place or compared with "
-           "it. NaN wins.",
+    .doc = "The input, with each row of `values` multiplied into the row that is its place, or "
+           "compared with it. NaN wins.",
     .infer = infer_fold_at,
     .grad = fold_at_grad,
     .saves = {[0] = EVERYTHING, [2] = EVERYTHING},
@@ -113,9 +122,21 @@ static ct_tensor *sum_or_mean(ct_tensor *x, int64_t dim, ct_tensor *index, ct_te
     return ct_to(cti_is_float(dtype) ? ct_div(sum, count) : ct_floor_divide(sum, count), dtype);
 }
 
+/* Whether the index is a column that was expanded, as for the messages of a graph network. */
+static bool names_whole_rows(const cti_arg *args) {
+    const cti_layout *x = &args[0].tensor->layout, *index = &args[2].tensor->layout;
+    bool is_column = x->rank > 1 && (args[1].integer == 0 || args[1].integer == -x->rank) &&
+                     index->rank == x->rank && index->dtype == CT_INT64 &&
+                     args[2].tensor->numel > 0 && cti_same_shape(index, &args[3].tensor->layout);
+    for (int axis = 1; axis < x->rank && is_column; axis++)
+        is_column = index->shape[axis] == x->shape[axis] &&
+                    (index->strides[axis] == 0 || index->shape[axis] == 1);
+    return is_column;
+}
+
 static ct_tensor *scatter_reduce(const cti_arg *args) {
     ct_tensor *x = args[0].tensor, *index = args[2].tensor, *source = args[3].tensor;
-    ct_dtype dtype = x->layout.dtype, wide = cti_is_float(dtype) ? CT_FLOAT64 : CT_INT64;
+    ct_dtype dtype = x->layout.dtype;
     ct_fold fold = (ct_fold)args[4].integer;
     if ((unsigned)fold > CT_FOLD_AMIN)
         return cti_fail_null(CT_ERROR_VALUE, "there is no reduction %d", (int)fold);
@@ -123,6 +144,12 @@ static ct_tensor *scatter_reduce(const cti_arg *args) {
         return NULL;
     if (fold == CT_FOLD_SUM || fold == CT_FOLD_MEAN)
         return sum_or_mean(x, args[1].integer, index, source, fold, args[5].integer);
+    ct_dtype wide = folding_dtype(x, fold);
+    if (names_whole_rows(args)) {
+        ct_tensor *rows = ct_select(ct_flatten(index, 1, -1), 1, 0);
+        return ct_to(fold_at(ct_to(x, wide), rows, ct_to(source, wide), fold, args[5].integer),
+                     dtype);
+    }
     ct_tensor *places =
         ct_gather(ct_view(cti_iota(x->numel), CTI_SHAPE_OF(x)), args[1].integer, index);
     ct_tensor *values = places ? cti_leading_corner(source, index) : NULL;

@@ -58,4 +58,18 @@ static inline void cti_move_cursors(int64_t *at, const cti_walk_axis *axis, int6
 void cti_walk_range(const cti_walk *path, int64_t begin, int64_t end, cti_walk_fn *run,
                     void *context);
 
+/* Columns `first` to `end` - 1 of a block whose rows have the same adjacent indices. */
+typedef struct cti_stretch_of_row {
+    int64_t first, end;
+} cti_stretch_of_row;
+
+/* The columns around the middle one over which each index is `step` more than the one before. */
+cti_stretch_of_row cti_middle_stretch(const cti_walk_block *part, const int64_t *indices,
+                                      int64_t step);
+
+/* Runs the block in parts, of which `rising` is one that moves through the table without indices.
+ * Each row is still visited from left to right. */
+void cti_walk_around(cti_walk_block all, cti_stretch_of_row rising, cti_walk_fn *run,
+                     void *context);
+
 #endif

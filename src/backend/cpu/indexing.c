@@ -23,6 +23,7 @@ typedef struct transfer {
     const int64_t *indices;
     int64_t scale;
     cti_walk_fn *run;
+    cti_walk_fn *run_part; /* what `run` calls, if that is run_shared_indices */
     int split_axis;
     int64_t split_grain;
     int owners;
@@ -108,6 +109,42 @@ static const struct {
     [CT_FLOAT64] = {read_64, write_64, add_float64, NULL, NULL},
 };
 
+/* For indices that count down along each row. */
+static void read_backwards_32(const transfer *job, cti_walk_block part) {
+    const int64_t count = part.columns.size, first = job->indices[part.at[CTI_INDEX]];
+    for (int64_t row = 0; row < part.rows.size; row++, cti_move_cursors(part.at, &part.rows, 1)) {
+        uint32_t *restrict to = (uint32_t *)job->plain + part.at[CTI_PLAIN];
+        const uint32_t *from = (const uint32_t *)job->table + part.at[CTI_TABLE] + first;
+        for (int64_t i = 0; i < count; i++)
+            to[i] = from[-i];
+    }
+}
+
+/* Where all rows share their indices, as in padding and flipping, most of a row is often adjacent
+ * memory. */
+static void run_shared_indices(void *context, const cti_walk_block *part) {
+    const transfer *job = context;
+    cti_stretch_of_row rising = cti_middle_stretch(part, job->indices, 1);
+    cti_stretch_of_row falling = cti_middle_stretch(part, job->indices, -1);
+    if (falling.end - falling.first == part->columns.size && job->run_part == read_32)
+        read_backwards_32(job, *part);
+    else if (rising.end - rising.first >= STRIP)
+        cti_walk_around(*part, rising, job->run_part, context);
+    else
+        job->run_part(context, part);
+}
+
+static void choose_run(transfer *job, cti_walk_fn *run) {
+    const cti_walk *path = &job->path;
+    const cti_walk_axis *row = &path->axes[path->rank - 1];
+    const int64_t *down = path->axes[cti_max(path->rank - 2, 0)].step;
+    bool shares_indices = row->size >= STRIP && row->step[CTI_INDEX] == 1 &&
+                          row->step[CTI_PLAIN] == 1 && row->step[CTI_TABLE] == 0 &&
+                          job->scale == 1 && down[CTI_INDEX] == 0 && down[CTI_TABLE] != 0;
+    job->run_part = run;
+    job->run = shares_indices ? run_shared_indices : run;
+}
+
 static bool moves_rows(const cti_walk *path) {
     const cti_walk_axis *row = &path->axes[path->rank - 1];
     return row->step[CTI_INDEX] == 0 && row->size >= MIN_SHARED_ROW;
@@ -185,8 +222,10 @@ static void write_table(transfer *job, cti_walk_fn *run, const cti_layout *table
     const cti_walk *path = &job->path;
     double nanoseconds = (double)path->elements * nanoseconds_per_element(path);
     int workers = cti_workers_for(nanoseconds);
-    job->run = run;
     bool overlaps = cti_may_overlap_itself(table);
+    job->run = run;
+    if (!overlaps)
+        choose_run(job, run);
     if (!overlaps && try_strips(job))
         return;
     if (workers == 1 || overlaps) {
@@ -375,7 +414,7 @@ static ct_status read_indexed(const request *ask, ct_tensor *output) {
     transfer job;
     ct_status status = plan(&job, &stage, ask, output);
     if (status == CT_OK) {
-        job.run = runs[output->layout.dtype].read;
+        choose_run(&job, runs[output->layout.dtype].read);
         if (!try_strips(&job))
             cti_run_split(cti_split_items(job.path.elements, nanoseconds_per_element(&job.path)),
                           transfer_range, &job);

@@ -22,6 +22,12 @@ static double real_at(const void *reals, ct_dtype dtype, int64_t at) {
 static void map_reals(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const map_job job = *(const map_job *)context;
+    if (job.unary == cti_erfinv && job.dtype == CT_FLOAT32) {
+        CTI_PICK_ISA(cti_float32_special_maps)
+            ->erfinv((float *)job.output + begin, (const float *)job.a + begin, NULL, NULL,
+                     end - begin, 0);
+        return;
+    }
     for (int64_t i = begin; i < end; i++) {
         double a = real_at(job.a, job.dtype, i);
         double result = job.unary ? job.unary(a)

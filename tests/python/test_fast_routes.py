@@ -1,0 +1,153 @@
+"""Routes that only large or regular operands take: each must give what the plain one does."""
+
+from statistics import NormalDist
+
+import numpy as np
+import pytest
+from op_table.batch_norm import group_norm, group_norm_backward
+
+import cotan as ct
+import cotan.nn.functional as F
+from cotan._C import ops
+from cotan.profiler import profile
+from cotan.testing import assert_close
+
+
+def draw(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape).astype(np.float32)
+
+
+def assert_same(actual, expected):
+    assert_close(actual, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def on_threads(threads, f):
+    usual = ct.get_num_threads()
+    try:
+        ct.set_num_threads(threads)
+        return f()
+    finally:
+        ct.set_num_threads(usual)
+
+
+def on_each_isa(f):
+    usual, results = ct.get_isa(), []
+    try:
+        for isa in ct.available_isas():
+            ct.set_isa(isa)
+            results.append(f())
+    finally:
+        ct.set_isa(usual)
+    return results
+
+
+def target_for(x):
+    return x.detach().nan_to_num().cos().abs()
+
+
+PLAIN_CURVES = (
+    "leaky_relu elu selu celu mish logsigmoid softsign tanhshrink hardtanh relu6 hardsigmoid "
+    "hardswish hardshrink softshrink softplus"
+)
+FORMULAS = {
+    **{name: getattr(F, name) for name in PLAIN_CURVES.split()},
+    "threshold": lambda x: F.threshold(x, 0.1, -3),
+    "prelu": lambda x: F.prelu(x, ct.linspace(-1, 1, x.shape[1]).to(x.dtype)),
+    "smooth_l1": lambda x: F.smooth_l1_loss(x, target_for(x), reduction="none", beta=0.3),
+    "bce": lambda x: F.binary_cross_entropy(x.sigmoid(), target_for(x), reduction="none"),
+    "logits": lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid(), reduction="none"),
+}
+
+
+@pytest.mark.parametrize("dtype", [ct.float32, ct.float64, ct.bfloat16])
+@pytest.mark.parametrize("name", FORMULAS)
+def test_a_formula_in_one_pass_has_the_bits_of_its_separate_ops(name, dtype):
+    def all_passes(x, grad):
+        x = x.detach().requires_grad_()
+        y = FORMULAS[name](x)
+        return FORMULAS[name](x.detach()), y.detach(), *ct.autograd.grad(y, x, grad)
+
+    values = 4 * draw(131, 90)
+    values[0, :8] = 0, 3, -3, 6, 200, np.inf, -np.inf, np.nan
+    x, grad = ct.tensor(values, dtype=dtype).T, ct.tensor(draw(90, 131, seed=1), dtype=dtype)
+    small = zip(*map(all_passes, x.chunk(3), grad.chunk(3)), strict=True)
+    assert_same(all_passes(x, grad), tuple(map(ct.cat, small)))
+
+
+def test_a_large_formula_is_one_kernel_and_still_differentiates_twice():
+    x = ct.tensor(draw(10_000), requires_grad=True)
+    with profile() as recorded:
+        y = F.elu(x)
+    assert [event.key for event in recorded.events()] == ["elu"]
+    (slope,) = ct.autograd.grad(y.sum(), x, create_graph=True)
+    assert_close(ct.autograd.grad(slope.sum(), x)[0], ct.where(x > 0, 0, x.exp()))
+
+
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1, 1e6), (1e18, 0)])
+@pytest.mark.parametrize("seed", range(4))
+def test_group_norm_follows_numpy(seed, scale, shift):
+    batch, groups, size, height, width = np.random.default_rng(seed).integers(1, 9, 5).tolist()
+    shape = batch, groups * size, 13 + height, 13 + width
+    arrays = draw(*shape) * np.float32(scale) + np.float32(shift), draw(*shape, seed=1)
+    arrays += tuple(draw(2, shape[1]))
+    arrays[2][0] = 0
+
+    def both_passes(x, grad, weight, bias, forward=F.group_norm, backward=ops.group_norm_backward):
+        return forward(x, groups, weight, bias, 1e-5), *backward(grad, x, groups, weight, 1e-5)
+
+    given = [ct.tensor(array) for array in arrays]
+    expected = both_passes(*(a.astype(float) for a in arrays), group_norm, group_norm_backward)
+    decomposed = ct.compile(both_passes, decompose=True)(*given)
+    for results in decomposed, *on_each_isa(lambda: both_passes(*given)):
+        for result, wanted in zip(results, expected, strict=True):
+            np.testing.assert_allclose(result.numpy(), wanted, atol=3e-6 * abs(wanted).max())
+    assert_same(on_threads(3, lambda: both_passes(*given)), both_passes(*given))
+
+
+@pytest.mark.parametrize("dtype", [ct.float32, ct.float64, ct.uint8])
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_that_share_a_stretch_of_indices(seed, dtype):
+    rng = np.random.default_rng(seed)
+    rows, width = int(rng.integers(1, 2000)), int(rng.integers(16, 90))
+    x = ct.tensor(rng.integers(0, 9, (rows, width)), dtype=dtype)
+    before, after = (rng.integers(0, width, rng.integers(0, 12)) for _ in range(2))
+    for places in np.r_[before, np.arange(width), after], np.arange(width)[::-1].copy():
+        index = ct.tensor(places)
+        taken = on_threads(3, lambda index=index: x.index_select(1, index))
+        np.testing.assert_array_equal(taken.numpy(), x.numpy()[:, places])
+        source = ct.tensor(rng.integers(0, 9, taken.shape), dtype=dtype)
+        added, written = x.numpy().copy(), x.numpy().copy()
+        for column, place in zip(source.numpy().T, places, strict=True):
+            added[:, place] += column
+            written[:, place] = column
+        np.testing.assert_array_equal(x.index_add(1, index, source).numpy(), added)
+        np.testing.assert_array_equal(x.index_copy(1, index, source).numpy(), written)
+
+
+@pytest.mark.parametrize("include_self", [True, False])
+@pytest.mark.parametrize("fold", ["amax", "amin", "prod"])
+def test_an_expanded_index_reduces_whole_rows_as_it_would_their_elements(fold, include_self):
+    def both_passes(index):
+        x = ct.tensor(draw(7, 3, 7), requires_grad=True)
+        source = ct.tensor(draw(12, 3, 7, seed=1).round(), requires_grad=True)
+        y = x.scatter_reduce(0, index, source, fold, include_self=include_self)
+        return y, *ct.autograd.grad(y, (x, source), ct.tensor(draw(7, 3, 7, seed=2)))
+
+    index = (ct.arange(12) ** 2 % 7).view(-1, 1, 1).expand(-1, 3, 7)
+    assert_close(both_passes(index), both_passes(index.contiguous()))
+
+
+def test_float32_erfinv_is_accurate_up_to_its_poles():
+    y = np.float32(np.r_[np.linspace(-0.999, 0.999, 500), 1 - np.geomspace(2**-24, 0.1, 500)])
+    expected = [NormalDist().inv_cdf((1 + value) / 2) / 2**0.5 for value in y.tolist()]
+    for result in on_each_isa(ct.tensor(y).erfinv):
+        np.testing.assert_allclose(result.numpy(), expected, rtol=3e-7)
+    ends = ct.tensor([0, 1, -1, 1.5, np.inf, np.nan])
+    assert_same(ends.erfinv(), ct.tensor([0, np.inf, -np.inf, np.nan, np.nan, np.nan]))
+
+
+@pytest.mark.parametrize("scalar", [2, 2.0, ct.tensor(2), ct.tensor(2, dtype=ct.float64)])
+def test_a_wide_scalar_beside_operands_of_opposite_layouts(scalar):
+    x, y = draw(131, 90), draw(90, 131, seed=1)
+    result = ct.tensor(x).T.clamp(ct.tensor(y), scalar)
+    np.testing.assert_array_equal(result.numpy(), x.T.clip(y, 2))
