@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _REFLECTED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _CONTAINERS = (*SEQUENCES, dict)
-_DICT_VIEWS: tuple[type, ...] = (type({}.values()), type({}.items()))
+_DICT_VIEWS: Any = (type({}.values()), type({}.items()))
 _DIRECT = SCALARS - {str} | {Tensor}
 
 

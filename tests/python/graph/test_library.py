@@ -72,6 +72,13 @@ def test_a_parametrization_that_comes_later_runs_once_in_a_call(prepare):
         yield run(), net
 
 
+def test_a_compiled_module_refuses_a_parametrization_and_stays_whole():
+    net, x = nn.Linear(2, 2), ct.ones(2)
+    with pytest.raises(ValueError, match="the module is compiled"):
+        parametrizations.weight_norm(compiled := ct.compile(net))
+    assert_same(compiled(x), net(x))
+
+
 def test_cached_parametrizations_are_kept_between_calls():
     net, x = parametrizations.weight_norm(nn.Linear(2, 2)), ct.ones(2)
     with parametrize.cached():

@@ -172,6 +172,8 @@ def register_parametrization(
     a method `right_inverse`, that gives the original its first value, and serves assignments.
     Unless `unsafe`, the result must keep the tensor's shape and dtype.
     """
+    if hasattr(type(module), "_orig_mod"):
+        raise ValueError("register_parametrization: the module is compiled; do this before that")
     parametrization.train(module.training)
     if is_parametrized(module, tensor_name):
         if not unsafe:
