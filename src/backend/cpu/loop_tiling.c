@@ -13,7 +13,7 @@ enum {
     FEWEST_ROWS_DOWN = 8,    /* for an unbuffered reduction down the columns */
     TASKS_WANTED = 64,
     CHUNK_ELEMENTS = 16384, /* the least work that is worth a chunk */
-    CHUNK_DEPTH = 16,       /* the fewest elements that a chunk reduces into each result */
+    CHUNK_DEPTH = 64,       /* the fewest elements that a chunk reduces into each result */
 };
 
 /* The operands that have a say in the order of axes: stored outputs first, and then inputs. */
