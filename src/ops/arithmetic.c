@@ -1,4 +1,5 @@
 /* Elementwise arithmetic. */
+#include "dispatch/formula.h"
 #include "dispatch/promote.h"
 #include "ops/family.h"
 
@@ -150,7 +151,8 @@ static ct_tensor *div_grad(cti_vjp *vjp) {
     if (vjp->arg == 0)
         return ct_div(vjp->grad, b);
     b = ct_to(b, cti_compute_dtype(vjp->grad->layout.dtype));
-    return ct_mul(ct_neg(cti_widen(vjp->grad)), ct_div(ct_div(cti_widen(a), b), b));
+    return CTI_FORMULA("div_backward", a,
+                       ct_mul(ct_neg(cti_widen(vjp->grad)), ct_div(ct_div(cti_widen(a), b), b)));
 }
 
 static cti_op op_div = {
@@ -411,7 +413,8 @@ static ct_tensor *scaled_addcmul(const cti_arg *args) {
     ct_tensor *wide[3];
     ct_dtype dtype = widen_operands(args, wide);
     ct_tensor *value = cti_is_float(dtype) ? args[3].tensor : ct_to(args[3].tensor, dtype);
-    return ct_to(ct_addcmul(wide[0], ct_mul(wide[1], value), wide[2]), dtype);
+    return CTI_FORMULA("addcmul", wide[1],
+                       ct_to(ct_addcmul(wide[0], ct_mul(wide[1], value), wide[2]), dtype));
 }
 
 static cti_op *addcmul_variant(const cti_arg *args) {
@@ -432,7 +435,8 @@ static ct_tensor *addcdiv(const cti_arg *args) {
     ct_dtype dtype = widen_operands(args, wide);
     if (!cti_is_float(dtype))
         return cti_fail_null(CT_ERROR_DTYPE, "%s tensors are not supported", ct_dtype_name(dtype));
-    return ct_to(ct_addcmul(wide[0], ct_div(wide[1], wide[2]), args[3].tensor), dtype);
+    return CTI_FORMULA("addcdiv", wide[1],
+                       ct_to(ct_addcmul(wide[0], ct_div(wide[1], wide[2]), args[3].tensor), dtype));
 }
 
 static cti_op op_addcdiv = {
@@ -452,8 +456,13 @@ static ct_tensor *lerp(const cti_arg *args) {
     ct_tensor *start = wide[0], *end = wide[1], *weight = wide[2];
     ct_tensor *is_near_start = ct_lt(weight, ct_scalar(0.5));
     ct_tensor *factor = ct_where(is_near_start, weight, ct_sub(weight, ct_scalar(1)));
-    return ct_to(ct_addcmul(ct_where(is_near_start, start, end), ct_sub(end, start), factor),
-                 dtype);
+    if (!factor)
+        return NULL;
+    bool is_known = factor->layout.rank == 0 && !cti_tracing();
+    ct_tensor *nearer = !is_known                     ? ct_where(is_near_start, start, end)
+                        : ct_item(is_near_start) != 0 ? start
+                                                      : end;
+    return CTI_FORMULA("lerp", start, ct_to(ct_addcmul(nearer, ct_sub(end, start), factor), dtype));
 }
 
 static cti_op op_lerp = {

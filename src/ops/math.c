@@ -1,4 +1,5 @@
 /* Elementwise functions of floats. */
+#include "dispatch/formula.h"
 #include "ops/family.h"
 
 enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
@@ -9,7 +10,7 @@ enum { INPUT = CTI_SAVE(0), OUTPUT = CTI_SAVE_OUTPUT(0) };
     static ct_tensor *id##_grad(cti_vjp *vjp) {                                                    \
         ct_tensor *g = cti_widen(vjp->grad);                                                       \
         ct_tensor *v = cti_widen((saved) == INPUT ? vjp->args[0].tensor : vjp->outputs[0]);        \
-        return gradient;                                                                           \
+        return CTI_FORMULA(#id "_backward", g, gradient);                                          \
     }                                                                                              \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \
@@ -62,10 +63,10 @@ FUNCTION(erfc, CTI_ERFC, INPUT, ct_mul(cti_times(g, -M_2_SQRTPI), gaussian(v)),
          "1 - erf(input), accurate for large inputs.")
 
 /* The pair is scaled first, since y^2 + x^2 could overflow or vanish. */
-static ct_tensor *atan2_grad(cti_vjp *vjp) {
+static ct_tensor *atan2_gradient(const cti_vjp *vjp) {
     ct_dtype dtype = cti_compute_dtype(vjp->grad->layout.dtype);
     ct_tensor *y = ct_to(vjp->args[0].tensor, dtype), *x = ct_to(vjp->args[1].tensor, dtype);
-    ct_tensor *scale = ct_detach(ct_maximum(ct_abs(y), ct_abs(x)));
+    ct_tensor *scale = ct_maximum(ct_abs(ct_detach(y)), ct_abs(ct_detach(x)));
     ct_tensor *at_origin = ct_eq(scale, ct_scalar(0));
     scale = ct_where(at_origin, ct_scalar(INFINITY), scale);
     y = ct_div(y, scale);
@@ -73,6 +74,10 @@ static ct_tensor *atan2_grad(cti_vjp *vjp) {
     ct_tensor *squared = ct_where(at_origin, ct_scalar(1), ct_addcmul(ct_mul(y, y), x, x));
     ct_tensor *slope = ct_div(ct_div(vjp->arg == 0 ? x : ct_neg(y), squared), scale);
     return ct_mul(cti_widen(vjp->grad), slope);
+}
+
+static ct_tensor *atan2_grad(cti_vjp *vjp) {
+    return CTI_FORMULA("atan2_backward", vjp->grad, atan2_gradient(vjp));
 }
 
 static cti_op op_atan2 = {

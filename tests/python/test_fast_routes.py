@@ -53,6 +53,11 @@ FORMULAS = {
     **{name: getattr(F, name) for name in PLAIN_CURVES.split()},
     "threshold": lambda x: F.threshold(x, 0.1, -3),
     "prelu": lambda x: F.prelu(x, ct.linspace(-1, 1, x.shape[1]).to(x.dtype)),
+    **{name: getattr(ct, name) for name in ("rsqrt", "asin", "erf", "cos", "reciprocal")},
+    "div": lambda x: x.sin() / x,
+    "atan2": lambda x: ct.atan2(x, x.cos()),
+    "lerp": lambda x: x.lerp(x.sin(), 0.25) + x.lerp(x.cos(), 0.75),
+    "addcmul": lambda x: x.addcmul(x.sin(), x.cos(), value=0.3).addcdiv(x.sin(), x, value=3),
     "smooth_l1": lambda x: F.smooth_l1_loss(x, target_for(x), reduction="none", beta=0.3),
     "bce": lambda x: F.binary_cross_entropy(x.sigmoid(), target_for(x), reduction="none"),
     "logits": lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid(), reduction="none"),
@@ -87,7 +92,7 @@ def test_a_large_formula_is_one_kernel_and_still_differentiates_twice():
 @pytest.mark.parametrize("seed", range(4))
 def test_group_norm_follows_numpy(seed, scale, shift):
     batch, groups, size, height, width = np.random.default_rng(seed).integers(1, 9, 5).tolist()
-    shape = batch, groups * size, 13 + height, 13 + width
+    shape = batch, groups * size, 7 + height, 7 + width
     arrays = draw(*shape) * np.float32(scale) + np.float32(shift), draw(*shape, seed=1)
     arrays += tuple(draw(2, shape[1]))
     arrays[2][0] = 0

@@ -4,7 +4,7 @@
 
 #include "backend/cpu/variant.h"
 
-/* A block of several channels has at most this many elements in a row. */
+/* A block of several rows and several channels has at most this many elements in a row. */
 enum { CTI_BATCH_COLUMNS = 256 };
 
 /* Sums of the distance d = x - pivot, of d^2, and in a backward pass of grad and grad * d. */

@@ -126,6 +126,11 @@ static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
     [CT_FLOAT64] = nextafter,
 };
 
+/* The squares of narrower types fit in a double. */
+static double narrow_hypot(double a, double b) {
+    return isinf(a) || isinf(b) ? INFINITY : sqrt(a * a + b * b);
+}
+
 /* clang-format off */
 #define EACH_KERNEL(KERNEL)                                                                        \
     KERNEL(asinh, unary, asinh)                                                                    \
@@ -141,7 +146,7 @@ static double (*const next_in[CTI_DTYPE_COUNT])(double, double) = {
     KERNEL(zeta, binary, cti_hurwitz_zeta)                                                         \
     KERNEL(igamma, binary, cti_lower_gamma)                                                        \
     KERNEL(igammac, binary, cti_upper_gamma)                                                       \
-    KERNEL(hypot, binary, hypot)                                                                   \
+    KERNEL(hypot, binary, outputs[0]->layout.dtype == CT_FLOAT64 ? hypot : narrow_hypot)           \
     KERNEL(copysign, binary, copysign)                                                             \
     KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])
 /* clang-format on */

@@ -108,7 +108,7 @@ row(
     "group_norm",
     group_norm,
     Case(T(1, 4, 2), 2, T(4), T(4), 0.125),
-    Case(T(1, 2, 193), 1, T(2), None, 1e-5).values_only(),
+    Case(T(1, 2, 65), 1, T(2), None, 1e-5).values_only(),
     Case(T(0, 4), 2),
     Case(T(1, 3, 2), 2).raises(ct.ShapeError),
     takes=FLOATS,
@@ -117,7 +117,7 @@ row(
     "group_norm_backward",
     group_norm_backward,
     Case(T(1, 4, 2), T(1, 4, 2), 2, T(4), 0.125),
-    Case(T(2, 2, 49), T(2, 2, 49), 1, None, 1e-5).values_only(),
+    Case(T(2, 2, 33), T(2, 2, 33), 1, None, 1e-5).values_only(),
     takes=FLOATS,
     around=in_the_first_dtype,
 )

@@ -1,8 +1,8 @@
 /* The passes of batch normalization. Sums are in double, where the squares of float32 values
  * neither overflow nor cancel.
  *
- * One channel is run along its planes. Several lie side by side in each row, and then each column
- * has sums and terms of its own. */
+ * One channel, or one row, is run along its planes. Else channels lie side by side in each row, and
+ * then each column has sums and terms of its own. */
 #include "backend/cpu/batch_norm.h"
 #include "backend/cpu/simd/vec_lanes.h"
 #include "base/numbers.h"
@@ -62,11 +62,11 @@ VEC_INLINE void fetch(const void *array, int64_t at) {
     __builtin_prefetch((const real *)array + at, 0, 2);
 }
 
-VEC_INLINE void measure_planes(const cti_batch_block *block, bool backward) {
-    vec pivot = vec_splat((real)block->terms[0][CTI_PIVOT]);
+VEC_INLINE void measure_channel(const cti_batch_block *block, int64_t channel, bool backward) {
+    vec pivot = vec_splat((real)block->terms[channel][CTI_PIVOT]);
     tally running = {0};
     for (int64_t row = 0; row < block->rows; row++) {
-        int64_t at = row * block->row_stride, end = at + block->length;
+        int64_t at = row * block->row_stride + channel * block->length, end = at + block->length;
         int64_t ahead = row + 1 < block->rows ? block->row_stride : 0;
         for (; at + VEC_LANES <= end; at += VEC_LANES) {
             fetch(block->x, at + ahead);
@@ -78,8 +78,18 @@ VEC_INLINE void measure_planes(const cti_batch_block *block, bool backward) {
             add_vector(&running, block, at, end - at, pivot, backward);
     }
     VEC_UNROLL for (int sum = 0; sum < CTI_BATCH_SUMS; sum++) {
-        block->sums[0][sum] = backward || sum < CTI_GRADS ? sum_of_lanes(running.sums[sum]) : 0;
+        block->sums[channel][sum] =
+            backward || sum < CTI_GRADS ? sum_of_lanes(running.sums[sum]) : 0;
     }
+}
+
+VEC_INLINE void measure_planes(const cti_batch_block *block, bool backward) {
+    for (int64_t channel = 0; channel < block->channels; channel++)
+        measure_channel(block, channel, backward);
+}
+
+static bool goes_by_planes(const cti_batch_block *block) {
+    return block->channels == 1 || block->rows == 1;
 }
 
 static void spread_term(real *columns, const cti_batch_block *block, int term) {
@@ -118,7 +128,7 @@ VEC_INLINE void measure_columns(const cti_batch_block *block, bool backward) {
 }
 
 static void measure(const cti_batch_block *block) {
-    if (block->channels == 1)
+    if (goes_by_planes(block))
         block->grad ? measure_planes(block, true) : measure_planes(block, false);
     else
         block->grad ? measure_columns(block, true) : measure_columns(block, false);
@@ -135,13 +145,13 @@ VEC_INLINE void write_vector(const cti_batch_block *block, int64_t at, int64_t r
     vec_store_up_to((real *)block->out + at, value, room);
 }
 
-VEC_INLINE void write_planes(cti_batch_block block) {
+VEC_INLINE void write_channel(cti_batch_block block, int64_t channel) {
     vec terms[CTI_BATCH_TERMS];
     VEC_UNROLL for (int term = 0; term < CTI_BATCH_TERMS; term++) {
-        terms[term] = vec_splat((real)block.terms[0][term]);
+        terms[term] = vec_splat((real)block.terms[channel][term]);
     }
     for (int64_t row = 0; row < block.rows; row++) {
-        int64_t at = row * block.row_stride, end = at + block.length;
+        int64_t at = row * block.row_stride + channel * block.length, end = at + block.length;
         int64_t ahead = row + 1 < block.rows ? block.row_stride : 0;
         for (; at + VEC_LANES <= end; at += VEC_LANES) {
             fetch(block.out, at + ahead);
@@ -152,7 +162,12 @@ VEC_INLINE void write_planes(cti_batch_block block) {
     }
 }
 
-static __attribute__((noinline)) void write_columns(cti_batch_block block) {
+static void write_planes(cti_batch_block block) {
+    for (int64_t channel = 0; channel < block.channels; channel++)
+        write_channel(block, channel);
+}
+
+static void write_columns(cti_batch_block block) {
     int64_t width = block.channels * block.length;
     real columns[CTI_BATCH_TERMS][CTI_BATCH_COLUMNS];
     for (int term = 0; term < CTI_BATCH_TERMS; term++)
@@ -171,10 +186,7 @@ static __attribute__((noinline)) void write_columns(cti_batch_block block) {
 }
 
 static void write_block(const cti_batch_block *block) {
-    if (block->channels == 1)
-        write_planes(*block);
-    else
-        write_columns(*block);
+    (goes_by_planes(block) ? write_planes : write_columns)(*block);
 }
 
 const cti_batch_norm_code CTI_PER_REAL(cti_batch_norm) = {measure, write_block};
