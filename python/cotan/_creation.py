@@ -13,6 +13,7 @@ from cotan._errors import ArgumentError
 from cotan._methods import tensor_method
 from cotan._placement import DeviceLike, check_placement
 from cotan._size import Size
+from cotan._storage import UntypedStorage
 from cotan._types import Ints, Number, Real
 
 if TYPE_CHECKING:
@@ -95,7 +96,15 @@ def asarray(
     copy: bool | None = None,
     requires_grad: bool | None = None,
 ) -> Tensor:
-    """``as_tensor``, which with ``copy`` always copies, and with ``copy=False`` never does."""
+    """``as_tensor``, which with ``copy`` always copies, and with ``copy=False`` never does.
+
+    The bytes of an untyped storage are read as ``dtype``, and copied unless they are aligned.
+    """
+    if isinstance(obj, UntypedStorage):
+        raw: Any = obj._vector
+        # The result is often viewed as a wider dtype next.
+        aligned = raw.clone() if raw.data_ptr() % 8 and copy is None else raw
+        obj = aligned.view(as_dtype(dtype or _C.get_default_dtype()))
     shared = as_tensor(obj, device=device) if _is_array(obj) or isinstance(obj, Tensor) else None
     made = as_tensor(obj if shared is None else shared, dtype, device)
     if copy is False and made is not shared:

@@ -86,9 +86,9 @@ class Generator(_C.GeneratorBase):
 default_generator = Generator._default()
 
 
-def manual_seed(seed: SupportsIndex) -> Generator:
-    """Seeds the default generator, and returns it."""
-    return default_generator.manual_seed(seed)
+def manual_seed(seed: SupportsIndex | float | str) -> Generator:
+    """Seeds the default generator with ``int(seed)``, and returns it."""
+    return default_generator.manual_seed(int(seed))
 
 
 def seed() -> int:

@@ -67,6 +67,30 @@ class UntypedStorage(_Storage):
         self._elements = vector
         self._vector = vector.view(_dtypes.uint8)  # type: ignore[arg-type]
 
+    @classmethod
+    def from_file(cls, filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+        """Maps the first ``nbytes`` of a file. Writes reach the file only if ``shared``."""
+        import mmap  # here, to keep `import cotan` quick
+
+        with open(filename, "r+b" if shared else "rb") as file:
+            if not 0 <= nbytes <= (size := file.seek(0, 2)):
+                raise ArgumentError(f"from_file: nbytes is {nbytes}, but {filename!r} has {size}")
+            if not nbytes:
+                return cls(ops.empty(0, dtype=_dtypes.uint8))
+            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
+            return cls(_C.from_buffer(mmap.mmap(file.fileno(), nbytes, access=access)))
+
+    def untyped(self) -> UntypedStorage:
+        """This storage."""
+        return self
+
+    def __getitem__(self, position: SupportsIndex | slice) -> Any:
+        if not isinstance(position, slice):
+            return super().__getitem__(position)
+        if position.step not in (None, 1):
+            raise ArgumentError("a storage is sliced in steps of 1")
+        return UntypedStorage(self._vector[position])
+
 
 class TypedStorage(_Storage):
     """All of the memory behind a tensor, as elements of its dtype."""

@@ -180,3 +180,9 @@ def test_misuse_is_refused():
         profile(with_stack=True)
     with pytest.raises(ValueError, match="max_events"):
         profile(max_events=-1).start()
+
+
+def test_the_older_profile_can_be_turned_off():
+    with ct.autograd.profiler.profile(False) as off, ct.autograd.profiler.profile() as on:
+        ct.ones(2).exp()
+    assert off is None and "exp" in rows_of(on)

@@ -28,6 +28,7 @@ def test_a_seed_decides_the_draws(draw):
 
 
 def test_state_resumes():
+    assert ct.manual_seed(1e3).initial_seed() == ct.manual_seed("1000").initial_seed() == 1000
     ct.manual_seed(-1)
     assert ct.initial_seed() == 2**64 - 1
     ct.rand(3)

@@ -67,3 +67,17 @@ def test_another_process_writes_shared_memory_and_no_other(method):
         assert process.exitcode == 0
     assert (shared.tolist(), shared.is_shared()) == ([0, 9, 2, 3], True)
     assert (private.tolist(), private.is_shared()) == ([0, 1, 2, 3], False)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_file_is_mapped_and_its_parts_are_read_as_any_dtype(tmp_path, shared):
+    path = tmp_path / "bytes"
+    path.write_bytes(b"abc" + np.array([1.5, -2]).tobytes())
+    storage = ct.UntypedStorage.from_file(path, shared, 19).untyped()
+    assert (len(storage), storage[1]) == (19, ord("b"))
+    assert ct.asarray(storage[3:], dtype=ct.uint8).view(ct.float64).tolist() == [1.5, -2]
+    ct.asarray(storage[:2], dtype=ct.uint8).fill_(ord("z"))
+    assert storage[0] == ord("z") and path.read_bytes()[:3] == (b"zzc" if shared else b"abc")
+    assert len(ct.UntypedStorage.from_file(path)) == 0
+    with pytest.raises(ValueError, match="has 19"):
+        ct.UntypedStorage.from_file(path, shared, 20)

@@ -1,5 +1,6 @@
 """Logs for TensorBoard. tests/conformance has TensorBoard itself read them."""
 
+import os
 import struct
 
 import pytest
@@ -8,6 +9,7 @@ from tensorboardX.proto.event_pb2 import Event
 import cotan as ct
 from cotan import nn
 from cotan.utils.tensorboard import SummaryWriter
+from cotan.utils.tensorboard.summary import hparams
 
 
 def summaries(folder):
@@ -33,6 +35,18 @@ def test_events_are_written_at_once_and_no_writer_overwrites_another(tmp_path):
         assert scalars(tmp_path) == [("a", 1, 1.5), ("b", 2, 2), ("c", 3, 3)]
 
 
+def test_only_flush_waits_for_the_disk(tmp_path, monkeypatch):
+    waits = []
+    monkeypatch.setattr(os, "fsync", waits.append)
+    with SummaryWriter(tmp_path) as writer:
+        for step in range(20):
+            writer.add_scalar("a", 1, step)
+        assert len(scalars(tmp_path)) == 20
+        before = len(waits)
+        writer.flush()
+        assert before <= 1 and len(waits) > before  # tensorboardX's own thread may wait once
+
+
 def test_tensors_go_wherever_arrays_do(tmp_path):
     with SummaryWriter(tmp_path) as writer:
         writer.add_histogram("weights", values=ct.arange(4.0).bfloat16())
@@ -42,6 +56,14 @@ def test_tensors_go_wherever_arrays_do(tmp_path):
         assert not hasattr(writer, "add_onnx_graph")
     histogram, image = (value for _, _, value in summaries(tmp_path))
     assert (histogram.histo.sum, image.image.height, image.image.width) == (6, 4, 5)
+
+
+def test_records_that_are_made_already_go_through_the_file_writer(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        for record in hparams({"width": ct.tensor(3)}, metric_dict={"loss": 0}):
+            writer.file_writer.add_summary(record)
+    parts = ("experiment", "session_start_info", "session_end_info")
+    assert [tag for tag, _, _ in summaries(tmp_path)] == [f"_hparams_/{part}" for part in parts]
 
 
 def test_what_fit_logs(tmp_path):

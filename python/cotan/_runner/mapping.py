@@ -45,6 +45,16 @@ def _lacks(name: str) -> str:
     return f"Cotan lacks {_torch_name(name)}, which this program uses"
 
 
+class _LackedDtype:
+    """Libraries list the complex dtypes in their tables. No tensor has one, and no op takes one."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name} (which Cotan lacks)"
+
+
 def _exists(name: str) -> bool:
     return name in sys.modules or importlib.util.find_spec(name) is not None
 
@@ -70,6 +80,8 @@ class _Alias:
         sys.modules[placeholder.__name__] = module
         if placeholder.__name__ in _PACKAGES:
             vars(module)["__version__"] = version.following(_PACKAGES[placeholder.__name__][1])
+        if placeholder.__name__ == "torch":
+            vars(module).update({name: _LackedDtype(name) for name in module._COMPLEX_NAMES})
         _explain_in_new_modules()
 
 

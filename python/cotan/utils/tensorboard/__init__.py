@@ -79,13 +79,19 @@ class SummaryWriter:
             self._writer = tensorboardX.SummaryWriter(self.log_dir, comment, filename_suffix=suffix)
             # Its own flush does not wait for its queue, so events go around that.
             queue = self._writer.file_writer.event_writer
+            file = queue._ev_writer._py_recordio_writer._writer
 
             def write_through(event: Any) -> None:
                 queue._ev_writer.write_event(event)
-                queue.flush()
+                file.flush()  # the queue would also wait for the disk, for milliseconds
 
             queue.add_event = write_through
         return self._writer
+
+    @property
+    def file_writer(self) -> Any:
+        """What writes the file. Its `add_summary` takes records that are made already."""
+        return self._opened().file_writer
 
     def get_logdir(self) -> str:
         """The folder."""
@@ -157,7 +163,11 @@ class SummaryWriter:
         return [*super().__dir__(), *_PASSED_ON]
 
     def flush(self) -> None:
-        """Does nothing, since no event waits."""
+        """Waits until the events are on the disk. Other processes can read them before that."""
+        for child in self._children.values():
+            child.flush()
+        if self._writer is not None:
+            self._writer.flush()
 
     def close(self) -> None:
         """Closes the file. A later event starts another."""
