@@ -21,7 +21,7 @@ def cotan(tmp_path):
     installed = tmp_path / "installed"
     (installed / "torch").mkdir(parents=True)
     (installed / "torch" / "__init__.py").write_text("raise SystemExit('the other torch')")
-    (installed / "torch" / "fx.py").touch()
+    (installed / "torch" / "fft.py").touch()
     search = os.pathsep.join([str(Path(ct.__file__).parents[1]), str(installed)])
 
     def run(*args, files):
@@ -64,9 +64,9 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
         assert importlib.util.find_spec("torch") and torch.__version__ >= "2.2"
         print(__name__, __file__, sys.argv, sys.path[0])
         for use in [
-            "torch.fx", "torch.nn.Nothing", "F.nothing", "import torch.fx", "from torch import fx",
-            "import torch.linalg.nothing", "from torch.nn.functional import nothing",
-            "from torchvision import ops",
+            "torch.fft", "torch.nn.Nothing", "F.nothing", "import torch.fft",
+            "from torch import fft", "import torch.linalg.nothing",
+            "from torch.nn.functional import nothing", "from torchvision import ops",
         ]:
             try:
                 exec(use)
@@ -79,11 +79,11 @@ def test_a_script_runs_as_under_python_with_torch_mapped(cotan, tmp_path):
     assert (done.returncode, done.stderr) == (7, "")
     assert done.stdout.splitlines() == [
         f"__main__ {tmp_path}/app/a.py ['app/a.py', '-h', '--', 'é'] {tmp_path}/app",
-        "AttributeError Cotan lacks torch.fx",
+        "AttributeError Cotan lacks torch.fft",
         "AttributeError Cotan lacks torch.nn.Nothing",
         "AttributeError Cotan lacks torch.nn.functional.nothing",
-        "ModuleNotFoundError Cotan lacks torch.fx",
-        "ImportError Cotan lacks torch.fx",
+        "ModuleNotFoundError Cotan lacks torch.fft",
+        "ImportError Cotan lacks torch.fft",
         "ModuleNotFoundError Cotan lacks torch.linalg.nothing",
         "ImportError Cotan lacks torch.nn.functional.nothing",
         "ImportError Cotan lacks torchvision.ops",

@@ -794,6 +794,7 @@ def heaviside(input: Tensor, values: Tensor, *, out: Tensor | None = None) -> Te
 def heaviside_(input: Tensor, values: Tensor) -> Tensor: ...
 def float_power(input: Operand, exponent: Operand, *, out: Tensor | None = None) -> Tensor:
     """input ** exponent, in float64."""
+def float_power_(input: Operand, exponent: Operand) -> Tensor: ...
 def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """input * 2 ** other."""
 def ldexp_(input: Tensor, other: Tensor) -> Tensor: ...
@@ -850,6 +851,18 @@ def affine_grid(
 ) -> Tensor:
     """The grid with which grid_sample applies the affine maps in `theta`, for a result of the
     shape `size`."""
+def group_norm(
+    input: Tensor, num_groups: SupportsIndex, weight: Tensor | None = None,
+    bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts
+    each channel."""
+def group_norm_backward(
+    grad: Tensor, input: Tensor, num_groups: SupportsIndex, weight: Tensor | None, eps: Real,
+    *, out: Tensors | None = None,
+) -> InputWeightBias:
+    """The gradients of group_norm's input, weight and bias."""
 def take_indexed(
     input: Tensor, indices: Tensors, dim: SupportsIndex, wrap: bool, *,
     out: Tensor | None = None,
@@ -951,13 +964,6 @@ def rms_norm(
 ) -> Tensor:
     """Divides the last dimensions by sqrt(their mean square + eps), then scales them. `eps`
     defaults to the precision of the computing type."""
-def group_norm(
-    input: Tensor, num_groups: SupportsIndex, weight: Tensor | None = None,
-    bias: Tensor | None = None, eps: Real = 1e-05, *, epsilon: Real = 1e-05,
-    out: Tensor | None = None,
-) -> Tensor:
-    """Gives each group of a sample's channels mean 0 and variance 1, then scales and shifts
-    each channel."""
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None,
     reduction: Literal['none', 'mean', 'sum'] = 'mean', *, out: Tensor | None = None,
@@ -1200,6 +1206,17 @@ def trace(input: Tensor, *, out: Tensor | None = None) -> Tensor:
 def householder_product(input: Tensor, tau: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The first columns of the product of the reflections I - tau[i] * v @ v.T, where v is
     column i below the diagonal, after a 1."""
+def matrix_norm(
+    input: Tensor, ord: Real, dim: Ints, keepdim: bool = False, *, keepdims: bool = False,
+    dtype: DTypeLike | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The norm of order 1, 2 or inf of the matrices in `dim`. A negative order takes the least
+    where the positive one takes the greatest."""
+def nuclear_norm(
+    input: Tensor, dim: Ints, keepdim: bool = False, *, keepdims: bool = False,
+    dtype: DTypeLike | None = None, out: Tensor | None = None,
+) -> Tensor:
+    """The sum of the singular values of the matrices in `dim`."""
 def p_norm(
     input: Tensor, p: Real, dim: Ints | None, keepdim: bool, dtype: DTypeLike, *,
     out: Tensor | None = None,
@@ -1821,8 +1838,8 @@ def fold_at(
     reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], include_self: bool, *,
     out: Tensor | None = None,
 ) -> Tensor:
-    """A float64 or int64 vector, with each value multiplied into its place or compared with it.
-    NaN wins."""
+    """The input, with each row of `values` multiplied into the row that is its place, or
+    compared with it. NaN wins."""
 def scatter_reduce(
     input: Tensor, dim: SupportsIndex, index: Tensor, src: Tensor,
     reduce: Literal['sum', 'prod', 'mean', 'amax', 'amin'], *, include_self: bool = True,
