@@ -256,23 +256,24 @@ static ct_status factor_cholesky(cti_block a, int64_t first, int64_t count, doub
 
 static ct_status cholesky_one(const cti_matrix_task *task) {
     bool upper = task->args[1].integer, is_checked = task->args[2].integer;
-    cti_block factor = upper ? task->input : task->outputs[0];
+    cti_block factor =
+        upper ? task->input : cti_dense_block(task->scratch, task->input.rows, task->input.rows);
     if (!upper)
         cti_copy_block(factor, cti_turned(task->input));
     *task->outputs[1].data = 0;
     ct_status status = factor_cholesky(factor, 0, factor.rows, task->outputs[1].data);
     for (int64_t i = 0; i < factor.rows; i++)
-        for (int64_t j = 0; j <= i; j++) {
-            double value = *cti_entry(factor, j, i);
-            *cti_entry(task->outputs[0], upper ? i : j, upper ? j : i) = 0;
-            *cti_entry(task->outputs[0], upper ? j : i, upper ? i : j) = value;
-        }
+        for (int64_t j = 0; j < i; j++)
+            factor.data[i * factor.rows + j] = 0;
+    cti_copy_block(task->outputs[0], upper ? factor : cti_turned(factor));
     return status == CT_ERROR_LINALG && !is_checked ? CT_OK : status;
 }
 
 static ct_status cholesky_ex(const cti_arg *args, ct_tensor *const *outputs) {
-    cti_matrix_kernel kernel = {
-        .run = cholesky_one, .flaw = "is not positive-definite", .outputs = 2};
+    cti_matrix_kernel kernel = {.run = cholesky_one,
+                                .flaw = "is not positive-definite",
+                                .outputs = 2,
+                                .scratch = cti_input_rows(args) * cti_input_rows(args)};
     return cti_for_each_matrix(kernel, args, outputs);
 }
 

@@ -1,6 +1,7 @@
 #include "backend/cpu/matrices.h"
 
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/primitives.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
 #include "base/memory.h"
@@ -11,13 +12,20 @@
     for (int64_t row = 0; row < (a).rows; row++)                                                   \
         for (int64_t column = 0; column < (a).columns; column++)
 
-/* In strips, so that the lines of the cache that a transposed side walks across stay there. */
+enum { MANY_ENTRIES = 256 }; /* from here, a call to vector code pays */
+
 void cti_copy_block(cti_block to, cti_block from) {
-    int64_t width = to.column_stride == from.column_stride ? to.columns : 8;
-    for (int64_t first = 0; first < to.columns; first += width)
-        for (int64_t row = 0, end = cti_min(first + width, to.columns); row < to.rows; row++)
-            for (int64_t column = first; column < end; column++)
-                *cti_entry(to, row, column) = *cti_entry(from, row, column);
+    if (to.rows * to.columns >= MANY_ENTRIES) {
+        const int64_t size = sizeof(double);
+        cti_find_move()(
+            &(cti_grid){(char *)to.data, to.row_stride * size, to.column_stride * size},
+            &(cti_grid){(char *)from.data, from.row_stride * size, from.column_stride * size},
+            to.rows, to.columns, sizeof(double));
+        return;
+    }
+    FOR_EACH_ENTRY(to) {
+        *cti_entry(to, row, column) = *cti_entry(from, row, column);
+    }
 }
 
 void cti_scale_block(cti_block a, double factor) {
@@ -159,7 +167,8 @@ ct_status cti_for_each_matrix(cti_matrix_kernel kernel, const cti_arg *args,
     int64_t passes = cti_min(job.first.input.rows, job.first.input.columns);
     cti_split split = cti_split_items(count, 50 + 0.1 * (double)size *
                                                       (double)(passes + job.first.other.columns));
-    job.room = cti_round_up(kernel.scratch + size + 1, CTI_ALIGNMENT / sizeof(double));
+    job.kernel.scratch = cti_round_up(kernel.scratch, CTI_ALIGNMENT / sizeof(double));
+    job.room = cti_round_up(job.kernel.scratch + size + 1, CTI_ALIGNMENT / sizeof(double));
     job.first.scratch = cti_stage_scratch(&stage, job.room * split.workers, sizeof(double));
     job.statuses = cti_stage_scratch(&stage, count, sizeof(ct_status));
     if (stage.status == CT_OK) {

@@ -5,6 +5,7 @@
  * Vectors are kept as rows, which have no columns if only the values are wanted. */
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/reflectors.h"
+#include "base/memory.h"
 #include "base/numbers.h"
 #include <float.h>
 #include <math.h>
@@ -16,14 +17,15 @@ enum { MAX_STEPS_PER_VALUE = 40 };
 typedef struct band {
     int64_t size;
     double *d, *e;
-    cti_block left, right;
+    cti_block left, right;                  /* dense */
+    cti_rotation *left_turns, *right_turns; /* of one step, by the first of their two rows */
 } band;
 
 /* The rotation that takes (*x, y) to (its length, 0). That length replaces *x. */
 static cti_rotation rotation_onto_first(double *x, double y) {
     double scale = fabs(*x) + fabs(y) < 0x1p-450 ? 0x1p600 : 1; /* so that no square vanishes */
     double first = *x * scale, second = y * scale, length = sqrt(first * first + second * second);
-    *x = length / scale;
+    *x = scale == 1 ? length : length * 0x1p-600;
     return length == 0 ? (cti_rotation){1, 0} : (cti_rotation){first / length, second / length};
 }
 
@@ -31,6 +33,12 @@ static void rotate_rows(cti_rotation turn, cti_block vectors, int64_t first, int
     if (vectors.columns > 0)
         cti_rotate(turn, cti_entry(vectors, first, 0), cti_entry(vectors, second, 0),
                    vectors.columns);
+}
+
+static void sweep_rows(const cti_rotation *turns, cti_block vectors, int64_t first, int64_t last) {
+    if (vectors.columns > 0)
+        CTI_PICK_ISA(cti_vector_loops)
+            ->sweep(turns + first, last - first, cti_entry(vectors, first, 0), vectors.columns);
 }
 
 /* The eigenvalue of [a b; b c] that is nearer to c. */
@@ -99,6 +107,7 @@ static ct_status axes_beyond_first(cti_block axes, cti_block reflectors, const d
 
 /* Uses only the upper triangle, where it leaves the reflections. */
 static void tridiagonalize(cti_block a, const band *b, double *scales, double *w) {
+    const cti_vector_loops *loops = CTI_PICK_ISA(cti_vector_loops);
     for (int64_t i = 0; i < a.rows; i++) {
         b->d[i] = *cti_entry(a, i, i);
         int64_t n = a.rows - i - 1;
@@ -111,14 +120,13 @@ static void tridiagonalize(cti_block a, const band *b, double *scales, double *w
         cti_fill_block(cti_dense_block(w, 1, n), 0);
         for (int64_t j = 0; j < n; j++) {
             const double *row = cti_entry(rest, j, j);
-            w[j] += scale * cti_dot(row, v + j, n - j);
-            cti_add_multiple(w + j + 1, scale * v[j], row + 1, n - j - 1);
+            double beyond =
+                loops->spread_and_dot(w + j + 1, scale * v[j], row + 1, v + j + 1, n - j - 1);
+            w[j] += scale * (row[0] * v[j] + beyond);
         }
         cti_add_multiple(w, -scale / 2 * cti_dot(w, v, n), v, n);
-        for (int64_t j = 0; j < n; j++) {
-            cti_add_multiple(cti_entry(rest, j, j), -v[j], w + j, n - j);
-            cti_add_multiple(cti_entry(rest, j, j), -w[j], v + j, n - j);
-        }
+        for (int64_t j = 0; j < n; j++)
+            loops->subtract_two(cti_entry(rest, j, j), v[j], w + j, w[j], v + j, n - j);
     }
 }
 
@@ -135,8 +143,9 @@ static void symmetric_step(const band *b, int64_t first, int64_t last) {
             bulge = turn.sine * e[i + 1];
             e[i + 1] *= turn.cosine;
         }
-        rotate_rows(turn, b->left, i, i + 1);
+        b->left_turns[i] = turn;
     }
+    sweep_rows(b->left_turns, b->left, first, last);
 }
 
 /* It fills output 1 with the vectors, if there is one. */
@@ -149,6 +158,7 @@ static ct_status eigh_one(const cti_matrix_task *task) {
             *cti_entry(given, i, j) = *cti_entry(given, j, i);
     band b = {.size = n, .d = task->outputs[0].data, .e = task->scratch, .left = vectors};
     double *scales = b.e + n, scale;
+    b.left_turns = (cti_rotation *)(scales + 2 * n);
     CTI_TRY(normalize(a, &scale));
     tridiagonalize(a, &b, scales, scales + n);
     CTI_TRY(axes_beyond_first(vectors, a, scales));
@@ -166,7 +176,7 @@ static ct_status run_eigh(const cti_arg *args, ct_tensor *const *outputs, int co
     cti_matrix_kernel kernel = {.run = eigh_one,
                                 .flaw = NOT_CONVERGED,
                                 .outputs = count,
-                                .scratch = 3 * cti_input_rows(args)};
+                                .scratch = 5 * cti_input_rows(args)};
     return cti_for_each_matrix(kernel, args, outputs);
 }
 
@@ -236,7 +246,7 @@ static void bidiagonal_step(const band *b, int64_t first, int64_t last) {
         cti_rotate_pair(turn, &d[i], &e[i]);
         bulge = turn.sine * d[i + 1];
         d[i + 1] *= turn.cosine;
-        rotate_rows(turn, b->right, i, i + 1);
+        b->right_turns[i] = turn;
 
         turn = rotation_onto_first(&d[i], bulge);
         cti_rotate_pair(turn, &e[i], &d[i + 1]);
@@ -244,8 +254,17 @@ static void bidiagonal_step(const band *b, int64_t first, int64_t last) {
             bulge = turn.sine * e[i + 1];
             e[i + 1] *= turn.cosine;
         }
-        rotate_rows(turn, b->left, i, i + 1);
+        b->left_turns[i] = turn;
     }
+    sweep_rows(b->left_turns, b->left, first, last);
+    sweep_rows(b->right_turns, b->right, first, last);
+}
+
+enum { LINE = CTI_ALIGNMENT / sizeof(double) };
+
+/* In the scratch for m by n. Rotations are quicker on rows that start a cache line. */
+static int64_t vectors_start(int64_t m, int64_t n) {
+    return cti_round_up(n * (m + n + 7) + m, LINE);
 }
 
 /* A wide matrix is taken as the transpose of a tall one. `u` and `vh` may be empty. */
@@ -259,7 +278,9 @@ static ct_status decompose_singular(const cti_matrix_task *task, cti_block u, ct
     cti_block across = cti_dense_block(a.data + n * m, n, n);
     band b = {.size = n, .d = values.data, .e = across.data + n * n};
     double *left_scales = b.e + n, *right_scales = left_scales + n, *w = right_scales + n, scale;
-    b.left = cti_dense_block(w + m, left.rows, left.columns);
+    b.left_turns = (cti_rotation *)(w + m);
+    b.right_turns = b.left_turns + n;
+    b.left = cti_dense_block(task->scratch + vectors_start(m, n), left.rows, left.columns);
     b.right = cti_dense_block(task->input.data, right.rows, right.columns);
     cti_copy_block(a, columns);
     CTI_TRY(normalize(a, &scale));
@@ -293,7 +314,7 @@ static ct_status run_svd(const cti_arg *args, ct_tensor *const *outputs, bool wi
     cti_matrix_kernel kernel = {.run = with_vectors ? svd_one : svdvals_one,
                                 .flaw = NOT_CONVERGED,
                                 .outputs = with_vectors ? 3 : 1,
-                                .scratch = n * (m + n + 3) + m * (1 + vectors)};
+                                .scratch = vectors_start(m, n) + m * vectors};
     return cti_for_each_matrix(kernel, args, outputs);
 }
 

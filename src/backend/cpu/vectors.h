@@ -12,6 +12,14 @@ typedef struct cti_vector_loops {
     double (*dot)(const double *a, const double *b, int64_t count);
     void (*add_multiple)(double *to, double factor, const double *from, int64_t count);
     void (*rotate)(cti_rotation turn, double *x, double *y, int64_t count);
+    /* Rotates each of `steps` adjacent rows of `count` elements with the next, in order. */
+    void (*sweep)(const cti_rotation *turns, int64_t steps, double *rows, int64_t count);
+    /* A row of a symmetric matrix loses a * w + b * v. */
+    void (*subtract_two)(double *row, double a, const double *w, double b, const double *v,
+                         int64_t count);
+    /* Adds factor * row to `to`, and returns row . v. */
+    double (*spread_and_dot)(double *to, double factor, const double *row, const double *v,
+                             int64_t count);
 } cti_vector_loops;
 
 CTI_DECLARE_PER_ISA(cti_vector_loops, cti_vector_loops);
