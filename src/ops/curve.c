@@ -198,8 +198,29 @@ static ct_tensor *hardswish_gradient(ct_tensor *x, ct_tensor *grad) {
     return cti_where_positive(plus(x, 3), ct_mul(grad, slope));
 }
 
+static ct_status infer_backward(const cti_arg *args, cti_layout *output) {
+    CTI_TRY(of_floats(args + 1, output));
+    CTI_TRY(cti_require_dtype("grad", args[0].tensor, output->dtype));
+    return cti_require_shape("grad", args[0].tensor, output->rank, output->shape);
+}
+
+static ct_tensor *hardswish_backward(const cti_arg *args) {
+    ct_tensor *grad = cti_widen(args[0].tensor), *x = cti_widen(args[1].tensor);
+    return ct_to(CTI_FORMULA("hardswish_backward", x, hardswish_gradient(x, grad)),
+                 args[1].tensor->layout.dtype);
+}
+
+static cti_op op_hardswish_backward = {
+    .name = "hardswish_backward",
+    .signature = "Tensor grad, Tensor input",
+    .doc = "`grad` times the slope of hardswish.",
+    .infer = infer_backward,
+    .decompose = hardswish_backward,
+};
+
 CURVE(hardswish, CTI_IN_PLACE, "", of_floats,
-      ct_mul(ct_clamp(x, ct_scalar(-3), ct_none()), hardsigmoid(x)), hardswish_gradient(x, grad),
+      ct_mul(ct_clamp(x, ct_scalar(-3), ct_none()), hardsigmoid(x)),
+      CTI_CALL(op_hardswish_backward, CTI_TENSOR(grad), CTI_TENSOR(x)),
       "input * hardsigmoid(input).")
 
 CTI_UNARY_FUNCTION(hardswish)
@@ -239,7 +260,8 @@ ct_tensor *ct_threshold(ct_tensor *x, double threshold, double value) {
 }
 
 cti_op *const cti_curve_ops[] = {
-    &op_elu,       &op_selu,       &op_celu,       &op_mish,      &op_logsigmoid,
-    &op_softsign,  &op_tanhshrink, &op_hardtanh,   &op_relu6,     &op_hardsigmoid,
-    &op_hardswish, &op_hardshrink, &op_softshrink, &op_threshold, NULL,
+    &op_elu,        &op_selu,        &op_celu,       &op_mish,
+    &op_logsigmoid, &op_softsign,    &op_tanhshrink, &op_hardtanh,
+    &op_relu6,      &op_hardsigmoid, &op_hardswish,  &op_hardswish_backward,
+    &op_hardshrink, &op_softshrink,  &op_threshold,  NULL,
 };

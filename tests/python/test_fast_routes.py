@@ -79,6 +79,16 @@ def test_a_formula_in_one_pass_has_the_bits_of_its_separate_ops(name, dtype):
     assert_same(all_passes(x, grad), tuple(map(ct.cat, small)))
 
 
+def test_the_hardswish_kernels_have_the_bits_of_their_decompositions():
+    def both_passes(grad, x):
+        return F.hardswish(x), ops.hardswish_backward(grad, x)
+
+    values = np.float32(np.r_[4 * draw(1001), 0, 3, -3, np.inf, -np.inf, np.nan])
+    x, grad = ct.tensor(values), ct.tensor(draw(len(values), seed=1))
+    strided = ct.stack([x, x], 1)[:, 0]
+    on_each_isa(lambda: assert_same(both_passes(grad, x), both_passes(grad, strided)))
+
+
 def test_a_large_formula_is_one_kernel_and_still_differentiates_twice():
     x = ct.tensor(draw(10_000), requires_grad=True)
     with profile() as recorded:

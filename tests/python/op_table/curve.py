@@ -31,6 +31,13 @@ curve("hardtanh", np.clip, 1, 3, takes=NUMBERS, wrong=[2, 1])
 curve("relu6", lambda x: np.clip(x, 0, 6), takes=NUMBERS, high=9)
 curve("hardsigmoid", hardsigmoid, low=-6, high=6)
 curve("hardswish", lambda x: x * hardsigmoid(x), low=-6, high=6)
+row(
+    "hardswish_backward",
+    lambda grad, x: grad * np.where(abs(x) < 3, x / 3 + 0.5, x > 0),
+    Case(T(67), T(67, low=-6, high=6)),
+    Case(T(2), T(3)).raises(ct.ShapeError),
+    takes=FLOATS,
+)
 curve("hardshrink", lambda x, limit: x * (abs(x) > limit), 1.5)
 curve("softshrink", lambda x, limit: np.sign(x) * np.maximum(abs(x) - limit, 0), 1.5, wrong=[-1])
 curve("threshold", lambda x, limit, value: np.where(x > limit, x, value), 1, 7, takes=NUMBERS)
