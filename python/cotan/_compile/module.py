@@ -5,10 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 import types
+from collections.abc import Mapping
 from typing import Any
 
 from cotan import _runner
 from cotan._compile.function import CompiledFunction, Graph
+
+_PREFIX = "_orig_mod."
 
 
 class _Compiled:
@@ -33,6 +36,13 @@ class _Compiled:
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
         graph: Graph = self._compiled.graph(*args, **kwargs)
         return graph
+
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        """Also takes the keys that PyTorch gives a compiled module, which all have a prefix."""
+        keys = state_dict if isinstance(state_dict, Mapping) else ()
+        if keys and all(str(key).startswith(_PREFIX) for key in keys):
+            state_dict = {key.removeprefix(_PREFIX): value for key, value in state_dict.items()}
+        return self._orig_mod.load_state_dict(state_dict, *args, **kwargs)
 
     def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return compiled_module, (self._compiled.__wrapped__, *self._compiled._options)

@@ -332,3 +332,13 @@ def test_a_tensor_that_may_be_either_of_two_cannot_change(change):
 
     with pytest.raises(ct.CompileError, match="some paths|depends on a tensor condition"):
         ct.compile(function)(tensor(2.0, grad=True), tensor(1.0, grad=True))
+
+
+@pytest.mark.parametrize("prefix", ["", "_orig_mod."])
+def test_a_compiled_module_loads_its_keys_with_or_without_pytorchs_prefix(prefix):
+    compiled = ct.compile(nn.Linear(1, 1))
+    compiled(ct.ones(1))
+    compiled.load_state_dict({f"{prefix}weight": ct.full((1, 1), 2.0), f"{prefix}bias": ct.ones(1)})
+    assert compiled(ct.ones(1)).item() == 3
+    with pytest.raises(RuntimeError, match='Missing.*"bias"'):
+        compiled.load_state_dict({f"{prefix}weight": ct.ones(1, 1)})
