@@ -1,9 +1,12 @@
 """The conditions under which a contestant can run, beside the usual ones."""
 
 import os
+from pathlib import Path
 from typing import NamedTuple
 
 THREADS_PER_CORE = 4
+# From a cache that it filled with AVX-512, torch.compile gives NaN under AVX2.
+AVX2_CACHE = Path(__file__).resolve().parents[1] / "build" / "inductor-avx2"
 
 
 class Condition(NamedTuple):
@@ -27,6 +30,7 @@ HANDICAPS = {
         (
             ("COTAN_ISA", "avx2"),
             ("ATEN_CPU_CAPABILITY", "avx2"),
+            ("TORCHINDUCTOR_CACHE_DIR", str(AVX2_CACHE)),
             ("ONEDNN_MAX_CPU_ISA", "AVX2"),
             ("MKL_ENABLE_INSTRUCTIONS", "AVX2"),
             ("XLA_FLAGS", "--xla_cpu_max_isa=AVX2"),
