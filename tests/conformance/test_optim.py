@@ -138,7 +138,7 @@ def ripples(x, y):
 
 
 def plain(x, y):
-    return 1e-3 * ((x - 50) ** 2 + 1).sqrt().sum()
+    return 3e-2 * ((x - 50) ** 2 + 900).sqrt().sum()
 
 
 def descend(optimizer, function, steps):
@@ -167,7 +167,9 @@ WOLFE = {"line_search_fn": "strong_wolfe"}
         {"max_iter": 8, **WOLFE},
         {"max_iter": 1, **WOLFE},
         {"lr": 30, "max_iter": 8, "max_eval": 50, "history_size": 3, **WOLFE},
-        {"lr": 1e-3, "max_iter": 8, "max_eval": 50, **WOLFE},
+        # With shorter steps on the plain, rounding decides whether a cubic has a minimum, and a
+        # change of 1e-14 in the start sends PyTorch itself another way.
+        {"lr": 0.05, "max_iter": 8, "max_eval": 50, **WOLFE},
     ],
 )
 def test_lbfgs_evaluates_the_same_points(function, options):

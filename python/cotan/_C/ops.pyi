@@ -665,6 +665,8 @@ def hardsigmoid_(input: Tensor) -> Tensor: ...
 def hardswish(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """input * hardsigmoid(input)."""
 def hardswish_(input: Tensor) -> Tensor: ...
+def hardswish_backward(grad: Tensor, input: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """`grad` times the slope of hardswish."""
 def hardshrink(input: Tensor, lambd: Real = 0.5, *, out: Tensor | None = None) -> Tensor:
     """0 where |input| <= lambd, and the input elsewhere."""
 def softshrink(input: Tensor, lambd: Real = 0.5, *, out: Tensor | None = None) -> Tensor:
