@@ -1,5 +1,6 @@
 """The profiler."""
 
+import gc
 import json
 import threading
 
@@ -98,6 +99,7 @@ def test_rows_can_be_split_by_shape():
 
 
 def test_peak_memory_outlasts_the_tensor_and_leaves_out_the_events():
+    gc.collect()  # other tests' tensors must not go in the midst of this one
     x = ct.ones(1)
     with profile() as idle:
         for _ in range(5000):

@@ -1,5 +1,6 @@
 """Large temporaries of a compiled function lie where its results will be."""
 
+import gc
 import random
 
 import numpy as np
@@ -19,6 +20,7 @@ def test_temporaries_take_no_memory_of_their_own():
     x, peaks = ct.ones(2 * MEBIBYTE), []
     for function in (lambda x: x.sum().expand(8 * MEBIBYTE).clone(), spread):
         compiled = ct.compile(function)
+        gc.collect()
         with profile() as recorded:
             first = compiled(x)[0].item()
         peaks.append(recorded.peak_memory)
