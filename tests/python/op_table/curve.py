@@ -35,6 +35,7 @@ row(
     "hardswish_backward",
     lambda grad, x: grad * np.where(abs(x) < 3, x / 3 + 0.5, x > 0),
     Case(T(67), T(67, low=-6, high=6)),
+    Case(T(7), T(7, low=-6, high=6)),
     Case(T(2), T(3)).raises(ct.ShapeError),
     takes=FLOATS,
 )
