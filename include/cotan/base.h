@@ -35,6 +35,9 @@ typedef enum ct_status {
     CT_ERROR_INTERRUPTED = 12, /* the host stopped a running graph */
     CT_ERROR_CHECK = 13,       /* a condition given to ct_check was false */
     CT_ERROR_LINALG = 14,      /* a matrix is singular, or cannot be factored */
+    CT_ERROR_DEVICE = 15, /* tensors are on different devices, or a device is missing or failed */
+    CT_ERROR_LIMIT = 16,  /* a run went past a cap that the host set */
+    CT_ERROR_COMMUNICATION = 17, /* an exchange with other processes failed */
 } ct_status;
 
 /* The version, as "major.minor.patch". */
@@ -49,6 +52,12 @@ CT_API ct_status ct_error_status(void);
 
 /* Sets this thread's message and returns `status`. Callbacks report their failures with it. */
 CT_API ct_status ct_set_error(ct_status status, const char *message);
+
+/* Sets the function that is told of what works but is probably not wanted, such as an op that runs
+ * on the CPU for a device. A status other than CT_OK makes the call fail. The default, NULL,
+ * ignores warnings. Call it while no op runs. */
+CT_API void ct_set_warning_handler(ct_status (*handler)(void *context, const char *message),
+                                   void *context);
 
 /* Sets how many threads share large kernels, the caller included: 1 to 1024. Results do not depend
  * on it. The default is COTAN_NUM_THREADS, or else what the affinity mask and the cgroup allow. */

@@ -15,6 +15,7 @@
 #include <cotan/base.h>
 #include <cotan/checkpoint.h>
 #include <cotan/create.h>
+#include <cotan/device.h>
 #include <cotan/elementwise.h>
 #include <cotan/file.h>
 #include <cotan/graph.h>

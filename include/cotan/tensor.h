@@ -64,7 +64,7 @@ CT_API void ct_release(ct_tensor *tensor);
 
 /* ---- Making tensors. create.h has ct_zeros, ct_arange and the like. ---- */
 
-/* Copies row-major `data`. */
+/* Copies row-major `data`, to the default device. */
 CT_API ct_tensor *ct_tensor_from(const void *data, ct_dtype dtype, int rank, const int64_t *shape);
 
 typedef struct ct_wrap_options {
@@ -102,7 +102,7 @@ CT_API const int64_t *ct_strides(const ct_tensor *tensor); /* in elements */
 CT_API bool ct_is_contiguous(const ct_tensor *tensor);
 
 /* The first element, to be addressed through ct_strides. The tape does not notice writes made
- * through it. */
+ * through it. It fails for a tensor that is not on the CPU. */
 CT_API void *ct_data(const ct_tensor *tensor);
 
 /* The value of a tensor with one element, or NaN on failure. */

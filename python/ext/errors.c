@@ -1,7 +1,7 @@
 /* The library's failures as Python exceptions. */
 #include "binding.h"
 
-static PyObject *classes[CT_ERROR_LINALG + 1];
+static PyObject *classes[CT_ERROR_COMMUNICATION + 1];
 
 bool ctp_init_errors(PyObject *Py_UNUSED(module)) {
     static const char *const own_classes[CTI_COUNT(classes)] = {

@@ -40,8 +40,12 @@ static ct_tensor *cotangent_of(const cti_request *request, int i) {
                    ? given
                    : NULL;
     }
-    if (output->numel == 1 || request->is_total)
-        return ct_ones(output->layout.dtype, CTI_SHAPE_OF(output));
+    if (output->numel == 1 || request->is_total) {
+        int outer = cti_enter_device(output->device);
+        ct_tensor *ones = ct_ones(output->layout.dtype, CTI_SHAPE_OF(output));
+        cti_enter_device(outer);
+        return ones;
+    }
     return cti_fail_null(
         CT_ERROR_SHAPE,
         "grad can be implicitly created only for scalar outputs, but output %d is %s", i,
@@ -188,7 +192,7 @@ static ct_tensor *first_gradient(ct_tensor *grad, const ct_tensor *like) {
     bool fills_storage = (size_t)grad->numel * cti_itemsize(layout.dtype) == grad->storage->bytes;
     if (cti_is_private(grad) && fills_storage && cti_same_strides(&grad->layout, &layout))
         return cti_scoped(cti_with_history(grad, NULL, 0));
-    ct_tensor *copy = cti_scoped(cti_tensor_new(&layout));
+    ct_tensor *copy = cti_scoped(cti_tensor_new_on(grad->device, &layout));
     return ct_copy_(copy, grad) == CT_OK ? copy : NULL;
 }
 

@@ -77,10 +77,10 @@ static ct_status run_checkpoint(cti_repeatable *code, bool is_again) {
                                         "operation, so the function cannot run again");
     conditions outer = current_conditions();
     set_conditions(call->first_conditions);
-    size_t library_depth = cti_host_scope_enter();
+    cti_interruption interrupted = cti_host_scope_enter();
     ct_status status = call_function(call, call->tensors + call->arg_count);
     release_outputs(call->tensors + call->arg_count, call->output_count);
-    cti_host_scope_leave(library_depth);
+    cti_host_scope_leave(interrupted);
     set_conditions(outer);
     return status;
 }

@@ -3,6 +3,7 @@
 #include "autograd/regions.h"
 #include "dispatch/grad_hook.h"
 #include "dispatch/history.h"
+#include "dispatch/place.h"
 #include "ops/family.h"
 #include "ops/strided.h"
 
@@ -33,6 +34,8 @@ ct_status cti_deliver(cti_visit *receiver, const ct_tensor *input, ct_tensor *gr
         grad = cti_sum_to_shape(widens ? cti_widen(grad) : grad, CTI_SHAPE_OF(input));
     }
     grad = ct_to(grad, input->layout.dtype);
+    if (cti_has_devices())
+        grad = cti_moved_to(input->device, grad);
     if (receiver->pass && grad)
         CTI_TRY(cti_before_delivery(receiver, input));
     ct_tensor **sum = &receiver->grads[input->node_output];
@@ -136,18 +139,26 @@ static ct_status run_own_rule(const cti_plan *plan, const cti_visit *visit) {
     return cti_deliver(cti_receiver(plan, node, 0), input, grad);
 }
 
-static ct_status run_visit(const cti_plan *plan, cti_visit *visit) {
-    bool has_grad = false;
+static const ct_tensor *first_grad(const cti_visit *visit) {
     for (int i = 0; i < visit->node->output_count; i++)
-        has_grad |= visit->grads[i] != NULL;
+        if (visit->grads[i])
+            return visit->grads[i];
+    return NULL;
+}
+
+static ct_status run_visit(const cti_plan *plan, cti_visit *visit) {
+    bool has_grad = first_grad(visit) != NULL;
     if (plan->pass)
         CTI_TRY(cti_enter_visit(plan, visit, &has_grad));
     if (!has_grad)
         return CT_OK;
     if (visit->node->kind == CTI_NODE_CUSTOM)
         return cti_run_custom_rule(plan, visit);
+    const ct_tensor *grad = first_grad(visit);
     cti_scope_enter();
+    int outer = cti_enter_device(grad ? grad->device : CTI_CPU);
     ct_status status = run_own_rule(plan, visit);
+    cti_enter_device(outer);
     cti_scope_leave(NULL);
     return status;
 }

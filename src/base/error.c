@@ -64,6 +64,25 @@ ct_status cti_add_error_context(const char *format, ...) {
     return error.status;
 }
 
+static ct_status (*warning_handler)(void *context, const char *message);
+static void *warning_context;
+
+void ct_set_warning_handler(ct_status (*handler)(void *context, const char *message),
+                            void *context) {
+    warning_handler = handler;
+    warning_context = context;
+}
+
+ct_status cti_warn(const char *format, ...) {
+    char message[MESSAGE_BYTES];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(message, sizeof message, format, arguments);
+    va_end(arguments);
+    ct_status status = warning_handler ? warning_handler(warning_context, message) : CT_OK;
+    return status == CT_OK ? CT_OK : cti_fail(status, "%s", message);
+}
+
 ct_status cti_read_options(const char *function, void *defaults, size_t size, const void *given) {
     if (!given)
         return CT_OK;

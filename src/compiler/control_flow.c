@@ -13,10 +13,6 @@ static ct_status check_condition(const char *name, const ct_tensor *condition) {
     return cti_tracing() || cti_require_values(condition) == CT_OK ? CT_OK : cti_name_error(name);
 }
 
-static bool is_true(const ct_tensor *condition) {
-    return cti_load_float(cti_data(condition), condition->layout.dtype) != 0;
-}
-
 static void drop_all(ct_tensor **tensors, int count) {
     for (int i = 0; i < count; i++) {
         cti_unref(tensors[i]);
@@ -103,10 +99,13 @@ ct_status ct_cond(ct_tensor *condition, ct_function *if_true, ct_function *if_fa
     if (status == CT_OK && (!if_true || !if_false))
         status = cti_fail(CT_ERROR_VALUE, "cond: a function is NULL");
     ct_function *const sides[] = {if_true, if_false};
+    double truth = 0;
+    if (status == CT_OK && !cti_tracing())
+        status = cti_read_float(condition, &truth);
     if (status == CT_OK)
         status = cti_tracing()
                      ? trace_cond(condition, sides, context, args, &r)
-                     : call("cond", sides[!is_true(condition)], context, args, row(&r, 0), r.width);
+                     : call("cond", sides[truth == 0], context, args, row(&r, 0), r.width);
     return close_rows(&r, "cond", status, outputs);
 }
 
@@ -152,12 +151,15 @@ static void set(ct_tensor **place, ct_tensor *tensor) {
 }
 
 static ct_status run_while(loop *l) {
-    while (is_true(l->truth)) {
+    for (;;) {
+        double truth;
+        CTI_TRY(cti_read_float(l->truth, &truth));
+        if (truth == 0)
+            return CT_OK;
         CTI_TRY(take_trip(l, CURRENT));
         for (int i = 0; i < l->rows.width; i++)
             set(&row(&l->rows, CURRENT)[i], row(&l->rows, NEXT)[i]);
     }
-    return CT_OK;
 }
 
 /* One that the body passes on, after writing it in place or not, stays the caller's tensor. */
@@ -232,8 +234,11 @@ ct_status ct_while(ct_function *condition, ct_function *body, void *context,
 ct_status ct_check(ct_tensor *condition, const char *message) {
     CTI_TRY(check_condition("check", condition));
     message = message ? message : "a check failed";
-    if (!cti_tracing())
-        return is_true(condition) ? CT_OK : cti_fail(CT_ERROR_CHECK, "%s", message);
+    if (!cti_tracing()) {
+        double truth;
+        CTI_TRY(cti_read_float(condition, &truth));
+        return truth != 0 ? CT_OK : cti_fail(CT_ERROR_CHECK, "%s", message);
+    }
     cti_trace *trace = cti_current_trace;
     cti_ssa *value = cti_condition_value(trace, condition);
     return value && cti_trace_check(trace, cti_flag_of(trace, value), CT_ERROR_CHECK, message) ==

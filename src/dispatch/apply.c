@@ -3,6 +3,7 @@
 #include "dispatch/formula.h"
 #include "dispatch/history.h"
 #include "dispatch/intercept.h"
+#include "dispatch/place.h"
 #include "dispatch/promote.h"
 #include "dispatch/trace/hooks.h"
 #include "tensor/scope.h"
@@ -46,20 +47,27 @@ ct_status cti_begin_call(cti_call *call, cti_op *op, const cti_arg *args, int co
         }
     }
     cti_op *variant = op->variant ? op->variant(args) : NULL;
-    op = variant ? variant : op;
-    bool records = requires_grad && !(op->flags & CTI_NO_GRADIENT) && !cti_grad_disabled;
-    *call = (cti_call){.op = op,
+    cti_op *chosen = variant ? variant : op;
+    bool records = requires_grad && !(chosen->flags & CTI_NO_GRADIENT) && !cti_grad_disabled;
+    *call = (cti_call){.op = chosen,
                        .args = args,
                        .count = count,
                        .records = records,
                        .is_traced = is_traced,
                        .elements = elements};
-    return CT_OK;
+    return !cti_has_devices() || cti_place_call(call, op) == CT_OK ? CT_OK : named_failure(op);
 }
 
 ct_status cti_infer(cti_call *call, cti_layout *outputs) {
     return call->op->infer ? call->op->infer(call->args, outputs)
                            : cti_infer_elementwise(call, outputs);
+}
+
+/* A result that was made of the CPU's numbers and tables alone joins the others. */
+static inline ct_tensor *placed(const cti_call *call, ct_tensor *result) {
+    return CTI_UNLIKELY(call->device) && result && !result->weak
+               ? cti_moved_to(call->device, result)
+               : result;
 }
 
 static ct_status decompose(const cti_call *call, ct_tensor **outputs) {
@@ -71,12 +79,13 @@ static ct_status decompose(const cti_call *call, ct_tensor **outputs) {
     cti_scope_enter();
     ct_status status = CT_OK;
     if (op->decompose) {
-        outputs[0] = cti_scope_leave(op->decompose(call->args));
+        outputs[0] = cti_scope_leave(placed(call, op->decompose(call->args)));
         status = outputs[0] ? CT_OK : cti_failed();
     } else {
         ct_tensor *results[CTI_MAX_OUTPUTS] = {0};
         status = op->decompose_many(call->args, results);
         for (int i = 0; i < cti_output_count(op) && status == CT_OK; i++) {
+            results[i] = placed(call, results[i]);
             outputs[i] = results[i] ? cti_ref(results[i]) : NULL;
             status = results[i] ? CT_OK : cti_failed();
         }
@@ -174,7 +183,9 @@ static ct_status produce(cti_call *call, ct_tensor **outputs) {
 
 ct_status cti_finish_call(cti_call *call, ct_tensor **outputs) {
     ct_tensor *results[CTI_MAX_OUTPUTS] = {0};
+    int outer = cti_enter_device(call->device);
     ct_status status = produce(call, results);
+    cti_enter_device(outer);
     for (int i = 0; i < cti_output_count(call->op); i++) {
         if (status != CT_OK)
             cti_unref(results[i]);
@@ -196,7 +207,9 @@ ct_status cti_apply_list(cti_op *op, const cti_arg *args, int count, cti_tensor_
     cti_call call;
     CTI_TRY(cti_begin_call(&call, op, args, count));
     cti_scope_enter();
+    int outer = cti_enter_device(call.device);
     ct_status status = call.op->decompose_list(args, outputs);
+    cti_enter_device(outer);
     if (status != CT_OK) {
         outputs->count = 0;
         cti_tensor_list_free(outputs);

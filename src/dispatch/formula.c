@@ -14,6 +14,7 @@ enum {
 typedef struct cti_formula {
     const char *name;
     cti_layout like;
+    int device;
     int depth; /* of the formulas inside it, which are merely parts of it */
     int length, input_count, result_count;
     cti_instruction program[MOST_CALLS * MOST_INSTRUCTIONS_PER_CALL];
@@ -39,6 +40,7 @@ void cti_open_formula(const char *name, const ct_tensor *like) {
         return;
     formula->name = name;
     formula->like = like->layout;
+    formula->device = like->device;
     formula->depth = formula->length = formula->input_count = formula->result_count = 0;
 }
 
@@ -96,8 +98,9 @@ bool cti_add_to_formula(const cti_call *call, ct_tensor *output) {
     cti_formula *formula = cti_current_formula;
     cti_opcode opcode = call->op->opcode;
     int arity = cti_opcode_arity(opcode);
-    if (!opcode || call->records || !cti_same_shape(&output->layout, &formula->like) ||
-        formula->result_count == MOST_CALLS || formula->input_count + arity > MOST_INPUTS)
+    if (!opcode || call->records || output->device != formula->device ||
+        !cti_same_shape(&output->layout, &formula->like) || formula->result_count == MOST_CALLS ||
+        formula->input_count + arity > MOST_INPUTS)
         return false;
     for (int i = 0; i < arity; i++)
         if (views_a_result(formula, call->args[i].tensor))

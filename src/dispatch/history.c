@@ -322,6 +322,9 @@ ct_status ct_tensor_set_grad(ct_tensor *x, ct_tensor *grad) {
     if (grad->layout.dtype != x->layout.dtype)
         return cti_fail(CT_ERROR_DTYPE, "grad: the tensor is %s but the gradient is %s",
                         CTI_DTYPE(x), CTI_DTYPE(grad));
+    if (grad->device != x->device)
+        return cti_fail(CT_ERROR_DEVICE, "grad: the tensor is on %s but the gradient is on %s",
+                        cti_devices[x->device]->name, cti_devices[grad->device]->name);
     if (!cti_same_shape(&x->layout, &grad->layout))
         return cti_fail(CT_ERROR_SHAPE, "grad: the tensor is %s but the gradient is %s",
                         CTI_SHAPE(x), CTI_SHAPE(grad));

@@ -2,13 +2,13 @@
 #include "dispatch/run.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/placed.h"
 #include "base/isa.h"
 #include "dispatch/formula.h"
 #include "ir/work.h"
 
 enum { LONG_KERNEL_ELEMENTS = 1 << 16 };
 
-static const cti_backend *const backend = &cti_cpu_backend;
 static const cti_kernel no_kernel;
 static void *(*enter_long_kernel)(void);
 static void (*leave_long_kernel)(void *);
@@ -41,7 +41,7 @@ void cti_leave_long_work(void *token) {
 static const cti_kernel *kernel_of(cti_op *op) {
     const cti_kernel *kernel = atomic_load_explicit(&op->kernel, memory_order_relaxed);
     if (!kernel) {
-        kernel = backend->find_kernel(op->name);
+        kernel = cti_cpu_backend.find_kernel(op->name);
         kernel = kernel ? kernel : &no_kernel;
         atomic_store_explicit(&op->kernel, kernel, memory_order_relaxed);
     }
@@ -53,14 +53,26 @@ bool cti_has_kernel(const cti_call *call) {
         return false;
     if (call->op->opcode || call->op->reduction)
         return true;
+    if (CTI_UNLIKELY(call->device)) {
+        if (cti_device_kernel(call->device, call->op, call->args))
+            return true;
+        if (call->op->decompose || call->op->decompose_many)
+            return false;
+    }
     const cti_kernel *kernel = kernel_of(call->op);
     return kernel->run && (!kernel->accepts || kernel->accepts(call->args));
+}
+
+static inline ct_status run_loop_now(const cti_loop *loop, ct_tensor *const *inputs,
+                                     ct_tensor *const *outputs) {
+    return cti_has_devices() ? cti_run_placed_loop(loop, inputs, outputs)
+                             : cti_cpu_run_loop(loop, inputs, outputs);
 }
 
 static inline ct_status run_loop(const cti_call *call, const cti_loop *loop,
                                  ct_tensor *const *inputs, ct_tensor *output) {
     return call->is_traced ? cti_trace_loop(call->op->name, loop, inputs, &output)
-                           : backend->run_loop(loop, inputs, &output);
+                           : run_loop_now(loop, inputs, &output);
 }
 
 ct_dtype cti_loaded_dtype(const cti_call *call, int arg, const ct_tensor *output) {
@@ -131,11 +143,24 @@ static ct_status run_reduction(const cti_call *call, ct_tensor *output) {
     return run_loop(call, &loop, &input, output);
 }
 
+static __attribute__((noinline)) ct_status run_on_device(const cti_call *call,
+                                                         ct_tensor *const *outputs) {
+    const cti_kernel *own = cti_device_kernel(call->device, call->op, call->args);
+    return cti_run_placed_kernel(own ? call->device : CTI_CPU, own ? own : kernel_of(call->op),
+                                 call->op, call->args, call->count, outputs);
+}
+
+static bool falls_back(const cti_call *call) {
+    return !call->op->opcode && !call->op->reduction &&
+           !cti_device_kernel(call->device, call->op, call->args);
+}
+
 static inline ct_status run_call(const cti_call *call, ct_tensor *const *outputs) {
     cti_op *op = call->op;
     return op->opcode        ? run_elementwise(call, outputs[0])
            : op->reduction   ? run_reduction(call, outputs[0])
            : call->is_traced ? cti_trace_kernel(op, call->args, call->count, outputs)
+           : call->device    ? run_on_device(call, outputs)
                              : kernel_of(op)->run(call->args, outputs);
 }
 
@@ -158,6 +183,8 @@ ct_status cti_run_kernel(const cti_call *call, ct_tensor *const *outputs) {
         produced += outputs[i]->numel;
     if (produced == 0 && !(op->flags & CTI_NO_OUTPUT))
         return CT_OK;
+    if (CTI_UNLIKELY(call->device) && falls_back(call))
+        CTI_TRY(cti_warn_of_fallback(call->device, op));
     bool is_long = call->elements + produced >= LONG_KERNEL_ELEMENTS && !call->is_traced;
     void *token = is_long ? cti_enter_long_work() : NULL;
     ct_status status =
@@ -174,7 +201,7 @@ ct_status cti_run_program(const char *name, const cti_loop *loop, ct_tensor *con
     bool is_profiled = cti_profiling();
     if (is_profiled)
         cti_begin_stretch(&stretch);
-    ct_status status = backend->run_loop(loop, inputs, outputs);
+    ct_status status = run_loop_now(loop, inputs, outputs);
     if (is_profiled)
         cti_record_call(&stretch, &(cti_op){.name = name, .extra_outputs = loop->output_count - 1},
                         &CTI_TENSORS(inputs, loop->input_count), 1, outputs);
@@ -184,8 +211,11 @@ ct_status cti_run_program(const char *name, const cti_loop *loop, ct_tensor *con
 
 ct_status cti_run_copy(ct_tensor *to, ct_tensor *from) {
     static cti_op copy = {.name = "copy", .opcode = CTI_CAST};
-    cti_call call = {
-        .op = &copy, .args = &CTI_TENSOR(from), .count = 1, .is_traced = cti_tracing()};
+    cti_call call = {.op = &copy,
+                     .args = &CTI_TENSOR(from),
+                     .count = 1,
+                     .is_traced = cti_tracing(),
+                     .device = to->device};
     if (CTI_UNLIKELY(!call.is_traced && (!to->storage->data || !from->storage->data)))
         return cti_refuse_leak();
     return cti_run_kernel(&call, &to);

@@ -11,6 +11,7 @@ typedef struct cti_call {
     int count;
     bool records; /* grad mode is on and a tensor requires grad */
     bool is_traced;
+    int device;
     int64_t elements;  /* in all of its tensors, as a measure of the work */
     ct_dtype promoted; /* of an elementwise op's operands, once inferred */
     bool weak;         /* they all are, and the result is to be */

@@ -69,10 +69,13 @@ ct_status cti_snapshot_saved_values(cti_storage *storage) {
     cti_witness *witness = (cti_witness *)storage->witness;
     if (!witness || witness->refs == 1)
         return CT_OK;
-    witness->snapshot = cti_storage_new(storage->bytes);
-    if (!witness->snapshot)
-        return CT_ERROR_MEMORY;
-    memcpy(witness->snapshot->data, storage->data, storage->bytes);
+    cti_storage *snapshot = cti_storage_new_on(storage->device, storage->bytes);
+    if (!snapshot || cti_copy_bytes(storage->device, snapshot->data, storage->device, storage->data,
+                                    storage->bytes) != CT_OK) {
+        cti_storage_unref(snapshot);
+        return cti_failed();
+    }
+    witness->snapshot = snapshot;
     witness->snapshot->version = storage->version;
     storage->witness = NULL;
     drop_witness(&witness->attachment);
@@ -108,6 +111,8 @@ ct_status cti_stand_in(cti_value *value, ct_tensor *tensor, unsigned parts) {
     value->tensor = cti_tensor_over(storage, &tensor->layout);
     if (!value->tensor)
         return CT_ERROR_MEMORY;
+    value->tensor->device = tensor->device;
+    value->tensor->placeless = tensor->placeless;
     if (tensor->node && (parts & CTI_WITH_HISTORY)) {
         value->tensor->node = &cti_node_ref(cti_node_of(tensor))->attachment;
         value->tensor->node_output = tensor->node_output;

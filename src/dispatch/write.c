@@ -3,7 +3,7 @@
 
 #include "dispatch/call.h"
 #include "dispatch/history.h"
-#include "dispatch/run.h"
+#include "dispatch/place.h"
 #include "tensor/scope.h"
 
 static bool is_grad_leaf(const ct_tensor *tensor) {
@@ -49,7 +49,7 @@ static ct_status check_result_fits(const ct_tensor *target, const cti_layout *re
 static ct_tensor *private_copy(ct_tensor *tensor, ct_dtype dtype) {
     cti_layout layout;
     cti_layout_like(&layout, dtype, &tensor->layout);
-    ct_tensor *copy = cti_scoped(cti_tensor_new(&layout));
+    ct_tensor *copy = cti_scoped(cti_tensor_new_on(tensor->device, &layout));
     if (!copy || cti_run_copy(copy, tensor) != CT_OK)
         return NULL;
     if (tensor->node)
@@ -86,6 +86,9 @@ static ct_status copy_into(ct_tensor *target, ct_tensor *source) {
 
 /* Gives `out` new storage, and the history of `result`. */
 static ct_status replace_storage(ct_tensor *out, ct_tensor *result) {
+    result = cti_moved_to(out->device, result);
+    if (!result)
+        return cti_failed();
     bool is_private = !result->is_view && result->refs == 1 && result->storage->refs == 1;
     if (!is_private || result->layout.dtype != out->layout.dtype)
         result = private_copy(result, out->layout.dtype);
@@ -176,13 +179,14 @@ static ct_status apply_into(cti_call *call, ct_tensor *const *targets, bool is_o
     bool is_direct =
         (op->opcode || (op->flags & CTI_UPDATES_INPUT)) &&
         (call->records ? op->grad != NULL : cti_grad_disabled || !cti_root(target)->node) &&
-        !list_shares_memory(call, target) && !may_fail_midway(op, target->layout.dtype) &&
+        call->device == target->device && !list_shares_memory(call, target) &&
+        !may_fail_midway(op, target->layout.dtype) &&
         !(call->is_traced && cti_trace_decomposes(op, call->args, call->count));
     if (is_direct) {
         cti_layout result;
         CTI_TRY(cti_infer(call, &result));
         CTI_TRY(check_result_fits(target, &result, is_out));
-        is_direct = result.dtype == target->layout.dtype &&
+        is_direct = cti_has_kernel(call) && result.dtype == target->layout.dtype &&
                     cti_same_shape(&result, &target->layout) &&
                     (!call->records || cti_is_float(result.dtype));
     }
@@ -220,20 +224,30 @@ static ct_status become_view(cti_call *call) {
 ct_status cti_apply_in_place(cti_op *op, const cti_arg *args, int count) {
     cti_call call;
     CTI_TRY(cti_begin_call(&call, op, args, count));
+    if (CTI_UNLIKELY(call.device) && cti_check_destination(&call, args[0].tensor) != CT_OK)
+        return cti_name_error(op->name);
     cti_scope_enter();
-    if (call.op->decompose_in_place)
-        return cti_return_status(op->name, call.op->decompose_in_place(args));
-    return cti_return_status(op->name, call.op->view ? become_view(&call)
-                                                     : apply_into(&call, &args[0].tensor, false));
+    int outer = cti_enter_device(call.device);
+    ct_status status = call.op->decompose_in_place ? call.op->decompose_in_place(args)
+                       : call.op->view             ? become_view(&call)
+                                                   : apply_into(&call, &args[0].tensor, false);
+    cti_enter_device(outer);
+    return cti_return_status(op->name, status);
 }
 
 ct_status cti_apply_out(cti_op *op, const cti_arg *args, int count, ct_tensor *const *outs) {
     cti_call call;
     CTI_TRY(cti_begin_call(&call, op, args, count));
-    for (int i = 0; i < cti_output_count(op); i++)
+    for (int i = 0; i < cti_output_count(op); i++) {
         CTI_TRY(cti_check_and_refresh(op->name, outs[i]));
+        if (cti_check_destination(&call, outs[i]) != CT_OK)
+            return cti_name_error(op->name);
+    }
     cti_scope_enter();
-    return cti_return_status(op->name, apply_into(&call, outs, true));
+    int outer = cti_enter_device(call.device);
+    ct_status status = apply_into(&call, outs, true);
+    cti_enter_device(outer);
+    return cti_return_status(op->name, status);
 }
 
 static ct_status check_copy(ct_tensor *target, ct_tensor *source) {

@@ -1,6 +1,7 @@
 /* Lays tensors out as PyTorch does, so that its users can read them at a glance. */
 #include "io/format.h"
 
+#include "backend/placed.h"
 #include "base/numbers.h"
 #include "dispatch/history.h"
 #include "tensor/tracing.h"
@@ -153,9 +154,10 @@ static void add_note(const formatter *f, size_t start, const char *before, const
                       text, after);
 }
 
-static void add_notes(const formatter *f, size_t start) {
-    const ct_tensor *x = f->tensor;
+static void add_notes(const formatter *f, size_t start, const ct_tensor *x) {
     ct_dtype dtype = x->layout.dtype;
+    if (x->device != CTI_CPU)
+        add_note(f, start, "device='", cti_devices[x->device]->name, "'");
     if (x->numel == 0 && x->layout.rank != 1) {
         cti_text shape = cti_shape_text(x->layout.rank, x->layout.shape);
         shape.text[strlen(shape.text) - 1] = '\0';
@@ -185,11 +187,11 @@ static ct_status read_options(const char *function, ct_format_options *chosen,
                     function, MAX_PRECISION);
 }
 
-ct_status cti_format_tensor(cti_buffer *buffer, ct_tensor *x, const ct_format_options *options) {
-    CTI_TRY(cti_check_and_refresh("format", x));
-    if (cti_require_values(x) != CT_OK)
-        return cti_name_error("format");
-    formatter f = {.tensor = x, .buffer = buffer, .all_whole = true, .least = INFINITY, .width = 1};
+/* `values` has the elements of `x`, on the CPU. */
+static ct_status format(cti_buffer *buffer, const ct_tensor *x, const ct_tensor *values,
+                        const ct_format_options *options) {
+    formatter f = {
+        .tensor = values, .buffer = buffer, .all_whole = true, .least = INFINITY, .width = 1};
     CTI_TRY(read_options("format", &f.options, options));
     f.is_summary = x->numel > f.options.threshold;
     /* The host's locale might write a comma for the point. */
@@ -203,11 +205,19 @@ ct_status cti_format_tensor(cti_buffer *buffer, ct_tensor *x, const ct_format_op
         choose_style(&f);
         add_axis(&f, 0, 0);
     }
-    add_notes(&f, start);
+    add_notes(&f, start, x);
     cti_buffer_add(buffer, ")", 1);
     uselocale(hosts);
     freelocale(plain);
     return buffer->failed ? cti_name_error("format") : CT_OK;
+}
+
+ct_status cti_format_tensor(cti_buffer *buffer, ct_tensor *x, const ct_format_options *options) {
+    CTI_TRY(cti_check_and_refresh("format", x));
+    ct_tensor *values = cti_require_values(x) == CT_OK ? cti_brought_to(CTI_CPU, x) : NULL;
+    ct_status status = values ? format(buffer, x, values, options) : cti_name_error("format");
+    cti_unref(values);
+    return status;
 }
 
 int64_t ct_format(ct_tensor *x, char *text, size_t capacity, const ct_format_options *options) {

@@ -1,6 +1,7 @@
 #include "io/safetensors.h"
 
 #include "base/numbers.h"
+#include "tensor/device.h"
 #include "tensor/scope.h"
 #include <cotan/autograd.h>
 #include <cotan/create.h>
@@ -90,7 +91,8 @@ ct_tensor *cti_read_elements(const cti_source *source, int64_t position, ct_dtyp
 static ct_status write_tensor(const cti_sink *sink, const cti_entry *entry, ct_tensor *tensor) {
     /* The alias keeps the memory in place while the sink lets the host's other threads run. */
     cti_scope_enter();
-    ct_tensor *dense = cti_scope_leave(ct_contiguous(ct_detach(tensor)));
+    ct_tensor *dense =
+        cti_scope_leave(ct_to_device(ct_contiguous(ct_detach(tensor)), cti_devices[CTI_CPU]));
     const void *data = ct_data(dense);
     int64_t bytes = entry->end - entry->begin;
     ct_status status;

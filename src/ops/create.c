@@ -6,9 +6,13 @@
 enum { FACTORY = CTI_FUNCTION | CTI_FACTORY | CTI_NO_GRADIENT };
 
 ct_tensor *cti_filled(const cti_layout *layout, ct_tensor *value) {
+    return cti_filled_on(cti_device_now(), layout, value);
+}
+
+ct_tensor *cti_filled_on(int device, const cti_layout *layout, ct_tensor *value) {
     if (!value || cti_check_scalar_fits(value, layout->dtype) != CT_OK)
         return NULL;
-    ct_tensor *result = cti_scoped(cti_tensor_new(layout));
+    ct_tensor *result = cti_scoped(cti_tensor_new_on(device, layout));
     return result && cti_run_copy(result, value) == CT_OK ? result : NULL;
 }
 
@@ -147,7 +151,7 @@ static ct_status count_steps(const cti_arg *args, bool are_integers, int64_t *co
         ct_tensor *number = args[i].tensor;
         if (cti_is_float(number->layout.dtype) && fabs(ct_item(number)) >= 0x1p63)
             return cti_fail(CT_ERROR_VALUE, "int64 cannot hold %g", ct_item(number));
-        exact[i] = cti_load_int(cti_data(number), number->layout.dtype);
+        CTI_TRY(cti_read_int(number, &exact[i]));
     }
     int64_t low = exact[step < 0], high = exact[step > 0];
     uint64_t distance = high > low ? (uint64_t)high - (uint64_t)low : 0;

@@ -86,7 +86,7 @@ static ct_status check_offsets_when_run(ct_tensor *offsets, int64_t count) {
 }
 
 static ct_status check_offsets(ct_tensor *offsets, int64_t count) {
-    if (!cti_has_values(offsets))
+    if (!cti_has_values(offsets) || offsets->device != CTI_CPU)
         return check_offsets_when_run(offsets, count);
     const int64_t *values = cti_data(offsets);
     for (int64_t i = 0; i < offsets->numel; i++)

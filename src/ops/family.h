@@ -77,6 +77,7 @@ ct_tensor *cti_broadcast_zeros(const ct_tensor *like);
 
 /* A new tensor of a dense `layout`, with `value` broadcast into it. */
 ct_tensor *cti_filled(const cti_layout *layout, ct_tensor *value);
+ct_tensor *cti_filled_on(int device, const cti_layout *layout, ct_tensor *value);
 
 /* The derivative of an op that is constant almost everywhere, and of one that changes no value. */
 ct_tensor *cti_zero_grad(cti_vjp *vjp);

@@ -427,10 +427,10 @@ static ct_tensor *one_hot(const cti_arg *args) {
     int64_t *classes = &layout.shape[layout.rank - 1];
     *classes = args[1].integer;
     if (*classes == -1) {
-        ct_tensor *greatest = ct_amax(labels, NULL, 0, false);
-        if (!greatest || cti_require_values(greatest) != CT_OK)
+        int64_t greatest;
+        if (cti_read_int(ct_amax(labels, NULL, 0, false), &greatest) != CT_OK)
             return NULL;
-        *classes = cti_min(cti_max(*(int64_t *)cti_data(greatest), 0), INT64_MAX - 1) + 1;
+        *classes = cti_min(cti_max(greatest, 0), INT64_MAX - 1) + 1;
     }
     return ct_scatter(ct_zeros(CT_INT64, layout.rank, layout.shape), -1, labels, ct_scalar_int(1));
 }

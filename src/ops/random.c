@@ -26,6 +26,7 @@ static cti_storage default_storage = {
 static ct_tensor default_state = {
     .refs = 1,
     .contiguous = true,
+    .placeless = true,
     .numel = STATE_WORDS,
     .storage = &default_storage,
     .layout = {.dtype = CT_INT64, .rank = 1, .shape = {STATE_WORDS}, .strides = {1}},
@@ -51,6 +52,7 @@ ct_generator *ct_generator_new(uint64_t seed) {
         cti_name_error("generator_new");
         return NULL;
     }
+    state->placeless = true;
     generator->state = state;
     ct_generator_set_state(generator, seed, 0);
     return generator;
@@ -112,7 +114,12 @@ static cti_op op_next_key = {
 
 cti_arg cti_next_key(const cti_arg *generator) {
     ct_tensor *state = cti_present(generator) ? generator->tensor : cti_generator_state(NULL);
-    return CTI_TENSOR(CTI_CALL(op_next_key, CTI_TENSOR(state)));
+    int outer = cti_enter_device(CTI_CPU);
+    ct_tensor *key = CTI_CALL(op_next_key, CTI_TENSOR(state));
+    cti_enter_device(outer);
+    if (key)
+        key->placeless = true;
+    return CTI_TENSOR(key);
 }
 
 cti_arg cti_generator_arg(ct_generator *generator) {

@@ -174,10 +174,10 @@ static cti_op op_nonzero_positions = {
 };
 
 static ct_tensor *nonzero(const cti_arg *args) {
-    ct_tensor *mask = ct_to(args[0].tensor, CT_BOOL), *count = ct_sum(mask, NULL, 0, false);
-    return count && cti_require_values(count) == CT_OK
-               ? CTI_CALL(op_nonzero_positions, CTI_TENSOR(mask),
-                          CTI_INT(*(int64_t *)cti_data(count)))
+    ct_tensor *mask = ct_to(args[0].tensor, CT_BOOL);
+    int64_t count;
+    return cti_read_int(ct_sum(mask, NULL, 0, false), &count) == CT_OK
+               ? CTI_CALL(op_nonzero_positions, CTI_TENSOR(mask), CTI_INT(count))
                : NULL;
 }
 

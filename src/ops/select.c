@@ -191,9 +191,9 @@ static ct_tensor *checked_zero(ct_tensor *holds) {
 /* The positions 0, 1, ... each as often as the vector `counts` says. */
 static ct_tensor *repeated_positions(ct_tensor *counts, const cti_arg *output_size) {
     ct_tensor *sum = ct_sum(counts, NULL, 0, false);
-    if (!sum || (!cti_present(output_size) && cti_require_values(sum) != CT_OK))
+    int64_t total = output_size->integer;
+    if (!sum || (!cti_present(output_size) && cti_read_int(sum, &total) != CT_OK))
         return NULL;
-    int64_t total = cti_present(output_size) ? output_size->integer : *(int64_t *)cti_data(sum);
     ct_tensor *zero = checked_zero(ct_logical_and(
         ct_eq(sum, ct_scalar_int(total)), ct_all(ct_ge(counts, ct_scalar_int(0)), NULL, 0, false)));
     if (!zero && cti_failed() == CT_ERROR_INDEX)

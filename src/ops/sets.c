@@ -155,12 +155,6 @@ static ct_tensor *totals(int64_t bins, ct_tensor *places, ct_tensor *weights) {
                    : NULL;
 }
 
-static ct_status read_extreme(ct_tensor *extreme, int64_t *value) {
-    CTI_TRY(extreme ? cti_require_values(extreme) : cti_failed());
-    *value = cti_load_int(cti_data(extreme), extreme->layout.dtype);
-    return CT_OK;
-}
-
 static ct_status count_bins(const cti_arg *args, int64_t *bins) {
     ct_tensor *x = args[0].tensor;
     int64_t least = 0, greatest = -1;
@@ -169,8 +163,8 @@ static ct_status count_bins(const cti_arg *args, int64_t *bins) {
     if (!cti_is_integer(x->layout.dtype) && x->numel > 0)
         return cti_fail(CT_ERROR_DTYPE, "the input must be integers, not %s", CTI_DTYPE(x));
     if (x->numel > 0) {
-        CTI_TRY(read_extreme(ct_amin(x, NULL, 0, false), &least));
-        CTI_TRY(read_extreme(ct_amax(x, NULL, 0, false), &greatest));
+        CTI_TRY(cti_read_int(ct_amin(x, NULL, 0, false), &least));
+        CTI_TRY(cti_read_int(ct_amax(x, NULL, 0, false), &greatest));
     }
     if (least < 0 || args[2].integer < 0)
         return cti_fail(CT_ERROR_VALUE, "the input and minlength cannot be negative");

@@ -170,8 +170,10 @@ static ct_tensor *view_dtype(ct_tensor *x, ct_dtype dtype) {
     options.release = release_storage;
     options.context = x->storage;
     ct_tensor *view = ct_tensor_wrap(cti_data(x), dtype, layout.rank, layout.shape, &options);
-    if (view)
+    if (view) {
+        view->device = view->storage->device = x->device;
         cti_storage_ref(x->storage);
+    }
     return view;
 }
 

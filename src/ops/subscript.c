@@ -54,10 +54,6 @@ static ct_status check_position(const ct_tensor *x, int axis, int64_t position) 
                     position, axis, size);
 }
 
-static int64_t integer_in(const ct_tensor *tensor) {
-    return cti_load_int(cti_data(tensor), tensor->layout.dtype);
-}
-
 /* After a failure, rewords it for the source's axes if a tensor of positions was the cause. */
 static ct_status blame_positions(const selection *selected) {
     for (int axis = 0; axis < CT_MAX_RANK && cti_failed() == CT_ERROR_INDEX && !cti_tracing();
@@ -67,9 +63,11 @@ static ct_status blame_positions(const selection *selected) {
             continue;
         ct_tensor *ends[] = {ct_amin(positions, NULL, 0, false),
                              ct_amax(positions, NULL, 0, false)};
-        for (int i = 0; i < 2 && ends[i]; i++)
-            CTI_TRY(
-                check_position(selected->source, selected->source_axes[axis], integer_in(ends[i])));
+        for (int i = 0; i < 2 && ends[i]; i++) {
+            int64_t end;
+            CTI_TRY(cti_read_int(ends[i], &end));
+            CTI_TRY(check_position(selected->source, selected->source_axes[axis], end));
+        }
     }
     return cti_failed();
 }
@@ -80,8 +78,10 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis,
                         "a tensor that is used as an index must hold integers or bools, not %s",
                         CTI_DTYPE(tensor));
     if (selected->reads_integers) {
-        CTI_TRY(check_position(selected->source, source_axis, integer_in(tensor)));
-        selected->view = ct_select(selected->view, *axis, integer_in(tensor));
+        int64_t position;
+        CTI_TRY(cti_read_int(tensor, &position));
+        CTI_TRY(check_position(selected->source, source_axis, position));
+        selected->view = ct_select(selected->view, *axis, position);
         return CT_OK;
     }
     if (tensor->layout.rank == 0 && is_mask(tensor)) {

@@ -16,7 +16,8 @@ static ct_status check_params(const char *function, ct_tensor *const *params, in
 /* Runs in a scope, and stores the vector of each gradient's norm. */
 static ct_tensor *total_norm(ct_tensor *const *params, int count, double p, ct_tensor **norms) {
     size_t bytes = (size_t)count * sizeof(ct_tensor *);
-    ct_tensor **grads = cti_alloc(bytes), *nothing = ct_empty(CT_FLOAT32, 1, &(int64_t){0});
+    ct_tensor **grads = cti_alloc(bytes),
+              *nothing = cti_scoped(cti_tensor_empty(CT_FLOAT32, 1, &(int64_t){0}));
     for (int i = 0; grads && i < count; i++)
         grads[i] = cti_grad_of(params[i]) ? cti_grad_of(params[i]) : nothing;
     *norms = grads ? cti_tensor_norms(grads, count, p) : NULL;
@@ -56,7 +57,8 @@ static ct_tensor *clip(ct_tensor *const *params, int count, double max_norm, dou
         return result;
     ct_tensor *scale =
         ct_minimum(ct_div(ct_scalar(max_norm), ct_add(total, ct_scalar(1e-6))), ct_scalar(1));
-    if (scale && !cti_tracing() && cti_load_float(cti_data(scale), scale->layout.dtype) == 1)
+    if (scale && !cti_tracing() && scale->device == CTI_CPU &&
+        cti_load_float(cti_data(scale), scale->layout.dtype) == 1)
         return result;
     for (int i = 0; i < count && result; i++)
         if (cti_grad_of(params[i]) && ct_mul_(cti_grad_of(params[i]), scale) != CT_OK)

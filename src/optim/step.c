@@ -43,7 +43,7 @@ static ct_tensor *state_for(ct_optimizer_kind kind, const cti_optimizer_slot *sl
         return ct_empty(cti_compute_dtype(slot->param->layout.dtype), 1, &(int64_t){0});
     cti_layout layout;
     state_layout(&layout, kind, slot->param, index);
-    return cti_filled(&layout, ct_scalar(first_value(kind, slot, index)));
+    return cti_filled_on(slot->param->device, &layout, ct_scalar(first_value(kind, slot, index)));
 }
 
 /* The one-pass kernel needs a gradient that lies in memory as its parameter does. */
@@ -54,7 +54,11 @@ static ct_tensor *matching_gradient(const ct_tensor *param) {
         return grad;
     cti_layout layout;
     cti_layout_like(&layout, grad->layout.dtype, &param->layout);
-    return cti_filled(&layout, grad);
+    return cti_filled_on(param->device, &layout, grad);
+}
+
+static bool is_due(const cti_optimizer_slot *slot, int device) {
+    return slot->param->device == device && cti_grad_of(slot->param);
 }
 
 /* `lists` has room for each of the op's lists, with `active` tensors in each. */
@@ -64,7 +68,7 @@ static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int c
     const ct_optimizer_options *options = NULL;
     ct_tensor *settings = NULL, **column = lists;
     for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
-        if (!cti_grad_of(slot->param))
+        if (!is_due(slot, cti_device_now()))
             continue;
         if (slot->options != options) {
             options = slot->options;
@@ -96,18 +100,26 @@ static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int c
     return CT_OK;
 }
 
-static ct_status step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
+static ct_status step_on(int device, ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
     int64_t active = 0;
     for (int i = 0; i < count; i++)
-        active += cti_grad_of(slots[i].param) != NULL;
+        active += is_due(&slots[i], device);
     if (active == 0)
         return CT_OK;
     size_t bytes = (size_t)active * (CTI_UPDATE_STEPS + CTI_MAX_STATE) * sizeof(ct_tensor *);
     ct_tensor **lists = cti_alloc(bytes);
     cti_scope_enter();
+    int outer = cti_enter_device(device);
     ct_status status = lists ? update(kind, slots, count, lists, active) : CT_ERROR_MEMORY;
+    cti_enter_device(outer);
     cti_free(lists, bytes);
     return cti_return_status("optimizer_step", status);
+}
+
+static ct_status step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
+    for (int device = CTI_CPU; device <= cti_open_devices; device++)
+        CTI_TRY(step_on(device, kind, slots, count));
+    return CT_OK;
 }
 
 /* A graph finds the state there already, since its first run is like every other. */
@@ -186,7 +198,7 @@ ct_tensor *cti_copy_state(ct_optimizer_kind kind, ct_tensor *param, int index, c
         value = ct_view(ct_detach(value), 0, NULL);
     bool fits = value && cti_require_shape(cti_state_name(kind, index), value, layout.rank,
                                            layout.shape) == CT_OK;
-    ct_tensor *copy = cti_scope_leave(fits ? cti_filled(&layout, value) : NULL);
+    ct_tensor *copy = cti_scope_leave(fits ? cti_filled_on(param->device, &layout, value) : NULL);
     if (!copy)
         cti_name_error(cti_optimizer_kinds[kind].name);
     return copy;

@@ -2,7 +2,6 @@
 #include "tensor/scope.h"
 #include "tensor/tracing.h"
 #include <math.h>
-#include <string.h>
 
 static ct_tensor *named(const char *function, ct_tensor *tensor) {
     tensor = cti_scoped(tensor);
@@ -11,16 +10,31 @@ static ct_tensor *named(const char *function, ct_tensor *tensor) {
     return tensor;
 }
 
-static ct_tensor *copy_from_host(const void *data, ct_dtype dtype, int rank, const int64_t *shape) {
+/* The library's own tables stay on the CPU until they are used, as a graph's constants do. */
+static ct_tensor *room_for_host_data(ct_dtype dtype, int rank, const int64_t *shape) {
+    bool goes_to_device = cti_device_now() != CTI_CPU && !cti_in_library_scope();
+    if (goes_to_device && !cti_tracing()) {
+        cti_layout layout;
+        return cti_layout_init(&layout, dtype, rank, shape) == CT_OK ? cti_tensor_new(&layout)
+                                                                     : NULL;
+    }
     ct_tensor *tensor = cti_tensor_empty(dtype, rank, shape);
+    if (tensor)
+        tensor->placeless = goes_to_device;
+    return tensor;
+}
+
+static ct_tensor *copy_from_host(const void *data, ct_dtype dtype, int rank, const int64_t *shape) {
+    ct_tensor *tensor = room_for_host_data(dtype, rank, shape);
     if (!tensor || tensor->numel == 0)
         return tensor;
-    if (!data) {
-        cti_unref(tensor);
-        return cti_fail_null(CT_ERROR_VALUE, "the data is NULL");
-    }
-    memcpy(cti_data(tensor), data, tensor->storage->bytes);
-    return tensor;
+    if (!data)
+        cti_report(CT_ERROR_VALUE, "the data is NULL");
+    else if (cti_copy_bytes(tensor->device, cti_data(tensor), CTI_CPU, data,
+                            tensor->storage->bytes) == CT_OK)
+        return tensor;
+    cti_unref(tensor);
+    return NULL;
 }
 
 ct_tensor *ct_tensor_from(const void *data, ct_dtype dtype, int rank, const int64_t *shape) {
@@ -128,16 +142,23 @@ static bool is_readable(const char *function, const ct_tensor *tensor) {
 }
 
 void *ct_data(const ct_tensor *tensor) {
-    return is_readable("data", tensor) ? cti_data(tensor) : NULL;
+    if (!is_readable("data", tensor))
+        return NULL;
+    if (tensor->device != CTI_CPU)
+        return cti_fail_null(CT_ERROR_DEVICE, "data: the tensor is on %s; copy it to the CPU first",
+                             cti_devices[tensor->device]->name);
+    return cti_data(tensor);
 }
 
 double ct_item(const ct_tensor *tensor) {
     if (!is_readable("item", tensor))
         return NAN;
-    if (tensor->numel == 1)
-        return cti_load_float(cti_data(tensor), tensor->layout.dtype);
-    cti_report(CT_ERROR_SHAPE, "the tensor must have one element, but its shape is %s",
-               CTI_SHAPE(tensor));
+    double value;
+    if (tensor->numel == 1 && cti_read_float(tensor, &value) == CT_OK)
+        return value;
+    if (tensor->numel != 1)
+        cti_report(CT_ERROR_SHAPE, "the tensor must have one element, but its shape is %s",
+                   CTI_SHAPE(tensor));
     cti_name_error("item");
     return NAN;
 }

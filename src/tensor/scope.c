@@ -1,6 +1,7 @@
 #include "tensor/scope.h"
 
 #include "base/memory.h"
+#include "tensor/device.h"
 
 /* A claim carries the depth of its scope, so opening one allocates nothing and cannot fail. */
 typedef struct claim {
@@ -94,16 +95,17 @@ bool cti_in_library_scope(void) {
     return scopes.library_depth > 0;
 }
 
-size_t cti_host_scope_enter(void) {
-    size_t library_depth = scopes.library_depth;
+cti_interruption cti_host_scope_enter(void) {
+    cti_interruption outer = {scopes.library_depth, cti_enter_device(cti_default_device)};
     scopes.library_depth = 0;
     ct_scope_begin();
-    return library_depth;
+    return outer;
 }
 
-void cti_host_scope_leave(size_t library_depth) {
+void cti_host_scope_leave(cti_interruption outer) {
     ct_scope_end();
-    scopes.library_depth = library_depth;
+    scopes.library_depth = outer.library_depth;
+    cti_enter_device(outer.device);
 }
 
 ct_tensor *ct_keep(ct_tensor *tensor) {

@@ -19,8 +19,13 @@ ct_tensor *cti_scope_leave(ct_tensor *result);
 
 bool cti_in_library_scope(void);
 
+typedef struct cti_interruption {
+    size_t library_depth;
+    int device;
+} cti_interruption;
+
 /* Opens a scope in which host code may run after all. Closing it takes what opening it returned. */
-size_t cti_host_scope_enter(void);
-void cti_host_scope_leave(size_t library_depth);
+cti_interruption cti_host_scope_enter(void);
+void cti_host_scope_leave(cti_interruption outer);
 
 #endif

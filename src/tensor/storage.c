@@ -1,6 +1,7 @@
 #include "tensor/storage.h"
 
 #include "base/memory.h"
+#include "tensor/device_memory.h"
 #include "tensor/tracing.h"
 
 /* Data up to this size follows its header in one block. */
@@ -22,10 +23,21 @@ cti_storage *cti_storage_new(size_t bytes) {
     return storage;
 }
 
-cti_storage *cti_storage_without_data(size_t bytes) {
+cti_storage *cti_storage_new_on(int device, size_t bytes) {
+    if (device == CTI_CPU)
+        return cti_storage_new(bytes);
+    cti_storage *storage = cti_storage_without_data(device, bytes);
+    if (storage && (storage->data = cti_device_alloc(cti_devices[device], bytes)))
+        return storage;
+    cti_free(storage, HEADER_BYTES);
+    return NULL;
+}
+
+cti_storage *cti_storage_without_data(int device, size_t bytes) {
     cti_storage *storage = cti_alloc(HEADER_BYTES);
     if (storage)
-        *storage = (cti_storage){.refs = 1, .birth = cti_birth_now(), .bytes = bytes};
+        *storage = (cti_storage){
+            .refs = 1, .device = (uint8_t)device, .birth = cti_birth_now(), .bytes = bytes};
     return storage;
 }
 
@@ -44,6 +56,8 @@ void cti_storage_destroy(cti_storage *storage) {
     if (storage->foreign) {
         if (storage->release)
             storage->release(storage->context);
+    } else if (CTI_UNLIKELY(storage->device)) {
+        cti_device_free(cti_devices[storage->device], storage->data);
     } else if (storage->bytes > INLINE_BYTES || !storage->data) {
         cti_free(storage->data, storage->bytes);
     } else {

@@ -15,6 +15,7 @@ typedef struct cti_storage {
     bool read_only;
     bool foreign;        /* the host's memory, which other storages may overlap */
     bool outdated;       /* a traced op has written it, so `data` is not its value */
+    uint8_t device;      /* see tensor/device.h; off the CPU, `data` is a made-up address */
     atomic_uint version; /* counts writes, so that the tape can tell a saved value is gone */
     uint32_t birth;      /* see tensor/tracing.h */
     char *data;          /* NULL for the result of a traced op */
@@ -26,6 +27,7 @@ typedef struct cti_storage {
 
 /* Uninitialized, and aligned to CTI_ALIGNMENT. NULL on failure. */
 cti_storage *cti_storage_new(size_t bytes);
+cti_storage *cti_storage_new_on(int device, size_t bytes);
 
 /* Over the host's memory. The caller fills in `read_only`, `release` and `context`. */
 cti_storage *cti_storage_wrap(void *data, size_t bytes);

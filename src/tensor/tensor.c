@@ -30,17 +30,21 @@ ct_tensor *cti_tensor_over(cti_storage *storage, const cti_layout *layout) {
     if (!tensor)
         return NULL;
     initialize(tensor, layout);
-    tensor->storage = storage ? cti_storage_ref(storage) : NULL;
+    if (storage) {
+        tensor->storage = cti_storage_ref(storage);
+        tensor->device = storage->device;
+    }
     return tensor;
 }
 
-static inline ct_tensor *new_tensor(const cti_layout *layout, bool may_lack_data) {
+static inline ct_tensor *new_tensor(int device, const cti_layout *layout, bool may_lack_data) {
     ct_tensor *tensor = cti_tensor_over(NULL, layout);
     if (!tensor)
         return NULL;
     size_t bytes = (size_t)tensor->numel * cti_itemsize(layout->dtype);
-    tensor->storage =
-        may_lack_data && tensor->birth ? cti_storage_without_data(bytes) : cti_storage_new(bytes);
+    tensor->device = (uint8_t)device;
+    tensor->storage = may_lack_data && tensor->birth ? cti_storage_without_data(device, bytes)
+                                                     : cti_storage_new_on(device, bytes);
     if (tensor->storage)
         return tensor;
     cti_free(tensor, sizeof *tensor);
@@ -48,13 +52,18 @@ static inline ct_tensor *new_tensor(const cti_layout *layout, bool may_lack_data
 }
 
 ct_tensor *cti_tensor_new(const cti_layout *layout) {
-    return new_tensor(layout, true);
+    return new_tensor(cti_device_now(), layout, true);
+}
+
+ct_tensor *cti_tensor_new_on(int device, const cti_layout *layout) {
+    return new_tensor(device, layout, true);
 }
 
 ct_tensor *cti_tensor_empty(ct_dtype dtype, int rank, const int64_t *shape) {
     cti_layout layout;
-    return cti_layout_init(&layout, dtype, rank, shape) == CT_OK ? new_tensor(&layout, false)
-                                                                 : NULL;
+    return cti_layout_init(&layout, dtype, rank, shape) == CT_OK
+               ? new_tensor(CTI_CPU, &layout, false)
+               : NULL;
 }
 
 static ct_tensor *weak_scalar(ct_dtype dtype) {
@@ -81,6 +90,8 @@ ct_tensor *cti_weak_int(int64_t value, ct_dtype dtype) {
 void cti_tensor_rebind(ct_tensor *tensor, cti_storage *storage, const cti_layout *layout) {
     cti_storage *old = tensor->storage;
     tensor->storage = storage ? cti_storage_ref(storage) : NULL;
+    if (storage)
+        tensor->device = storage->device;
     if (layout != &tensor->layout)
         set_layout(tensor, layout);
     cti_storage_unref(old);
@@ -89,6 +100,7 @@ void cti_tensor_rebind(ct_tensor *tensor, cti_storage *storage, const cti_layout
 void cti_borrow_view(ct_tensor *view, const ct_tensor *tensor, const cti_layout *layout) {
     initialize(view, layout);
     view->storage = tensor->storage;
+    view->device = tensor->device;
 }
 
 void cti_tensor_destroy(ct_tensor *tensor) {

@@ -24,6 +24,9 @@ struct ct_tensor {
     int node_output;
     bool untracked; /* shares memory with a history that a write through it could not update */
 
+    uint8_t device; /* its storage's, which it keeps when that goes; see tensor/device.h */
+    bool placeless; /* on the CPU, but goes with any device, as a generator's state does */
+
     atomic_int scope_claims; /* how many of the references belong to scopes */
     atomic_uint scope_slot;  /* where the latest of them is, as a hint */
     uint32_t birth;          /* see tensor/tracing.h */
@@ -35,10 +38,11 @@ struct ct_tensor {
 /* These return a reference that no scope owns, or NULL with the error set. */
 
 /* A dense `layout` over new, uninitialized storage, which has no data while tracing. Its offset
- * must be 0. */
+ * must be 0. The first puts it on cti_device_now(). */
 ct_tensor *cti_tensor_new(const cti_layout *layout);
+ct_tensor *cti_tensor_new_on(int device, const cti_layout *layout);
 
-/* Row-major and uninitialized, and always with data. It checks the shape. */
+/* Row-major and uninitialized, on the CPU and always with data. It checks the shape. */
 ct_tensor *cti_tensor_empty(ct_dtype dtype, int rank, const int64_t *shape);
 
 /* `layout` over an existing storage, or over none. It has no history and no base. */

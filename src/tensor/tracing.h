@@ -5,7 +5,7 @@
 #ifndef COTAN_TENSOR_TRACING_H
 #define COTAN_TENSOR_TRACING_H
 
-#include "tensor/tensor.h"
+#include "tensor/device.h"
 
 extern atomic_int cti_open_traces; /* on all threads; it spares eager mode the thread-local read */
 extern _Thread_local uint32_t cti_stamp, cti_first_stamp;
@@ -20,7 +20,7 @@ static inline bool cti_tracing(void) {
 }
 
 /* For the result of a traced op. NULL on failure. */
-cti_storage *cti_storage_without_data(size_t bytes);
+cti_storage *cti_storage_without_data(int device, size_t bytes);
 
 /* Whether the host may read the elements. While tracing, only those of constants are known. */
 bool cti_has_values(const ct_tensor *tensor);

@@ -73,8 +73,8 @@ static ct_status imitate_history(ct_tensor *seen, ct_tensor *real) {
 static ct_tensor *new_stand_in(cti_trace *trace, ct_tensor *real) {
     cti_layout layout = real->layout;
     layout.offset = 0;
-    cti_storage *storage =
-        cti_storage_without_data((size_t)cti_span(&layout) * cti_itemsize(layout.dtype));
+    cti_storage *storage = cti_storage_without_data(real->device, (size_t)cti_span(&layout) *
+                                                                      cti_itemsize(layout.dtype));
     ct_tensor *seen = storage ? cti_keep_in_trace(trace, cti_tensor_over(storage, &layout)) : NULL;
     cti_storage_unref(storage);
     if (!seen)

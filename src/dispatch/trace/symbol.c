@@ -141,7 +141,7 @@ ct_status cti_trace_false_view(ct_tensor *copy, ct_tensor *source) {
 }
 
 static cti_symbol *symbol_holding(cti_trace *trace, cti_ssa *value, ct_dtype dtype, size_t bytes) {
-    cti_storage *storage = cti_storage_without_data(bytes);
+    cti_storage *storage = cti_storage_without_data(CTI_CPU, bytes);
     cti_symbol *symbol = storage ? own_symbol(trace, storage, dtype) : NULL;
     cti_storage_unref(storage);
     if (symbol)
