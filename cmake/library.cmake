@@ -71,7 +71,8 @@ endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/tables.cmake)
 cotan_add_objects(cotan_core "${cotan_sources}")
-set_source_files_properties(src/ops/registry.c src/backend/cpu/cpu.c
+set_source_files_properties(src/ops/registry.c src/backend/cpu/cpu.c src/backend/gpu/runtime.c
+                            src/backend/gpu/sources.c
                             PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
 if(NOT COTAN_SANITIZE)
   # These loop over axes and not over elements, so -O3 only makes them half as large again.

@@ -1,0 +1,2 @@
+/* The device code in kernels/, as strings: see cmake/tables.cmake. */
+#include "gpu_sources.h"
