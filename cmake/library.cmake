@@ -58,6 +58,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set_source_files_properties(${PROJECT_SOURCE_DIR}/src/base/isa.c
                                 PROPERTIES COMPILE_DEFINITIONS COTAN_EMULATE_AVX512)
   endif()
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+  list(APPEND cotan_isas neon)
+  set(cotan_portable_flags -Os) # here only tests run it
+  set(cotan_neon_flags -DCTI_BUILD_NEON)
 endif()
 
 if(COTAN_SANITIZE)

@@ -64,9 +64,9 @@ CT_API void ct_set_warning_handler(ct_status (*handler)(void *context, const cha
 CT_API ct_status ct_set_num_threads(int count);
 CT_API int ct_get_num_threads(void); /* -1 if COTAN_NUM_THREADS is no such count; ops fail too */
 
-/* Chooses the kernels' instruction set: "avx512", "avx2" or "portable". It fails if the CPU lacks
- * that one. The default is COTAN_ISA, or else the best that the CPU has. Call it while no op runs.
- */
+/* Chooses the kernels' instruction set: "avx512", "avx2", "neon" or "portable". It fails if the CPU
+ * lacks that one. The default is COTAN_ISA, or else the best that the CPU has. Call it while no op
+ * runs. */
 CT_API ct_status ct_set_isa(const char *name);
 
 /* The instruction set in use, or NULL if COTAN_ISA or COTAN_NUM_THREADS cannot be used. */

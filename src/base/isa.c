@@ -4,12 +4,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const names[CTI_ISA_COUNT] = {"portable", "avx2", "avx512"};
+/* This architecture's come first, in the order of cti_isa. */
+#ifdef __aarch64__
+static const char *const names[] = {"portable", "neon", "avx2", "avx512"};
+#else
+static const char *const names[] = {"portable", "avx2", "avx512", "neon"};
+#endif
 
 atomic_int cti_chosen_isa = -1;
 
-/* Each instruction set implies those before it. The builtin also checks that the operating system
- * saves the registers, and every CPU with AVX2 and FMA has F16C. */
+/* The builtin also checks that the operating system saves the registers. Every CPU with AVX2 and
+ * FMA has F16C, and every 64-bit ARM has NEON. */
 static cti_isa best_isa(void) {
 #ifdef __x86_64__
     __builtin_cpu_init();
@@ -21,6 +26,8 @@ static cti_isa best_isa(void) {
         return CTI_ISA_AVX2;
 #endif
     return CTI_ISA_AVX512;
+#elif defined(__aarch64__)
+    return CTI_ISA_NEON;
 #else
     return CTI_ISA_PORTABLE;
 #endif
@@ -30,7 +37,7 @@ static ct_status choose_by_name(const char *source, const char *name) {
     /* No kernel runs before this succeeds, so it is where a bad COTAN_NUM_THREADS stops them. */
     if (ct_get_num_threads() < 0)
         return cti_failed();
-    for (int isa = 0; isa < CTI_ISA_COUNT; isa++) {
+    for (int isa = 0; isa < (int)(sizeof names / sizeof *names); isa++) {
         if (strcmp(name, names[isa]) != 0)
             continue;
         if (isa > (int)best_isa())
@@ -39,7 +46,7 @@ static ct_status choose_by_name(const char *source, const char *name) {
         atomic_store(&cti_chosen_isa, isa);
         return CT_OK;
     }
-    return cti_fail(CT_ERROR_VALUE, "%s asks for '%s', which is not avx512, avx2 or portable",
+    return cti_fail(CT_ERROR_VALUE, "%s asks for '%s', which is not avx512, avx2, neon or portable",
                     source, name);
 }
 

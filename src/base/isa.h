@@ -5,7 +5,12 @@
 #include <cotan/base.h>
 #include <stdatomic.h>
 
-typedef enum cti_isa { CTI_ISA_PORTABLE, CTI_ISA_AVX2, CTI_ISA_AVX512, CTI_ISA_COUNT } cti_isa;
+/* Each implies those before it. */
+#ifdef __aarch64__
+typedef enum cti_isa { CTI_ISA_PORTABLE, CTI_ISA_NEON } cti_isa;
+#else
+typedef enum cti_isa { CTI_ISA_PORTABLE, CTI_ISA_AVX2, CTI_ISA_AVX512 } cti_isa;
+#endif
 
 extern atomic_int cti_chosen_isa; /* negative until it is chosen */
 

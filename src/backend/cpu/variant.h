@@ -16,6 +16,9 @@
     (cti_current_isa() == CTI_ISA_AVX512 ? &name##_avx512                                          \
      : cti_current_isa() == CTI_ISA_AVX2 ? &name##_avx2                                            \
                                          : &name##_portable)
+#elif defined(__aarch64__)
+#define CTI_DECLARE_PER_ISA(type, name) extern const type name##_portable, name##_neon
+#define CTI_PICK_ISA(name) (cti_current_isa() == CTI_ISA_NEON ? &name##_neon : &name##_portable)
 #else
 #define CTI_DECLARE_PER_ISA(type, name) extern const type name##_portable
 #define CTI_PICK_ISA(name) (&name##_portable)

@@ -18,6 +18,10 @@
 #define CTI_PER_ISA(name) name##_avx2
 #define VEC_BYTES 32
 #define VEC_REGISTERS 16
+#elif defined(CTI_BUILD_NEON)
+#define CTI_PER_ISA(name) name##_neon
+#define VEC_BYTES 16
+#define VEC_REGISTERS 32
 #else
 #define CTI_PER_ISA(name) name##_portable
 #define VEC_BYTES 16
@@ -26,12 +30,19 @@
 
 #if VEC_BYTES > 16
 #include <immintrin.h>
+#define VEC_HAS_FMA 1
+#elif defined(CTI_BUILD_NEON)
+#include <arm_neon.h>
+#define VEC_HAS_FMA 1
+#else
+#define VEC_HAS_FMA 0
 #endif
 
 #ifdef CTI_BUILD_FLOAT64
 #define CTI_PER_REAL(name) CTI_PER_ISA(name##_f64)
 #define REAL_BYTES 8
 #define X86_REAL(name) name##_pd
+#define NEON_REAL(name) name##q_f64
 #define LIBM(name) name
 #define BY_PRECISION(for_float32, for_float64) (for_float64)
 typedef double real;
@@ -41,6 +52,7 @@ typedef uint64_t real_unsigned;
 #define CTI_PER_REAL(name) CTI_PER_ISA(name##_f32)
 #define REAL_BYTES 4
 #define X86_REAL(name) name##_ps
+#define NEON_REAL(name) name##q_f32
 #define LIBM(name) name##f
 #define BY_PRECISION(for_float32, for_float64) (for_float32)
 typedef float real;
@@ -49,8 +61,8 @@ typedef uint32_t real_unsigned;
 #endif
 
 #define VEC_LANES (VEC_BYTES / REAL_BYTES)
-#define VEC_HAS_FMA (VEC_BYTES > 16)
 #define VEC_INLINE static inline __attribute__((always_inline))
+#define VEC_UNROLL _Pragma("GCC unroll 16")
 
 typedef real vec __attribute__((vector_size(VEC_BYTES)));
 /* What comparisons give: all ones or all zeros in each lane. Also a vec's bits. */
@@ -86,6 +98,14 @@ VEC_INLINE vec vec_load_first(const real *from, int count) {
     return X86_REAL(_mm512_maskz_loadu)((1U << count) - 1, from);
 #elif VEC_BYTES == 32
     return X86_REAL(_mm256_maskload)(from, (__m256i)(vec_lane_numbers() < count));
+#elif defined(CTI_BUILD_NEON)
+    /* Constant lane numbers keep the vector in its register. */
+    vec value = {0};
+    VEC_UNROLL for (int lane = 0; lane < VEC_LANES; lane++) {
+        if (lane < count)
+            value[lane] = from[lane];
+    }
+    return value;
 #else
     vec value = {0};
     for (int lane = 0; lane < count; lane++)
@@ -129,6 +149,8 @@ VEC_INLINE vec vec_fma(vec a, vec b, vec c) {
     return X86_REAL(_mm512_fmadd)(a, b, c);
 #elif VEC_BYTES == 32
     return X86_REAL(_mm256_fmadd)(a, b, c);
+#elif defined(CTI_BUILD_NEON)
+    return NEON_REAL(vfma)(c, a, b);
 #else
     return a * b + c;
 #endif
@@ -143,6 +165,8 @@ VEC_INLINE bool vec_any(ivec mask) {
     return _mm512_test_epi32_mask((__m512i)mask, (__m512i)mask) != 0;
 #elif VEC_BYTES == 32
     return _mm256_movemask_epi8((__m256i)mask) != 0;
+#elif defined(CTI_BUILD_NEON)
+    return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
     uint64_t halves[2];
     memcpy(halves, &mask, sizeof halves);
@@ -159,7 +183,11 @@ VEC_INLINE ivec vec_sign_bit(vec x) {
 }
 
 VEC_INLINE vec vec_abs(vec x) {
+#ifdef CTI_BUILD_NEON
+    return NEON_REAL(vabs)(x);
+#else
     return (vec)((ivec)x & ~(ivec)vec_splat(-(real)0));
+#endif
 }
 
 VEC_INLINE vec vec_copysign(vec magnitude, vec sign) {
@@ -202,6 +230,8 @@ VEC_INLINE vec vec_sqrt(vec x) {
     return X86_REAL(_mm512_sqrt)(x);
 #elif VEC_BYTES == 32
     return X86_REAL(_mm256_sqrt)(x);
+#elif defined(CTI_BUILD_NEON)
+    return NEON_REAL(vsqrt)(x);
 #else
     for (int lane = 0; lane < VEC_LANES; lane++)
         x[lane] = LIBM(sqrt)(x[lane]);
@@ -242,8 +272,6 @@ VEC_INLINE vec vec_swap_lanes(vec x, int distance) {
     default: return VEC_SHUFFLE(x, x, LANE_PARTNER, 8);
     }
 }
-
-#define VEC_UNROLL _Pragma("GCC unroll 16")
 
 VEC_INLINE real vec_reduce_sum(vec x) {
     VEC_UNROLL for (int distance = VEC_LANES / 2; distance > 0; distance >>= 1) {

@@ -38,6 +38,10 @@ VEC_INLINE ivec vec_load_bools(const uint8_t *from) {
     ivec wide = (ivec)_mm256_cvtepu8_epi32(bytes);
 #elif VEC_BYTES == 32
     ivec wide = (ivec)_mm256_cvtepu8_epi64(bytes);
+#elif defined(CTI_BUILD_NEON) && VEC_LANES == 4
+    uint32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    ivec wide = (ivec)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
 #else
     ivec wide = {0};
     for (int lane = 0; lane < VEC_LANES; lane++)
@@ -60,6 +64,9 @@ VEC_INLINE void vec_store_bools(uint8_t *to, ivec mask) {
 #elif VEC_BYTES == 32
     /* The product moves bit i to bit 8 i. */
     uint32_t bytes = (uint32_t)_mm256_movemask_pd((__m256d)mask) * 0x204081 & 0x1010101;
+#elif defined(CTI_BUILD_NEON) && VEC_LANES == 4
+    uint16x4_t words = vmovn_u32((uint32x4_t)(mask & 1));
+    uint8x8_t bytes = vmovn_u16(vcombine_u16(words, words));
 #else
     uint8_t bytes[VEC_LANES];
     for (int lane = 0; lane < VEC_LANES; lane++)
@@ -74,6 +81,10 @@ static inline void vec_widen_float16(float *to, const uint16_t *from, int64_t co
     _Pragma("GCC unroll 4") for (; i + 8 <= count; i += 8) {
         _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
     }
+#elif defined(CTI_BUILD_NEON)
+    _Pragma("GCC unroll 4") for (; i + 4 <= count; i += 4) {
+        vst1q_f32(to + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(from + i))));
+    }
 #endif
     for (; i < count; i++)
         to[i] = cti_from_float16(from[i]);
@@ -85,6 +96,10 @@ static inline void vec_narrow_to_float16(uint16_t *to, const float *from, int64_
     _Pragma("GCC unroll 4") for (; i + 8 <= count; i += 8) {
         _mm_storeu_si128((void *)(to + i),
                          _mm256_cvtps_ph(_mm256_loadu_ps(from + i), _MM_FROUND_TO_NEAREST_INT));
+    }
+#elif defined(CTI_BUILD_NEON)
+    _Pragma("GCC unroll 4") for (; i + 4 <= count; i += 4) {
+        vst1_u16(to + i, vreinterpret_u16_f16(vcvt_f16_f32(vld1q_f32(from + i))));
     }
 #endif
     for (; i < count; i++)

@@ -82,6 +82,8 @@ VEC_INLINE uvec vec_multiply_low_halves(uvec a, uvec b) {
     return (uvec)_mm512_mul_epu32((__m512i)a, (__m512i)b);
 #elif VEC_BYTES == 32
     return (uvec)_mm256_mul_epu32((__m256i)a, (__m256i)b);
+#elif defined(CTI_BUILD_NEON)
+    return (uvec)vmull_u32(vmovn_u64((uint64x2_t)a), vmovn_u64((uint64x2_t)b));
 #else
     return (uvec){(a[0] & UINT32_MAX) * (b[0] & UINT32_MAX),
                   (a[1] & UINT32_MAX) * (b[1] & UINT32_MAX)};

@@ -68,6 +68,8 @@ VEC_INLINE vec vec_fused(vec a, vec b, vec c) {
 VEC_INLINE vec vec_round(vec x) {
 #ifdef VEC_ROUND
     return VEC_ROUND(x, _MM_FROUND_TO_NEAREST_INT);
+#elif defined(CTI_BUILD_NEON)
+    return NEON_REAL(vrndn)(x);
 #else
     vec size = vec_abs(x), rounded = (size + FIRST_COARSE_REAL) - FIRST_COARSE_REAL;
     return vec_select(size < FIRST_COARSE_REAL, vec_copysign(rounded, x), x);
@@ -77,6 +79,8 @@ VEC_INLINE vec vec_round(vec x) {
 VEC_INLINE vec vec_floor(vec x) {
 #ifdef VEC_ROUND
     return VEC_ROUND(x, _MM_FROUND_TO_NEG_INF);
+#elif defined(CTI_BUILD_NEON)
+    return NEON_REAL(vrndm)(x);
 #else
     vec rounded = vec_round(x);
     return rounded - (vec)((rounded > x) & (ivec)vec_splat(1));
