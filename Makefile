@@ -14,7 +14,7 @@ PEERS := build/peers
 C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
-.PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 \
+.PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
         test-packaging test-demo test-slow test-random conformance lint format bench clean help setup data \
         python-module test-build bytecode
 
@@ -33,6 +33,7 @@ needs.test-python := $(needs.test)
 needs.test-slow := $(needs.python-module)
 needs.test-random := $(needs.python-module)
 needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
+needs.test-arm := cmake arm-cc qemu
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
 needs.conformance := $(needs.python-module)
@@ -146,6 +147,16 @@ test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)
 	$(call ctest,avx512)
 
+ARM_LIBRARIES := build/arm-libraries
+$(ARM_LIBRARIES)/ready: tools/arm_libraries.sh | setup
+	tools/arm_libraries.sh $(ARM_LIBRARIES)
+	@touch $@
+
+test-arm: $(ARM_LIBRARIES)/ready ## the C tests, built for 64-bit ARM and run under qemu-user
+	$(call build,arm,$(with_tests) -DCMAKE_TOOLCHAIN_FILE="$(CURDIR)/cmake/aarch64.cmake" \
+	    -DCMAKE_FIND_ROOT_PATH="$(CURDIR)/$(ARM_LIBRARIES)")
+	$(call ctest,arm)
+
 test-packaging: test-build ## install with pip and CMake, and use the result outside the checkout
 	$(pytest) tests/packaging $(ARGS)
 
@@ -171,7 +182,7 @@ format: $(VENV)/requirements.txt setup ## format the C and Python sources
 	$(VENV)/bin/ruff format
 
 clean: ## remove what was built, but keep the downloads: tools, peers and data
-	rm -rf $(filter-out $(VENV) $(PEERS) build/data,$(wildcard build/*)) dist python/cotan/*.so
+	rm -rf $(filter-out $(VENV) $(PEERS) $(ARM_LIBRARIES) build/data,$(wildcard build/*)) dist python/cotan/*.so
 
 help: ## show this list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "make %-19s%s\n", $$1, $$2 }'

@@ -19,6 +19,9 @@ missing_packages() {
     case $1 in
     cc) has_header stdio.h || echo gcc libc6-dev ;;
     c++) has "${CXX:-c++}" || echo g++ ;;
+    arm-cc) (CC=aarch64-linux-gnu-gcc CFLAGS='' && has_header stdio.h) ||
+        echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+    qemu) has qemu-aarch64 || echo qemu-user ;;
     zlib) has_header zlib.h || echo zlib1g-dev ;;
     jansson) has_header jansson.h || echo libjansson-dev ;;
     cmocka) has_header cmocka.h || echo libcmocka-dev ;;

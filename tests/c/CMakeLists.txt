@@ -1,12 +1,18 @@
 # Each test_*.c is one cmocka program. It links statically, so it can reach private functions too.
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+find_path(COTAN_CMOCKA_INCLUDE cmocka.h REQUIRED)
+find_library(COTAN_CMOCKA_LIBRARY cmocka REQUIRED)
+add_library(cmocka INTERFACE)
+target_include_directories(cmocka SYSTEM INTERFACE ${COTAN_CMOCKA_INCLUDE})
+target_link_libraries(cmocka INTERFACE ${COTAN_CMOCKA_LIBRARY})
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(cmocka INTERFACE COTAN_EMULATED)
+endif()
 
 file(GLOB tests CONFIGURE_DEPENDS test_*.c)
 foreach(source ${tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
-  target_link_libraries(${name} PRIVATE cotan_private cotan_static PkgConfig::cmocka)
+  target_link_libraries(${name} PRIVATE cotan_private cotan_static cmocka)
   target_compile_options(${name} PRIVATE -O1) # they take longer to compile than to run
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)

@@ -30,8 +30,8 @@
     for (int isa_ = 0; ct_available_isa(isa_) && ct_set_isa(ct_available_isa(isa_)) == CT_OK;      \
          isa_++)
 
-/* A count of repeats, for a test that would take minutes under the sanitizers. */
-#ifdef COTAN_SANITIZE
+/* A count of repeats, for a test that would take minutes under the sanitizers or an emulator. */
+#if defined(COTAN_SANITIZE) || defined(COTAN_EMULATED)
 #define FEWER_IF_SANITIZED(count) ((count) / 10)
 #else
 #define FEWER_IF_SANITIZED(count) (count)
