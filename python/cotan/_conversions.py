@@ -10,9 +10,9 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike, as_dtype, find_dtype
 from cotan._errors import DTypeError
-from cotan._legacy import dtype_of_type, type_name
+from cotan._legacy import device_of_type, dtype_of_type, type_name
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, MemoryFormat, check_placement, in_format, is_cpu
+from cotan._placement import DeviceLike, MemoryFormat, cuda_device, in_format, is_cpu, moved
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,7 +41,7 @@ def to(
         (only,) = args  # the two usual calls, which a training loop makes at each step
         if isinstance(only, _dtypes.dtype):
             return _converted(self, only)
-        if is_cpu(only):
+        if self.is_cpu and is_cpu(only):
             return self
     flags = []  # non_blocking, then copy
     for arg in args:
@@ -51,10 +51,14 @@ def to(
             if dtype is not None:
                 raise TypeError("to() got more than one dtype")
             dtype = found
-        else:
-            check_placement("to", arg)
-    check_placement("to", device)
-    result = self if dtype is None else _converted(self, as_dtype(dtype))
+            device = arg.device if isinstance(arg, Tensor) and device is None else device
+        elif arg is not None:
+            if device is not None:
+                raise TypeError("to() got more than one device")
+            device = arg  # type: ignore[assignment]
+    # The device converts, whichever way the tensor goes.
+    result = moved("to", self, device) if self.is_cpu else self
+    result = moved("to", result if dtype is None else _converted(result, as_dtype(dtype)), device)
     result = in_format(result, memory_format)
     return result.clone() if result is self and (copy or any(flags[1:])) else result
 
@@ -63,20 +67,21 @@ def to(
 def type(self: Tensor, dtype: DTypeLike | None = None, non_blocking: builtins.bool = False) -> Any:
     """The tensor in another dtype. Without one, a name such as ``"cotan.FloatTensor"``."""
     if dtype is None:
-        return type_name(self.dtype)
-    return _converted(self, dtype_of_type("type", dtype))
+        return type_name(self)
+    return moved("type", _converted(self, dtype_of_type(dtype)), device_of_type(dtype, self))
 
 
 @tensor_method
 def type_as(self: Tensor, other: Tensor) -> Tensor:
-    """The tensor in the dtype of ``other``."""
-    return _converted(self, checked_tensor("type_as", "other", other).dtype)
+    """The tensor in the dtype of ``other``, and on its device."""
+    result = _converted(self, checked_tensor("type_as", "other", other).dtype)
+    return result if self.device is other.device else moved("type_as", result, other.device)
 
 
 @tensor_method
 def cpu(self: Tensor, memory_format: MemoryFormat | None = None) -> Tensor:
-    """The tensor on the CPU, where it already is."""
-    return in_format(self, memory_format)
+    """The tensor on the CPU: itself, if it is there."""
+    return in_format(self if self.is_cpu else _C.devices.move(self, 0), memory_format)
 
 
 @tensor_method
@@ -86,15 +91,25 @@ def cuda(
     non_blocking: builtins.bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """An error: there is no such device."""
-    raise NotImplementedError("cuda: device='cuda' is not available; use 'cpu'")
+    """The tensor on a CUDA device, by default the current one."""
+    return in_format(moved("cuda", self, cuda_device(device)), memory_format)
 
 
 @tensor_method
 def numpy(self: Tensor, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
-    """An array that shares the tensor's memory. It is read-only if the tensor requires grad."""
+    """An array that shares the tensor's memory. It is read-only if the tensor requires grad.
+
+    A tensor on a device is refused, or with ``force`` copied to the CPU.
+    """
     import numpy as np
 
+    if not self.is_cpu:
+        if force:
+            return numpy(self.detach().cpu())
+        raise TypeError(
+            f"numpy: can't convert {self.device} device type tensor to numpy; "
+            "use Tensor.cpu() to copy it to the host first"
+        )
     if self.dtype is _dtypes.bfloat16:
         raise DTypeError("numpy: NumPy has no bfloat16; convert the tensor with .float() first")
     return np.asarray(_C.Memory(self))

@@ -22,7 +22,7 @@ def __copy__(self: AnyTensor) -> AnyTensor:
 def _copied_view(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     # Tensors that share memory still do so in the copy. The entry keeps the address in use.
     storage = tensor._whole_storage()
-    key = (storage.data_ptr(), storage.numel(), storage.dtype)
+    key = (storage.data_ptr(), storage.numel(), storage.dtype, storage.device)
     if key not in memo:
         memo[key] = (storage.clone(), storage)
     copied: Tensor = memo[key][0]

@@ -11,7 +11,7 @@ from cotan._C import Tensor, ops
 from cotan._dtypes import DTypeLike, as_dtype
 from cotan._errors import ArgumentError
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, check_placement
+from cotan._placement import DeviceLike, moved
 from cotan._size import Size
 from cotan._storage import UntypedStorage
 from cotan._types import Ints, Number, Real
@@ -50,9 +50,7 @@ def tensor(
     Without ``dtype``, Python's floats give the default dtype and its ints give int64, while
     arrays and NumPy's scalars keep their own.
     """
-    if device is not None:
-        check_placement("tensor", device)
-    made = _C.from_nested(data, dtype)
+    made = _C.from_nested(data, dtype, device)
     if requires_grad:
         made.requires_grad = requires_grad
     return made
@@ -80,12 +78,13 @@ def as_tensor(
 
     A tensor keeps its history.
     """
-    check_placement("as_tensor", device)
     if _is_array(data) and not (data.dtype.kind == "u" and data.itemsize > 1):
         data = _C.from_buffer(data)
-    if isinstance(data, Tensor):
-        return data if dtype is None else data.to(dtype=dtype)
-    return _C.from_nested(data, dtype)
+    if not isinstance(data, Tensor):
+        return _C.from_nested(data, dtype, device)
+    if device is None and (default := _C.devices.get_default()).type != "cpu":
+        device = default
+    return moved("as_tensor", data if dtype is None else data.to(dtype=dtype), device)
 
 
 def asarray(
@@ -105,7 +104,9 @@ def asarray(
         # The result is often viewed as a wider dtype next.
         aligned = raw.clone() if raw.data_ptr() % 8 and copy is None else raw
         obj = aligned.view(as_dtype(dtype or _C.get_default_dtype()))
-    shared = as_tensor(obj, device=device) if _is_array(obj) or isinstance(obj, Tensor) else None
+    shared = obj if isinstance(obj, Tensor) else None
+    if _is_array(obj):
+        shared = as_tensor(obj, device="cpu")
     made = as_tensor(obj if shared is None else shared, dtype, device)
     if copy is False and made is not shared:
         raise ArgumentError("asarray: this needs a copy, but copy=False")
@@ -141,7 +142,7 @@ def scalar_tensor(s: Real, *, dtype: DTypeLike | None = None, **options: Any) ->
 def from_data_or_sizes(
     name: str, dtype: DTypeLike, args: tuple[Any, ...], options: dict[str, Any]
 ) -> Tensor:
-    check_placement(name, options.pop("device", None))
+    device = options.pop("device", None)
     if not args and "size" in options:
         args = (Size(options.pop("size")),)
     if options:
@@ -149,10 +150,10 @@ def from_data_or_sizes(
             f"{name}() got an unexpected keyword argument {next(iter(options))!r}; use cotan.tensor"
         )
     if len(args) == 1 and isinstance(args[0], Tensor):
-        return args[0].view(args[0].shape)
+        return moved(name, args[0].view(args[0].shape), device)
     if len(args) == 1 and not isinstance(args[0], Size) and hasattr(args[0], "__len__"):
-        return _C.from_nested(args[0], dtype)
-    return ops.empty(*(args or (0,)), dtype=dtype)
+        return _C.from_nested(args[0], dtype, device)
+    return ops.empty(*(args or (0,)), dtype=dtype, device=device)
 
 
 def construct(cls: type[Tensor], args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Tensor:
@@ -194,40 +195,42 @@ def randint(*args: Any, **options: Any) -> Tensor:
 def _like(source: Tensor, options: dict[str, Any]) -> dict[str, Any]:
     if options.get("dtype") is None:
         options["dtype"] = source.dtype
+    if options.get("device") is None and (place := source.device) is not _C.devices.get_default():
+        options["device"] = place
     return options
 
 
 @tensor_method
 def new_empty(self: Tensor, *size: Ints, **options: Any) -> Tensor:
-    """Like ``cotan.empty``, with this tensor's dtype by default."""
+    """Like ``cotan.empty``, with this tensor's dtype and device by default."""
     return ops.empty(*size, **_like(self, options))
 
 
 @tensor_method
 def new_empty_strided(self: Tensor, size: Ints, stride: Ints, **options: Any) -> Tensor:
-    """Like ``cotan.empty_strided``, with this tensor's dtype by default."""
+    """Like ``cotan.empty_strided``, with this tensor's dtype and device by default."""
     return ops.empty_strided(size, stride, **_like(self, options))
 
 
 @tensor_method
 def new_zeros(self: Tensor, *size: Ints, **options: Any) -> Tensor:
-    """Like ``cotan.zeros``, with this tensor's dtype by default."""
+    """Like ``cotan.zeros``, with this tensor's dtype and device by default."""
     return ops.zeros(*size, **_like(self, options))
 
 
 @tensor_method
 def new_ones(self: Tensor, *size: Ints, **options: Any) -> Tensor:
-    """Like ``cotan.ones``, with this tensor's dtype by default."""
+    """Like ``cotan.ones``, with this tensor's dtype and device by default."""
     return ops.ones(*size, **_like(self, options))
 
 
 @tensor_method
 def new_full(self: Tensor, size: Ints, fill_value: Number, **options: Any) -> Tensor:
-    """Like ``cotan.full``, with this tensor's dtype by default."""
+    """Like ``cotan.full``, with this tensor's dtype and device by default."""
     return ops.full(size, fill_value, **_like(self, options))
 
 
 @tensor_method
 def new_tensor(self: Tensor, data: Any, **options: Any) -> Tensor:
-    """Like ``cotan.tensor``, with this tensor's dtype by default."""
+    """Like ``cotan.tensor``, with this tensor's dtype and device by default."""
     return tensor(data, **_like(self, options))

@@ -4,6 +4,7 @@ __all__ = [
     "ArgumentError",
     "CompileError",
     "DTypeError",
+    "DeviceError",
     "DivisionError",
     "OutOfMemoryError",
     "OutOfRangeError",
@@ -21,6 +22,10 @@ class CompileError(RuntimeError):
 
 class DTypeError(TypeError, RuntimeError):
     """The op does not take this dtype."""
+
+
+class DeviceError(RuntimeError):
+    """Tensors are on different devices, or a device is missing or has failed."""
 
 
 class DivisionError(ZeroDivisionError, RuntimeError):

@@ -11,7 +11,7 @@ from cotan._checks import checked_tensor
 from cotan._creation import from_data_or_sizes
 from cotan._errors import DTypeError
 from cotan._methods import tensor_method
-from cotan._placement import check_placement, strided
+from cotan._placement import DeviceLike, device_id, strided
 from cotan._types import Ints
 
 __all__ = [
@@ -42,9 +42,14 @@ def _make(
 
 class _OfOneDtype(type):
     dtype: _dtypes.dtype
+    is_cuda: bool
 
     def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, Tensor) and instance.dtype is cls.dtype
+        return (
+            isinstance(instance, Tensor)
+            and instance.dtype is cls.dtype
+            and (instance.is_cuda if cls.is_cuda else instance.is_cpu)
+        )
 
 
 class _TensorType(metaclass=_OfOneDtype):
@@ -55,6 +60,7 @@ class _TensorType(metaclass=_OfOneDtype):
     is_cuda = is_sparse = False
 
     def __new__(cls, *data_or_sizes: Any, **options: Any) -> Tensor:  # type: ignore[misc]
+        options.setdefault("device", "cuda" if cls.is_cuda else "cpu")
         return _make(cls.__name__, cls.dtype, data_or_sizes, options)
 
 
@@ -81,31 +87,44 @@ DoubleTensor = _define("DoubleTensor", _dtypes.float64)
 _BY_NAME = {cls.__name__: dtype for dtype, cls in _TYPES.items()}
 
 
-def type_name(dtype: _dtypes.dtype) -> str:
-    return f"cotan.{_TYPES[dtype].__name__}"
+def type_name(tensor: Tensor) -> str:
+    kind = "" if tensor.is_cpu else f"{tensor.device.type}."
+    return f"cotan.{kind}{_TYPES[tensor.dtype].__name__}"
 
 
-def dtype_of_type(function: str, given: object) -> _dtypes.dtype:
+def device_of_type(given: object, near: Tensor | None = None) -> DeviceLike | None:
+    """The device that a class or its name implies. That of ``near`` is taken, if of this kind."""
+    if isinstance(given, _OfOneDtype):
+        kind = "cuda" if given.is_cuda else "cpu"
+    elif isinstance(given, str) and (parts := given.split("."))[-1] in _BY_NAME:
+        kind = parts[1] if len(parts) == 3 else "cpu"
+    else:
+        return None
+    return near.device if near is not None and near.device.type == kind else kind
+
+
+def dtype_of_type(given: object) -> _dtypes.dtype:
     """The dtype that ``FloatTensor``, its full name, ``Tensor`` or a dtype stands for."""
     if isinstance(given, _OfOneDtype):
         return given.dtype
     if given is Tensor:
         return _C.get_default_dtype()
     if isinstance(given, str) and (dtype := _BY_NAME.get(given.rpartition(".")[2])):
-        check_placement(function, "cuda" if ".cuda." in given else None)
         return dtype
     return _dtypes.as_dtype(given)
 
 
 def set_default_tensor_type(t: type | str) -> None:
-    """``set_default_dtype``, for ``FloatTensor`` and the like."""
-    _C.set_default_dtype(dtype_of_type("set_default_tensor_type", t))
+    """``set_default_dtype`` and ``set_default_device``, for ``FloatTensor`` and the like."""
+    place = device_id("set_default_tensor_type", device_of_type(t) or "cpu")
+    _C.set_default_dtype(dtype_of_type(t))
+    _C.devices.set_default(place)
 
 
 def typename(obj: object, /) -> str:
     """A name such as ``"cotan.FloatTensor"`` for a tensor, and else that of the object's class."""
     if isinstance(obj, Tensor):
-        return type_name(obj.dtype)
+        return type_name(obj)
     named: Any = obj if hasattr(obj, "__qualname__") else type(obj)
     return f"{named.__module__}.{named.__qualname__}".removeprefix("builtins.")
 
@@ -113,7 +132,7 @@ def typename(obj: object, /) -> str:
 @tensor_method
 def new(self: Tensor, *data_or_sizes: Any, **options: Any) -> Tensor:
     """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give data."""
-    return _make("new", self.dtype, data_or_sizes, options)
+    return _make("new", self.dtype, data_or_sizes, {"device": self.device, **options})
 
 
 @tensor_method

@@ -17,8 +17,10 @@ class _Elements:
         self._dense = dense
 
     def __reduce__(self) -> tuple[Any, ...]:
-        data = bytes(_C.Memory(self._dense))
-        return rebuild, (Tensor, data, self._dense.dtype, (self._dense.numel(),), False)
+        dense = self._dense
+        if not dense.is_cpu:
+            return rebuild_on, (str(dense.device), _Elements(dense.cpu()))
+        return rebuild, (Tensor, bytes(_C.Memory(dense)), dense.dtype, (dense.numel(),), False)
 
 
 _being_pickled: weakref.WeakValueDictionary[object, _Elements] = weakref.WeakValueDictionary()
@@ -34,10 +36,15 @@ def reduced(tensor: Tensor) -> tuple[Any, ...]:
     if not data.is_contiguous() and not _in_memory_order(data).is_contiguous():
         data = data.contiguous()
     dense = data if data.is_contiguous() else _in_memory_order(data)
-    key = dense.data_ptr(), dense.numel(), dense.dtype
+    key = dense.data_ptr(), dense.numel(), dense.dtype, dense.device
     elements = _being_pickled.setdefault(key, _Elements(dense))
     args = type(tensor), elements, tuple(data.shape), data.stride(), tensor.requires_grad
     return rebuild_view, args, vars(tensor) or None
+
+
+def rebuild_on(device: str, elements: Tensor) -> Tensor:
+    """Unpickles a device's elements. Pickles name this function too."""
+    return elements.to(device=device)
 
 
 def rebuild_view(

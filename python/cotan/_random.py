@@ -11,7 +11,7 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._errors import ArgumentError
 from cotan._methods import tensor_method
-from cotan._placement import CPU, DeviceLike, check_placement
+from cotan._placement import CPU, DeviceLike, resolved
 
 __all__ = [
     "Generator",
@@ -31,7 +31,7 @@ _SIGNIFICAND_BITS = {"float64": 53, "float32": 24, "float16": 11, "bfloat16": 8}
 class Generator(_C.GeneratorBase):
     """A seed and a count of draws. A draw depends on nothing else, such as the number of threads.
 
-    A new generator has the seed 0.
+    A new generator has the seed 0. It draws for any device, whichever it was made for.
     """
 
     __module__ = "cotan"
@@ -39,7 +39,7 @@ class Generator(_C.GeneratorBase):
     device = CPU
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
-        check_placement("Generator", device)
+        self.device = resolved("Generator", device)
 
     def manual_seed(self, seed: SupportsIndex) -> Self:
         """Starts the sequence of ``seed`` afresh, and returns this generator."""
@@ -120,6 +120,8 @@ def randint_like(
     if high is None:
         raise TypeError("randint_like() is missing the argument 'high'")
     options["dtype"] = options.get("dtype") or checked_tensor("randint_like", "input", input).dtype
+    if options.get("device") is None:
+        options["device"] = input.device
     return ops.randint(low or 0, high, input.shape, **options)
 
 
@@ -143,7 +145,7 @@ def random_(
         raise TypeError("random_() takes the bounds 'from' and 'to', and a generator")
     low, high = given.get("from") or 0, given.get("to")
     high = _past_greatest_integer(self.dtype) if high is None else high
-    return self.copy_(ops.randint(low, high, self.shape, generator=generator, dtype=self.dtype))
+    return self.copy_(randint_like(self, low, high, generator=generator))
 
 
 @tensor_method

@@ -9,9 +9,9 @@ from cotan import _C, _dtypes
 from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._copying import AnyTensor
-from cotan._errors import ArgumentError, CompileError, DTypeError, ShapeError
+from cotan._errors import ArgumentError, CompileError, DeviceError, DTypeError, ShapeError
 from cotan._methods import tensor_method
-from cotan._placement import CPU, DeviceLike, MemoryFormat, contiguous_format
+from cotan._placement import DeviceLike, MemoryFormat, contiguous_format
 from cotan._size import Size
 from cotan._types import Ints
 
@@ -19,13 +19,11 @@ __all__ = ["TypedStorage", "UntypedStorage", "is_storage", "resize_as_"]
 
 
 class _Storage:
-    device = CPU
-    is_cuda = False
-
     def __init__(self, vector: Tensor) -> None:
         if not isinstance(vector, Tensor):
             raise NotImplementedError("a storage can only be taken from a tensor")
         self._vector = vector
+        self.device, self.is_cuda = vector.device, vector.is_cuda
 
     def data_ptr(self) -> int:
         """The address of the memory, which all of its views have in common."""
@@ -76,7 +74,7 @@ class UntypedStorage(_Storage):
             if not 0 <= nbytes <= (size := file.seek(0, 2)):
                 raise ArgumentError(f"from_file: nbytes is {nbytes}, but {filename!r} has {size}")
             if not nbytes:
-                return cls(ops.empty(0, dtype=_dtypes.uint8))
+                return cls(ops.empty(0, dtype=_dtypes.uint8, device="cpu"))
             access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
             return cls(_C.from_buffer(mmap.mmap(file.fileno(), nbytes, access=access)))
 
@@ -211,6 +209,8 @@ def share_memory_(self: AnyTensor) -> AnyTensor:
     """
     from cotan import _sharing
 
+    if not self.is_cpu:
+        raise DeviceError(f"share_memory_: processes cannot share memory on {self.device}")
     if not is_shared(self):
         memory = _sharing.shared_copy(_memory_of("share_memory_", self))
         self.data = memory.as_strided(self.shape, self.stride(), self.storage_offset())
@@ -228,7 +228,7 @@ def is_shared(self: Tensor) -> bool:
 
 @tensor_method
 def pin_memory(self: Tensor, device: DeviceLike | None = None) -> Tensor:
-    """This tensor. Pinning only quickens copies to a GPU."""
+    """This tensor. Cotan pins no memory: it copies to a device from any."""
     return self
 
 

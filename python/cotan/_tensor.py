@@ -38,21 +38,9 @@ Tensor.is_meta = Tensor.is_mkldnn = Tensor.is_mps = Tensor.is_xla = Tensor.is_xp
 
 
 @tensor_property
-def device(self: Tensor) -> _placement.device:
-    """Where the tensor lives."""
-    return _placement.CPU
-
-
-@tensor_property
 def layout(self: Tensor) -> _placement.layout:
     """How the tensor is stored."""
     return _placement.strided
-
-
-@tensor_property
-def is_cpu(self: Tensor) -> bool:
-    """Whether the tensor lives on the CPU."""
-    return self.device.type == "cpu"
 
 
 @tensor_property
@@ -64,8 +52,8 @@ def is_cuda(self: Tensor) -> bool:
 @tensor_method
 def get_device(input: Tensor) -> int:
     """The index of the tensor's GPU, which is -1 on the CPU."""
-    checked_tensor("get_device", "input", input)
-    return -1
+    index = checked_tensor("get_device", "input", input).device.index
+    return -1 if index is None else index
 
 
 @tensor_property

@@ -62,13 +62,28 @@ static inline ct_tensor *ctp_checked(ct_tensor *tensor) {
     return tensor;
 }
 
-/* The first element, for the host to read. This raises for a tensor that has no values to show. */
+/* The first element, for the host to read. It raises on a device, and without values. */
 static inline char *ctp_data(const ct_tensor *tensor) {
     char *data = ct_data(tensor);
     if (CTI_UNLIKELY(!data))
         ctp_raise();
     return data;
 }
+
+/* ---- devices.c ---- */
+
+bool ctp_init_devices(PyObject *module);
+
+PyObject *ctp_from_device(int id);
+
+/* Reads a `device=`, opening the device, and checks a `layout=`. None leaves `id` as it is. */
+bool ctp_locate(const char *function, PyObject *where, PyObject *layout, int *id);
+
+/* The tensor on `device`. It takes over the reference, which may be NULL. */
+ct_tensor *ctp_moved(ct_tensor *tensor, int device);
+
+/* A reference to the tensor, or to a copy on the CPU, whose cti_data the host may read. */
+ct_tensor *ctp_on_host(ct_tensor *tensor);
 
 /* ---- tensor.c ---- */
 

@@ -251,7 +251,9 @@ static PyObject *copy_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "y*O&:copy_bytes", &bytes, ctp_dtype_converter, &dtype))
         return NULL;
     int64_t count = bytes.len / (Py_ssize_t)cti_itemsize(dtype);
+    int outer = cti_enter_device(CTI_CPU);
     PyObject *result = ctp_wrap(ct_keep(ct_tensor_from(bytes.buf, dtype, 1, &count)));
+    cti_enter_device(outer);
     PyBuffer_Release(&bytes);
     return result;
 }

@@ -82,17 +82,49 @@ static PyObject *apply_out(ctp_op *op, ctp_call *call, PyObject *out) {
     return result;
 }
 
-static bool check_placement(const ctp_op *op, const ctp_call *call) {
-    static PyObject *check;
-    PyObject *device = keyword(call, CTP_DEVICE), *layout = keyword(call, CTP_LAYOUT);
-    if (device == Py_None && layout == Py_None)
-        return true;
-    if (!check)
-        check = ctp_import("cotan._placement", "check_placement");
-    PyObject *done =
-        check ? PyObject_CallFunction(check, "sOO", op->op->name, device, layout) : NULL;
-    Py_XDECREF(done);
-    return done != NULL;
+static PyObject *apply_or_fill(ctp_op *op, ctp_call *call, PyObject *out) {
+    return out == Py_None ? apply(op, call) : apply_out(op, call, out);
+}
+
+/* zeros_like and its kin read only a layout, so they get a model that is on the device. */
+static bool replace_model(ctp_call *call, int device) {
+    const cti_layout *model = &call->args[0].tensor->layout;
+    cti_layout layout;
+    cti_layout_like(&layout, model->dtype, model);
+    call->args[0].tensor = ctp_checked(cti_tensor_new_on(device, &layout));
+    call->owning |= 1U;
+    return call->args[0].tensor != NULL;
+}
+
+static PyObject *apply_on(int device, ctp_op *op, ctp_call *call, PyObject *out) {
+    if (op->signature.params[0].type == CTI_PARAM_TENSOR &&
+        call->args[0].tensor->device != device && !replace_model(call, device))
+        return NULL;
+    int outer = cti_enter_device(device);
+    PyObject *result = apply_or_fill(op, call, out);
+    cti_enter_device(outer);
+    if (!result || out != Py_None || ctp_unwrap(result)->device == device)
+        return result;
+    /* It followed a tensor that was given for a number. */
+    PyObject *moved = ctp_wrap(ctp_moved(cti_ref(ctp_unwrap(result)), device));
+    Py_DECREF(result);
+    return moved;
+}
+
+static PyObject *apply_placed(ctp_op *op, ctp_call *call, PyObject *out) {
+    PyObject *where = keyword(call, CTP_DEVICE), *layout = keyword(call, CTP_LAYOUT);
+    bool follows_out = (op->op->flags & CTI_FACTORY) && ctp_is_tensor(out);
+    int device = follows_out ? ctp_unwrap(out)->device : -1;
+    if ((where != Py_None || layout != Py_None) &&
+        !ctp_locate(op->op->name, where, layout, &device))
+        return NULL;
+    if (follows_out && device != ctp_unwrap(out)->device) {
+        ctp_fail(CT_ERROR_DEVICE, "%s: the device is %s, but 'out' is on %s", op->op->name,
+                 cti_devices[device]->name, cti_devices[ctp_unwrap(out)->device]->name);
+        return NULL;
+    }
+    return device >= 0 && cti_has_devices() ? apply_on(device, op, call, out)
+                                            : apply_or_fill(op, call, out);
 }
 
 static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
@@ -103,9 +135,7 @@ static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
         ctp_wrong_type(flag, "a bool", "%s(): 'requires_grad'", op->op->name);
         return NULL;
     }
-    if (!check_placement(op, call))
-        return NULL;
-    PyObject *result = out == Py_None ? apply(op, call) : apply_out(op, call, out);
+    PyObject *result = apply_placed(op, call, out);
     if (result && format != Py_None && out == Py_None)
         result = ctp_call_python("cotan._placement", "in_format", "(NO)", result, format);
     if (result && requires_grad && !ctp_check(ct_set_requires_grad(ctp_unwrap(result), true)))

@@ -231,7 +231,9 @@ static ct_tensor *import_tensor(const dl_tensor *source, ct_wrap_options *option
     }
     if (can_share && view.data && copy != Py_True)
         return ctp_checked(ct_keep(wrap_view(&view, options)));
+    int outer = cti_enter_device(CTI_CPU);
     ct_tensor *tensor = ctp_checked(copy_of(&view));
+    cti_enter_device(outer);
     if (!tensor)
         return NULL;
     tensor->storage->read_only = options->read_only && copy != Py_True;

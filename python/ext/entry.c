@@ -86,8 +86,10 @@ static PyObject *build(PyObject *recipe, const run *call) { /* NOLINT(misc-no-re
     switch ((enum recipe)PyLong_AsLong(PyTuple_GetItem(recipe, 0))) {
     case OUTPUT: return ctp_wrap(cti_ref(call->outputs[PyLong_AsLong(part)]));
     case NUMBER: {
-        const ct_tensor *number = call->outputs[PyLong_AsLong(part)];
-        return ctp_from_element(cti_data(number), number->layout.dtype);
+        ct_tensor *number = ctp_on_host(call->outputs[PyLong_AsLong(part)]);
+        PyObject *value = number ? ctp_from_element(cti_data(number), number->layout.dtype) : NULL;
+        cti_unref(number);
+        return value;
     }
     case CONSTANT: return Py_NewRef(part);
     case CALL: return call_builder(part, call);

@@ -1,7 +1,15 @@
-/* The library's failures as Python exceptions. */
+/* The library's failures and warnings as Python's. */
 #include "binding.h"
 
 static PyObject *classes[CT_ERROR_COMMUNICATION + 1];
+
+/* A graph may run without the GIL. */
+static ct_status warn(void *Py_UNUSED(context), const char *message) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    bool ok = PyErr_WarnFormat(PyExc_UserWarning, 1, "%s", message) == 0;
+    PyGILState_Release(state);
+    return ok ? CT_OK : CT_ERROR_CALLBACK;
+}
 
 bool ctp_init_errors(PyObject *Py_UNUSED(module)) {
     static const char *const own_classes[CTI_COUNT(classes)] = {
@@ -9,6 +17,7 @@ bool ctp_init_errors(PyObject *Py_UNUSED(module)) {
         [CT_ERROR_DTYPE] = "DTypeError",        [CT_ERROR_INDEX] = "OutOfRangeError",
         [CT_ERROR_MEMORY] = "OutOfMemoryError", [CT_ERROR_ARITHMETIC] = "DivisionError",
         [CT_ERROR_COMPILE] = "CompileError",    [CT_ERROR_LINALG] = "LinAlgError",
+        [CT_ERROR_DEVICE] = "DeviceError",
     };
     for (int status = 0; status < CTI_COUNT(classes); status++) {
         const char *name = own_classes[status];
@@ -18,6 +27,7 @@ bool ctp_init_errors(PyObject *Py_UNUSED(module)) {
     }
     classes[CT_ERROR_UNSUPPORTED] = PyExc_NotImplementedError;
     classes[CT_ERROR_IO] = PyExc_OSError;
+    ct_set_warning_handler(warn, NULL);
     return true;
 }
 

@@ -73,10 +73,10 @@ static bool read_subscript(PyObject *object, ct_subscript *subscript) {
     if (tensor->layout.rank > 0 || !cti_is_integer(dtype) || dtype == CT_UINT8 ||
         ctp_is_symbolic(tensor))
         return true;
-    const char *data = ctp_data(tensor);
-    *subscript = (ct_subscript){.kind = CT_INDEX_AT, .start = data ? cti_load_int(data, dtype) : 0};
+    *subscript = (ct_subscript){.kind = CT_INDEX_AT};
+    bool ok = ctp_check(cti_read_int(tensor, &subscript->start));
     cti_unref(tensor);
-    return data != NULL;
+    return ok;
 }
 
 /* PyTorch reads a short list as a tuple if it holds anything but plain positions. */
@@ -125,19 +125,20 @@ PyObject *ctp_get_subscript(PyObject *self, PyObject *key) {
     return result;
 }
 
-static ct_tensor *read_values(PyObject *value, ct_dtype dtype) {
+static ct_tensor *read_values(PyObject *value, const ct_tensor *target) {
     if (!value) {
         PyErr_SetString(PyExc_TypeError, "a tensor's elements cannot be deleted");
         return NULL;
     }
     if (ctp_is_tensor(value))
         return cti_ref(ctp_unwrap(value));
-    return ctp_from_nested(value, &dtype);
+    ct_tensor *values = ctp_from_nested(value, &target->layout.dtype);
+    return values && values->layout.rank > 0 ? ctp_moved(values, target->device) : values;
 }
 
 int ctp_set_subscript(PyObject *self, PyObject *key, PyObject *value) {
     ct_tensor *target = ctp_unwrap(self);
-    ct_tensor *values = read_values(value, target->layout.dtype);
+    ct_tensor *values = read_values(value, target);
     if (!values)
         return -1;
     subscripts list;

@@ -217,23 +217,50 @@ static PyObject *list_axis(const cti_layout *layout, const char *data, int axis)
 PyObject *ctp_tolist(PyObject *self, PyObject *Py_UNUSED(unused)) {
     if (ctp_is_symbolic(ctp_unwrap(self)))
         return ctp_call_python("cotan._compile.numbers", "tolist", "(O)", self);
-    const char *data = ctp_data(ctp_unwrap(self));
-    return data ? list_axis(&ctp_unwrap(self)->layout, data, 0) : NULL;
+    ct_tensor *values = ctp_on_host(ctp_unwrap(self));
+    PyObject *list = values ? list_axis(&values->layout, cti_data(values), 0) : NULL;
+    cti_unref(values);
+    return list;
+}
+
+static ct_tensor *copy_tensor(ct_tensor *source, ct_dtype dtype, int device) {
+    cti_layout layout;
+    if (!ctp_check(cti_layout_init(&layout, dtype, source->layout.rank, source->layout.shape)))
+        return NULL;
+    ct_tensor *copy = cti_tensor_new_on(device, &layout);
+    ct_tensor *values = copy ? ct_keep(ct_detach(source)) : NULL;
+    if (!ctp_check(ct_copy_(copy, values))) {
+        cti_unref(copy);
+        copy = NULL;
+    }
+    cti_unref(values);
+    return copy;
 }
 
 static PyObject *from_nested(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *data = NULL, *given = Py_None;
+    PyObject *data = NULL, *given = Py_None, *where = NULL;
     ct_dtype dtype = CT_BOOL;
-    if (!PyArg_UnpackTuple(args, "from_nested", 1, 2, &data, &given) ||
+    if (!PyArg_UnpackTuple(args, "from_nested", 1, 3, &data, &given, &where) ||
         (given != Py_None && !ctp_dtype_converter(given, &dtype)))
         return NULL;
-    return ctp_wrap(ctp_from_nested(data, given == Py_None ? NULL : &dtype));
+    ct_tensor *source = cti_has_devices() && ctp_is_tensor(data) ? ctp_unwrap(data) : NULL;
+    int device = source ? source->device : CTI_CPU;
+    if (where && cti_device_now() != CTI_CPU)
+        device = cti_device_now();
+    if (where && where != Py_None && !ctp_locate("tensor", where, Py_None, &device))
+        return NULL;
+    if (source && source->device)
+        return ctp_wrap(
+            copy_tensor(source, given == Py_None ? source->layout.dtype : dtype, device));
+    return ctp_wrap(ctp_moved(ctp_from_nested(data, given == Py_None ? NULL : &dtype), device));
 }
 
 static PyMethodDef functions[] = {
     {"from_nested", from_nested, METH_VARARGS,
-     "from_nested($module, data, dtype=None, /)\n--\n\n"
-     "A row-major copy of a number, an array or nested sequences of them."},
+     "from_nested($module, data, dtype=None, device=..., /)\n--\n\n"
+     "A row-major copy of a number, an array or nested sequences of them.\n\n"
+     "Without `device` it is where the data is. None stands for the default device, if one is "
+     "set."},
     {0},
 };
 

@@ -191,8 +191,16 @@ static PyObject *storage_offset(PyObject *self, PyObject *Py_UNUSED(unused)) {
 }
 
 static PyObject *data_ptr(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    char *data = ctp_data(ctp_unwrap(self));
-    return data ? PyLong_FromVoidPtr(data) : NULL;
+    const ct_tensor *tensor = ctp_unwrap(self);
+    return ctp_check(cti_require_values(tensor)) ? PyLong_FromVoidPtr(cti_data(tensor)) : NULL;
+}
+
+static PyObject *get_device(PyObject *self, void *Py_UNUSED(closure)) {
+    return ctp_from_device(ctp_unwrap(self)->device);
+}
+
+static PyObject *get_is_cpu(PyObject *self, void *Py_UNUSED(closure)) {
+    return PyBool_FromLong(ctp_unwrap(self)->device == CTI_CPU);
 }
 
 static PyObject *is_row_major(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -254,7 +262,13 @@ static Py_ssize_t tensor_length(PyObject *self) {
 /* ---- Values ---- */
 
 static PyObject *only_element(PyObject *self, const char *name) {
-    const ct_tensor *tensor = ctp_unwrap(self);
+    ct_tensor *tensor = ctp_unwrap(self);
+    if (CTI_UNLIKELY(tensor->device) && tensor->numel == 1) {
+        ct_tensor *copy = ctp_on_host(tensor);
+        PyObject *element = copy ? ctp_from_element(cti_data(copy), copy->layout.dtype) : NULL;
+        cti_unref(copy);
+        return element;
+    }
     if (tensor->numel == 1) {
         const char *data = ctp_data(tensor);
         return data ? ctp_from_element(data, tensor->layout.dtype) : NULL;
@@ -309,6 +323,12 @@ static int tensor_bool(PyObject *self) {
                  "a tensor's values are not known while tracing, and this condition on one is "
                  "not rewritten; use ct.cond, ct.while_loop or ct.where");
         return -1;
+    }
+    if (CTI_UNLIKELY(tensor->device) && tensor->numel == 1) {
+        PyObject *element = only_element(self, "bool");
+        int truth = element ? PyObject_IsTrue(element) : -1;
+        Py_XDECREF(element);
+        return truth;
     }
     if (tensor->numel == 1) {
         const char *data = ctp_data(tensor);
@@ -427,6 +447,8 @@ static PyObject *whole_storage(PyObject *self, PyObject *Py_UNUSED(unused)) {
 static PyGetSetDef properties[] = {
     {"shape", get_shape, NULL, "The size of each axis.", NULL},
     {"dtype", get_dtype, NULL, "The type of the elements.", NULL},
+    {"device", get_device, NULL, "Where the tensor lives.", NULL},
+    {"is_cpu", get_is_cpu, NULL, "Whether the tensor lives on the CPU.", NULL},
     {"ndim", get_ndim, NULL, "The number of axes.", NULL},
     {"requires_grad", get_requires_grad, set_requires_grad,
      "Whether ops on this tensor are recorded for differentiation.", NULL},
@@ -463,7 +485,8 @@ static PyMethodDef methods[] = {
     PLAIN_METHOD("numel", numel, "The number of elements."),
     PLAIN_METHOD("nelement", numel, "The number of elements."),
     PLAIN_METHOD("storage_offset", storage_offset, "Where the first element lies in its storage."),
-    PLAIN_METHOD("data_ptr", data_ptr, "The address of the first element."),
+    PLAIN_METHOD("data_ptr", data_ptr,
+                 "The address of the first element. On a device, it only tells memory apart."),
     PLAIN_METHOD("item", item, "The value of a tensor with one element, as a Python number."),
     PLAIN_METHOD("tolist", ctp_tolist, "The values as nested lists, or as a number at rank 0."),
     PLAIN_METHOD("detach", detach, "The same memory, with no history."),

@@ -889,15 +889,12 @@ class TensorMethods:
     def conj_physical_(self) -> Tensor:
         """Changes nothing, and returns this tensor."""
     def cpu(self, memory_format: MemoryFormat | None = None) -> Tensor:
-        """The tensor on the CPU, where it already is."""
+        """The tensor on the CPU: itself, if it is there."""
     def cuda(
         self, device: DeviceLike | builtins.int | None = None, non_blocking: builtins.bool = False,
         memory_format: MemoryFormat | None = None,
     ) -> Tensor:
-        """An error: there is no such device."""
-    @property
-    def device(self) -> _placement.device:
-        """Where the tensor lives."""
+        """The tensor on a CUDA device, by default the current one."""
     def double(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
         """The tensor as float64."""
     def dsplit(self, indices_or_sections: Ints) -> tuple[Tensor, ...]:
@@ -942,9 +939,6 @@ class TensorMethods:
         """False: no conjugation is ever pending."""
     def is_contiguous(self, memory_format: MemoryFormat | None = None) -> builtins.bool:
         """Whether the elements lie in memory without gaps, by default in row-major order."""
-    @property
-    def is_cpu(self) -> builtins.bool:
-        """Whether the tensor lives on the CPU."""
     @property
     def is_cuda(self) -> builtins.bool:
         """Whether the tensor lives on a CUDA device."""
@@ -1031,17 +1025,17 @@ class TensorMethods:
         """A tensor of this one's dtype: ints are the sizes of an uninitialized one, or give
         data."""
     def new_empty(self, *size: Ints, **options: Any) -> Tensor:
-        """Like ``cotan.empty``, with this tensor's dtype by default."""
+        """Like ``cotan.empty``, with this tensor's dtype and device by default."""
     def new_empty_strided(self, size: Ints, stride: Ints, **options: Any) -> Tensor:
-        """Like ``cotan.empty_strided``, with this tensor's dtype by default."""
+        """Like ``cotan.empty_strided``, with this tensor's dtype and device by default."""
     def new_full(self, size: Ints, fill_value: Number, **options: Any) -> Tensor:
-        """Like ``cotan.full``, with this tensor's dtype by default."""
+        """Like ``cotan.full``, with this tensor's dtype and device by default."""
     def new_ones(self, *size: Ints, **options: Any) -> Tensor:
-        """Like ``cotan.ones``, with this tensor's dtype by default."""
+        """Like ``cotan.ones``, with this tensor's dtype and device by default."""
     def new_tensor(self, data: Any, **options: Any) -> Tensor:
-        """Like ``cotan.tensor``, with this tensor's dtype by default."""
+        """Like ``cotan.tensor``, with this tensor's dtype and device by default."""
     def new_zeros(self, *size: Ints, **options: Any) -> Tensor:
-        """Like ``cotan.zeros``, with this tensor's dtype by default."""
+        """Like ``cotan.zeros``, with this tensor's dtype and device by default."""
     @overload
     def nonzero(self, *, out: Tensor | None = None, as_tuple: Literal[False] = False) -> Tensor:
         """The positions of the elements that are not zero: a row each, or a vector per axis."""
@@ -1056,7 +1050,7 @@ class TensorMethods:
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:
         """An array that shares the tensor's memory. It is read-only if the tensor requires grad."""
     def pin_memory(self, device: DeviceLike | None = None) -> Tensor:
-        """This tensor. Pinning only quickens copies to a GPU."""
+        """This tensor. Cotan pins no memory: it copies to a device from any."""
     def pinverse(self, rcond: builtins.float = 1e-15) -> Tensor:
         """``linalg.pinv`` with the relative tolerance ``rcond``."""
     def positive(self) -> Tensor:
@@ -1137,7 +1131,7 @@ class TensorMethods:
     def type(self, dtype: DTypeLike | None = None, non_blocking: builtins.bool = False) -> Any:
         """The tensor in another dtype. Without one, a name such as ``\"cotan.FloatTensor\"``."""
     def type_as(self, other: Tensor) -> Tensor:
-        """The tensor in the dtype of ``other``."""
+        """The tensor in the dtype of ``other``, and on its device."""
     def unfold(
         self, dimension: SupportsIndex, size: SupportsIndex, step: SupportsIndex,
     ) -> Tensor:

@@ -11,6 +11,8 @@ import cotan as ct
 from cotan import Tensor
 from cotan._C import is_tracing, note_module_change, traced
 from cotan._gradients import clear_gradients
+from cotan._legacy import device_of_type, dtype_of_type
+from cotan._placement import cuda_device
 from cotan._spellings import accepts_spellings
 from cotan.nn._bprop import call_with_bprop
 from cotan.nn._hooked_call import call_with_hooks
@@ -367,7 +369,7 @@ class Module(HookOwner):
         A dtype applies only to floats, and a memory format only to tensors with four axes.
         Parameters stay the same objects, so optimizers and ties hold.
         """
-        sample = ct.empty(0).to(*args, **kwargs)
+        sample = ct.empty(0, device="cpu").to(*args, **kwargs)
         if not sample.is_floating_point():
             raise ct.DTypeError(f"Module.to: expected a float dtype, not {sample.dtype}")
 
@@ -375,7 +377,9 @@ class Module(HookOwner):
             order = memory_format if tensor.dim() == 4 else None
             if tensor.is_floating_point():
                 return tensor.to(*args, memory_format=order, **kwargs)
-            return tensor.to(sample.device, memory_format=order)
+            # An empty float shows where the arguments would send this tensor.
+            place = tensor.new_empty(0, dtype=sample.dtype).to(*args, **kwargs).device
+            return tensor.to(place, memory_format=order)
 
         return self._convert(convert)
 
@@ -390,8 +394,8 @@ class Module(HookOwner):
         return self
 
     def cuda(self, device: ct.device | int | None = None) -> Self:
-        """The same as `to("cuda")`."""
-        return self.to("cuda")
+        """Moves the parameters and buffers to a CUDA device, by default the current one."""
+        return self.to(cuda_device(device))
 
     def cpu(self) -> Self:
         """Moves the parameters and buffers to the CPU."""
@@ -399,7 +403,7 @@ class Module(HookOwner):
 
     def type(self, dst_type: ct.dtype | str) -> Self:
         """Converts the float parameters and buffers to a dtype, or to a type like "FloatTensor"."""
-        return self.to(ct.empty(0).type(dst_type))
+        return self.to(device_of_type(dst_type), dtype_of_type(dst_type))
 
     def float(self) -> Self:
         """Converts the float parameters and buffers to float32."""
