@@ -10,7 +10,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter ${python_component})
 
 file(GLOB binding_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/ext/*.c)
 add_library(cotan_python MODULE ${binding_sources} ${cotan_objects})
-target_link_libraries(cotan_python PRIVATE cotan_private ${python_target} Threads::Threads m)
+target_link_libraries(cotan_python PRIVATE cotan_private ${python_target} Threads::Threads m ${CMAKE_DL_LIBS})
 target_compile_definitions(cotan_python PRIVATE Py_LIMITED_API=0x030B0000)
 set_target_properties(cotan_python PROPERTIES PREFIX "" OUTPUT_NAME _C SUFFIX .abi3.so)
 

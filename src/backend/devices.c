@@ -1,5 +1,6 @@
 #include "backend/devices.h"
 
+#include "backend/gpu/opencl/opencl.h"
 #include "backend/placed.h"
 #include "base/memory.h"
 #include "tensor/device_memory.h"
@@ -21,6 +22,7 @@ static const cti_device_kind cpu_kind = {.name = "cpu", .count = count_cpus};
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
 static const cti_device_kind *kinds[MOST_KINDS + 1] = {
     &cpu_kind,
+    &cti_opencl_kind,
 };
 
 /* The place of the kind whose name is the first `length` bytes of `name`, or the first free one. */

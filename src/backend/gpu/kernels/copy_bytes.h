@@ -1,0 +1,7 @@
+#include <stdint.h>
+
+enum { COPY_PACK_BYTES = 16 };
+
+typedef struct copy_parameters {
+    int64_t bytes, packs;
+} copy_parameters;
