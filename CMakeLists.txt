@@ -8,13 +8,19 @@ option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
-if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" cotan_is_top_level)
+option(COTAN_INSTALL "Add the C library's install rules" ${cotan_is_top_level})
+
+if(NOT CMAKE_BUILD_TYPE AND cotan_is_top_level)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+elseif(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  # The build type is the parent project's to choose, but nobody wants unoptimized kernels.
+  string(STRIP "${CMAKE_C_FLAGS} ${CMAKE_C_FLAGS_RELEASE}" CMAKE_C_FLAGS)
 endif()
 
 include(cmake/library.cmake)
 
-if(NOT SKBUILD)
+if(COTAN_INSTALL AND NOT SKBUILD)
   include(cmake/install.cmake)
 endif()
 

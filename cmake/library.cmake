@@ -81,7 +81,8 @@ set_source_files_properties(src/ops/registry.c src/backend/cpu/cpu.c src/backend
 if(NOT COTAN_SANITIZE)
   # These loop over axes and not over elements, so -O3 only makes them half as large again.
   file(GLOB cotan_op_sources ${PROJECT_SOURCE_DIR}/src/ops/*.c)
-  set_source_files_properties(${cotan_op_sources} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+  set_source_files_properties(${cotan_op_sources}
+                              PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
 endif()
 foreach(isa ${cotan_isas})
   cotan_add_objects(cotan_${isa} "${cotan_simd_sources}" ${cotan_${isa}_flags})

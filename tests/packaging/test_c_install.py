@@ -1,9 +1,11 @@
 """Builds a C program against an installed copy of build/release, outside the checkout."""
 
+import json
 import math
 import os
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 from packaging_support import ROOT, VERSION, run
@@ -62,6 +64,33 @@ def test_find_package(prefix, consumer):
     run("cmake", "--build", build)
     check_training(build / "train_shared", shared=True)
     check_training(build / "train_static", shared=False)
+
+
+def test_fetch_content(consumer, tmp_path):
+    build = ROOT / "build/fetched"  # as deep as build/release, so that ccache answers from that
+    shutil.rmtree(build, ignore_errors=True)
+    options = [
+        f"-DCOTAN_CHECKOUT={ROOT}",
+        f"-DCMAKE_C_COMPILER_LAUNCHER={shutil.which('ccache') or ''}",
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+        *shlex.split(os.environ.get("CMAKE_ARGS", "")),
+    ]
+    run("cmake", "-S", consumer, "-B", build, *options)
+    commands = json.loads((build / "compile_commands.json").read_text())
+    flags = {Path(entry["file"]).name: entry["command"].split() for entry in commands}
+    assert "-O3" in flags["gemm_real.c"]
+    assert not [flag for flag in flags["train.c"] if flag.startswith(("-O", "-W", "-std"))]
+
+    run("cmake", "--build", build, "--parallel", str(os.cpu_count()))
+    check_training(build / "train_shared", shared=True)
+    check_training(build / "train_static", shared=False)
+    run("cmake", "--install", build, "--prefix", tmp_path / "prefix")
+    assert not (tmp_path / "prefix").exists()
+
+
+def test_the_soname_has_the_major_version(prefix):
+    dynamic = run("readelf", "--dynamic", library_folder(prefix) / "libcotan.so")
+    assert f"soname: [libcotan.so.{VERSION.split('.')[0]}]" in dynamic
 
 
 def test_only_the_library_is_installed(prefix):

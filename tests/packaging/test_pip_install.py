@@ -87,8 +87,18 @@ def test_wheel_holds_the_package_and_nothing_else(wheel):
         sizes = {file.filename: file.file_size for file in archive.infolist()}
     assert {name.split("/")[0] for name in sizes} == {"cotan", f"cotan-{VERSION}.dist-info"}
     assert [name for name in sizes if name.endswith((".so", ".a"))] == ["cotan/_C.abi3.so"]
-    assert "cotan/py.typed" in sizes
+    assert {"cotan/py.typed", f"cotan-{VERSION}.dist-info/licenses/LICENSE"} <= sizes.keys()
     assert sizes["cotan/_C.abi3.so"] < 5e6
+
+
+def test_auditwheel_makes_it_a_manylinux_wheel_and_adds_no_library(wheel, tmp_path):
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])  # for patchelf
+    repair = (sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", tmp_path, wheel)
+    run(*repair, env=os.environ | {"PATH": path})
+    (repaired,) = tmp_path.glob("*.whl")
+    assert repaired.name.startswith(f"cotan-{VERSION}-cp311-abi3-manylinux")
+    with zipfile.ZipFile(repaired) as archive:
+        assert [name for name in archive.namelist() if ".so" in name] == ["cotan/_C.abi3.so"]
 
 
 def test_install_from_a_wheel_needs_no_other_program(wheel, tmp_path):
