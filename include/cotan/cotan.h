@@ -25,6 +25,7 @@
 #include <cotan/loss.h>
 #include <cotan/nn.h>
 #include <cotan/optim.h>
+#include <cotan/plugin.h>
 #include <cotan/print.h>
 #include <cotan/profile.h>
 #include <cotan/random.h>

@@ -2,6 +2,7 @@
 
 #include "backend/gpu/opencl/opencl.h"
 #include "backend/placed.h"
+#include "backend/plugin/plugin.h"
 #include "base/memory.h"
 #include "tensor/device_memory.h"
 #include <stdio.h>
@@ -63,7 +64,26 @@ ct_status cti_add_device_kind(const cti_device_kind *kind) {
     return status;
 }
 
+/* An unknown kind may be in COTAN_PLUGINS. If it is not, a failure to load those may be why. */
+static ct_status look_among_plugins(const char *name, size_t length) {
+    ct_status status = CT_OK;
+    for (int attempt = 0; attempt < 2; attempt++) {
+        pthread_mutex_lock(&registry);
+        bool is_known = kinds[place_of_kind(name, length)] != NULL;
+        pthread_mutex_unlock(&registry);
+        if (is_known)
+            return CT_OK;
+        status = attempt == 0 ? cti_load_listed_plugins() : status;
+    }
+    return status == CT_OK
+               ? CT_OK
+               : cti_fail(CT_ERROR_DEVICE, "there is no kind of device named '%.*s'; %s",
+                          (int)length, name, ct_error());
+}
+
 const char *ct_device_kind(int index) {
+    if (index > 0)
+        (void)cti_load_listed_plugins();
     pthread_mutex_lock(&registry);
     const cti_device_kind *kind = index >= 0 && index < MOST_KINDS ? kinds[index] : NULL;
     pthread_mutex_unlock(&registry);
@@ -75,6 +95,8 @@ int ct_device_count(const char *kind) {
         cti_report(CT_ERROR_VALUE, "device_count: the name is NULL");
         return 0;
     }
+    if (look_among_plugins(kind, strlen(kind)) != CT_OK)
+        return 0;
     pthread_mutex_lock(&registry);
     const cti_device_kind *found = find_kind(kind, strlen(kind));
     int count = found ? found->count(found) : 0;
@@ -128,6 +150,8 @@ ct_device *ct_device_get(const char *name) {
     if (length == 0 || digits > MOST_INDEX_DIGITS || name[length + (digits ? digits + 1 : 0)])
         return cti_fail_null(CT_ERROR_VALUE, "'%.64s' is not a device's name, as 'cuda:0' is",
                              name ? name : "");
+    if (look_among_plugins(name, length) != CT_OK)
+        return NULL;
     pthread_mutex_lock(&registry);
     const cti_device_kind *kind = find_kind(name, length);
     ct_device *device =
