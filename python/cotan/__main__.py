@@ -10,10 +10,12 @@ from cotan import _C
 _USAGE = """\
 usage: cotan SCRIPT [ARG ...]
        cotan -m MODULE [ARG ...]
+       cotan info
        cotan inspect FILE
        cotan --version
 
 Runs a PyTorch program on Cotan: `torch` and `torchvision` then import Cotan.
+`info` lists the CPU's features, the threads and the devices.
 `inspect` lists the tensors in a file of weights or a checkpoint.
 """
 
@@ -52,11 +54,15 @@ def main(argv: Sequence[str] | None = None) -> int:
             print(_USAGE, end="")
         case ["-V" | "--version"]:
             print(f"cotan {_C.version}")
+        case ["info"]:
+            from cotan._info import print_info
+
+            print_info()
         case ["inspect", path] if not path.startswith("-"):
             return _inspect(path)
         case ["-m", module, *args]:
             return _run(module, args, is_module=True)
-        case [script, *args] if script != "inspect" and not script.startswith("-"):
+        case [script, *args] if script not in ("info", "inspect") and not script.startswith("-"):
             return _run(script, args, is_module=False)
         case _:
             print(_USAGE, end="", file=sys.stderr)

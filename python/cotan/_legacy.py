@@ -84,6 +84,12 @@ BFloat16Tensor = _define("BFloat16Tensor", _dtypes.bfloat16)
 FloatTensor = _define("FloatTensor", _dtypes.float32)
 DoubleTensor = _define("DoubleTensor", _dtypes.float64)
 
+
+def on_cuda(cls: type[_TensorType]) -> type[_TensorType]:
+    """The class of the same name in ``cotan.cuda``."""
+    return type(cls.__name__, (cls,), {"is_cuda": True, "__module__": "cotan.cuda"})
+
+
 _BY_NAME = {cls.__name__: dtype for dtype, cls in _TYPES.items()}
 
 

@@ -13,7 +13,7 @@ from cotan.nn import Module
 from cotan.optim import Optimizer, lr_scheduler
 from cotan.training import Callback, History, _steps
 from cotan.training._callbacks import prepare_to_save
-from cotan.training._data import Batches, Means, as_tensors, require_count, size_of
+from cotan.training._data import Batches, Means, beside, require_count, size_of
 from cotan.training._reports import progress_bar
 from cotan.training._run import Loop, Path, Plan, Run
 from cotan.training._steps import Measure
@@ -140,7 +140,7 @@ class Model:
         Each module then goes back to the mode that it was in.
         """
         with self._mode(training=False):
-            return self._forward(self.net, *as_tensors(inputs, self.net))
+            return self._forward(self.net, *beside(self.net, inputs))
 
     def evaluate(
         self, data: Any, *, batch_size: int | None = None, progress: bool = False

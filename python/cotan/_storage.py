@@ -233,6 +233,11 @@ def pin_memory(self: Tensor, device: DeviceLike | None = None) -> Tensor:
 
 
 @tensor_method
+def record_stream(self: Tensor, stream: object) -> None:
+    """Does nothing: a device has one queue, so no memory is reused too early."""
+
+
+@tensor_method
 def is_pinned(self: Tensor, device: DeviceLike | None = None) -> bool:
     """False: no memory is pinned."""
     return False

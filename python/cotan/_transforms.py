@@ -19,7 +19,7 @@ def _as_argument(value: Any, place: int) -> Tensor:
         is_number = value.__class__ in (int, float)
         if not (is_number or hasattr(value, "__array__")):
             raise TypeError(f"grad: argument {place} must be a Tensor, not {type(value).__name__}")
-        value = _C.from_nested(value, _C.get_default_dtype() if is_number else None)
+        value = _C.from_nested(value, _C.get_default_dtype() if is_number else None, None)
     if not value.dtype.is_floating_point:
         raise DTypeError(f"grad: argument {place} is {value.dtype.name}, which has no gradient")
     return value  # type: ignore[no-any-return]
@@ -48,7 +48,7 @@ def _cotangents(given: Any, outputs: list[Tensor]) -> list[Tensor | None]:
 def _cotangent(weight: Any, output: Tensor) -> Tensor | None:
     if weight is None or isinstance(weight, Tensor):
         return weight
-    made = _C.from_nested(weight, output.dtype)
+    made = _C.from_nested(weight, output.dtype, output.device)
     return ops.expand(made, output.shape) if made.ndim == 0 else made
 
 

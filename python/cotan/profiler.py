@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
+from cotan import _devices
 from cotan import _C
 from cotan._C import profiler as _native
 
@@ -181,7 +182,7 @@ class profile:
         for name, given in (("with_stack", with_stack), ("with_modules", with_modules)):
             if given:
                 raise NotImplementedError(f"profile: {name}=True is not supported")
-        if ProfilerActivity.CUDA in (activities or ()):
+        if ProfilerActivity.CUDA in (activities or ()) and not _devices.count("cuda"):
             warnings.warn(
                 "profile: CUDA is not available, so only the CPU is recorded", stacklevel=2
             )

@@ -119,8 +119,8 @@ def sparse_coo_tensor(
 
     The indices are always checked, and the gradient reaches `values`.
     """
-    places = ct.as_tensor(indices, dtype=ct.int64).clone()
     entries = ct.as_tensor(values, dtype=dtype, device=device)
+    places = ct.as_tensor(indices, dtype=ct.int64, device=entries.device).clone()
     if requires_grad and not entries.requires_grad:
         raise NotImplementedError(f"sparse_coo_tensor: {_LEAF_REFUSAL}")
     if places.ndim != 2 or not len(places) or places.shape[1:] != entries.shape[:1]:
@@ -140,7 +140,7 @@ def sparse_coo_tensor(
             f"values of shape {list(entries.shape)}"
         )
     # Unlike index_put_, this refuses negative indices.
-    checked = tuple(ct.arange(length).index_select(0, row) for length, row in zip(size, places))
+    checked = tuple(ct.arange(length, device=row.device).index_select(0, row) for length, row in zip(size, places))
     return _listing(entries.new_zeros(size).index_put_(checked, entries, True), places)
 
 

@@ -1,4 +1,4 @@
-"""Cotan's own version, and the GPU toolkits that it was built with: none."""
+"""Cotan's own version, and the GPU toolkits that it was built with: none, since it loads them."""
 
 from cotan import _C
 

@@ -1,11 +1,10 @@
-"""What programs ask about Intel's GPUs. Cotan computes on the CPU, so there is no such device."""
+"""What programs ask about Intel's GPUs. Cotan reaches them as "opencl", and has no "xpu"."""
 
-from cotan.cuda import (
+from cotan.mps import (
     device_count,
     empty_cache,
     is_available,
     manual_seed,
-    manual_seed_all,
     synchronize,
 )
 
@@ -17,3 +16,5 @@ __all__ = [
     "manual_seed_all",
     "synchronize",
 ]
+
+manual_seed_all = manual_seed

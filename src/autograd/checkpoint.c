@@ -1,4 +1,5 @@
 /* A call that runs again, just as it first did, when a backward pass needs what it saved. */
+#include "ops/autocast.h"
 #include "base/memory.h"
 #include "dispatch/deferred.h"
 #include "ops/family.h"
@@ -6,7 +7,7 @@
 /* What a call depends on, beside its arguments. */
 typedef struct conditions {
     uint64_t seed, draws;
-    ct_dtype autocast;
+    int autocast;
     bool records;
 } conditions;
 
@@ -27,14 +28,14 @@ static size_t checkpoint_bytes(int arg_count, int output_count) {
 }
 
 static conditions current_conditions(void) {
-    conditions now = {.autocast = ct_get_autocast(), .records = ct_is_grad_enabled()};
+    conditions now = {.autocast = cti_autocast_state(), .records = ct_is_grad_enabled()};
     ct_generator_get_state(NULL, &now.seed, &now.draws);
     return now;
 }
 
 static void set_conditions(conditions wanted) {
     ct_generator_set_state(NULL, wanted.seed, wanted.draws);
-    ct_set_autocast(wanted.autocast);
+    cti_restore_autocast(wanted.autocast);
     ct_set_grad_enabled(wanted.records);
 }
 

@@ -93,7 +93,8 @@ struct cti_program {
     bool fuses, may_take_long, writes;
 
     bool grad_enabled;
-    ct_dtype default_dtype, autocast;
+    ct_dtype default_dtype;
+    int autocast;
     const char *isa;
     CTI_LIST(int) arg_guards;
     CTI_LIST(cti_guard) guards;

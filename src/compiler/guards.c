@@ -1,7 +1,7 @@
 /* What a program needs of the tensors that it is called with. */
 #include "compiler/boundary.h"
 #include "dispatch/history.h"
-#include <cotan/autocast.h>
+#include "ops/autocast.h"
 #include <string.h>
 
 enum {
@@ -152,7 +152,7 @@ const char *cti_program_mismatch(const cti_program *program, ct_tensor *const *a
         return "grad mode";
     if (program->default_dtype != ct_get_default_dtype())
         return "the default dtype";
-    if (program->autocast != ct_get_autocast())
+    if (program->autocast != cti_autocast_state())
         return "autocast";
     if (program->isa != ct_get_isa())
         return "the instruction set";

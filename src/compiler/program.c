@@ -1,7 +1,7 @@
 /* Traces a function, and compiles the trace. */
 #include "compiler/boundary.h"
 #include "dispatch/dispatch.h"
-#include <cotan/autocast.h>
+#include "ops/autocast.h"
 
 cti_program *cti_program_ref(cti_program *program) {
     cti_count_up(&program->refs);
@@ -51,7 +51,7 @@ cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_co
                                  .fuses = fuses,
                                  .grad_enabled = ct_is_grad_enabled(),
                                  .default_dtype = ct_get_default_dtype(),
-                                 .autocast = ct_get_autocast(),
+                                 .autocast = cti_autocast_state(),
                                  .isa = ct_get_isa()};
     }
     cti_description d = {.program = program,
@@ -97,13 +97,14 @@ static ct_status call_function(const attempt *a, cti_trace *trace, cti_tensor_li
         CTI_TRY(cti_offer_residuals(trace, a->forward->residual_values.items,
                                     a->forward->residual_values.count));
     bool was_enabled = ct_is_grad_enabled();
-    ct_dtype default_dtype = ct_get_default_dtype(), autocast = ct_get_autocast();
+    ct_dtype default_dtype = ct_get_default_dtype();
+    int autocast = cti_autocast_state();
     ct_status status = a->function(a->context, seen, outputs);
     bool has_changed_mode = ct_set_grad_enabled(was_enabled) != was_enabled ||
                             ct_get_default_dtype() != default_dtype ||
-                            ct_get_autocast() != autocast;
+                            cti_autocast_state() != autocast;
     CTI_TRY(ct_set_default_dtype(default_dtype));
-    CTI_TRY(ct_set_autocast(autocast));
+    cti_restore_autocast(autocast);
     if (status != CT_OK && status != ct_error_status())
         ct_set_error(status, "compile: the function failed without a message");
     if (status == CT_OK && has_changed_mode)

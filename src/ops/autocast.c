@@ -1,4 +1,6 @@
 /* Mixed precision: which ops convert their inputs. The lists follow PyTorch's for the CPU. */
+#include "ops/autocast.h"
+
 #include "base/memory.h"
 #include "dispatch/intercept.h"
 #include "ops/family.h"
@@ -24,7 +26,7 @@ static const char *const widened[] = {
 };
 /* clang-format on */
 
-static _Thread_local ct_dtype narrow_dtype = CT_FLOAT32;
+static _Thread_local ct_dtype narrow_dtypes[2] = {CT_FLOAT32, CT_FLOAT32}; /* the CPU's first */
 
 static bool is_among(const char *name, const char *const *names) {
     for (; *names; names++)
@@ -62,7 +64,8 @@ static ct_status finish_in(ct_dtype dtype, const cti_call *call, ct_tensor **ten
 
 static ct_status intercept(cti_call *call, ct_tensor **outputs) {
     /* Decompositions and derivative rules run in the library's scopes, and choose their dtypes. */
-    if (cti_in_library_scope())
+    ct_dtype narrow_dtype = narrow_dtypes[call->device != CTI_CPU];
+    if (cti_in_library_scope() || narrow_dtype == CT_FLOAT32)
         return cti_finish_call(call, outputs);
     bool narrows = is_among(call->op->name, narrowed);
     if (!narrows && !is_among(call->op->name, widened))
@@ -82,15 +85,37 @@ static ct_status intercept(cti_call *call, ct_tensor **outputs) {
     return status;
 }
 
-ct_status ct_set_autocast(ct_dtype dtype) {
+static void choose(ct_dtype on_cpu, ct_dtype on_devices) {
+    narrow_dtypes[false] = on_cpu;
+    narrow_dtypes[true] = on_devices;
+    cti_interceptor = on_cpu == CT_FLOAT32 && on_devices == CT_FLOAT32 ? NULL : intercept;
+}
+
+int cti_autocast_state(void) {
+    return (int)narrow_dtypes[false] + CTI_DTYPE_COUNT * (int)narrow_dtypes[true];
+}
+
+void cti_restore_autocast(int state) {
+    choose((ct_dtype)(state % CTI_DTYPE_COUNT), (ct_dtype)(state / CTI_DTYPE_COUNT));
+}
+
+ct_dtype cti_get_autocast_on(bool devices) {
+    return narrow_dtypes[devices];
+}
+
+ct_status cti_set_autocast_on(bool devices, ct_dtype dtype) {
     if (dtype != CT_BFLOAT16 && dtype != CT_FLOAT16 && dtype != CT_FLOAT32)
         return cti_fail(CT_ERROR_DTYPE,
                         "set_autocast: the dtype must be bfloat16, float16 or float32");
-    narrow_dtype = dtype;
-    cti_interceptor = dtype == CT_FLOAT32 ? NULL : intercept;
+    choose(devices ? narrow_dtypes[false] : dtype, devices ? dtype : narrow_dtypes[true]);
     return CT_OK;
 }
 
+ct_status ct_set_autocast(ct_dtype dtype) {
+    CTI_TRY(cti_set_autocast_on(false, dtype));
+    return cti_set_autocast_on(true, dtype);
+}
+
 ct_dtype ct_get_autocast(void) {
-    return narrow_dtype;
+    return narrow_dtypes[false];
 }

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import cotan as ct
+from cotan import _devices
 from cotan._C import Tensor, is_tracing
 from cotan._C.autocast import get_dtype, set_dtype
 from cotan._nested import map_leaves
@@ -44,15 +45,22 @@ def _call(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
     return function(*args, **kwargs)
 
 
+def _dtype_on(devices: bool) -> ct.dtype:
+    if (dtype := get_dtype(devices)) is not _OFF:
+        return dtype
+    return ct.float16 if devices else ct.bfloat16
+
+
 class autocast:
     """A context or a decorator in which products, convolutions and attention run in ``dtype``.
 
-    That is bfloat16 by default, or float16. Losses run in float32, other ops in the dtype that they
-    are given, and float64 is left alone. The setting belongs to the thread. For a device other than
-    the CPU it does nothing, and warns if it is enabled.
+    That is bfloat16 or float16: by default the first on the CPU and the second elsewhere. Losses run
+    in float32, other ops in the dtype that they are given, and float64 is left alone. A thread has
+    one setting for the CPU and one for all other devices. For a kind of device that is missing it
+    does nothing, and warns if it is enabled.
     """
 
-    _guarded_attributes = ("_is_for_cpu", "_enabled", "_dtype")  # by a compiled `with`
+    _guarded_attributes = ("_on_devices", "_enabled", "_dtype")  # by a compiled `with`
 
     def __init__(
         self,
@@ -63,24 +71,28 @@ class autocast:
     ) -> None:
         if not isinstance(device_type, str):
             raise ct.ArgumentError(f"autocast: device_type must be a string, not {device_type!r}")
-        self._is_for_cpu = ct.device(device_type).type == "cpu"
+        kind = ct.device(device_type).type
+        self._on_devices = kind != "cpu"
         self._enabled, self._dtype = bool(enabled), dtype
-        if enabled and not self._is_for_cpu:
-            message = f"{device_type.upper()} is not available. Disabling autocast."
-            warnings.warn(message, stacklevel=2)
+        if enabled and not is_autocast_available(kind):
+            warnings.warn(f"{kind.upper()} is not available. Disabling autocast.", stacklevel=2)
+            self._enabled = False
+        elif enabled and self._on_devices and dtype is _OFF:
+            self._enabled = False  # programs ask for full precision in this way
         elif enabled and dtype not in (None, ct.bfloat16, ct.float16):
-            message = f"The CPU casts to bfloat16 or float16, not to {dtype}. Disabling autocast."
+            subject = "A device" if self._on_devices else "The CPU"
+            message = f"{subject} casts to bfloat16 or float16, not to {dtype}. Disabling autocast."
             warnings.warn(message, stacklevel=2)
             self._enabled = False
 
     def __enter__(self) -> Self:
-        _open.before.append(get_dtype())
-        if self._is_for_cpu:
-            set_dtype((self._dtype or get_autocast_dtype("cpu")) if self._enabled else _OFF)
+        _open.before.append(get_dtype(self._on_devices))
+        dtype = (self._dtype or _dtype_on(self._on_devices)) if self._enabled else _OFF
+        set_dtype(self._on_devices, dtype)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        set_dtype(_open.before.pop())
+        set_dtype(self._on_devices, _open.before.pop())
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
@@ -92,20 +104,18 @@ class autocast:
 
 
 def is_autocast_available(device_type: str) -> bool:
-    """Whether this is the CPU."""
-    return device_type == "cpu"
+    """Whether there is a device of this kind."""
+    return _devices.count(device_type) > 0
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread casts on the device, which by default is CUDA, as in PyTorch."""
-    return device_type == "cpu" and get_dtype() is not _OFF
+    return get_dtype(device_type != "cpu") is not _OFF and is_autocast_available(device_type)
 
 
 def get_autocast_dtype(device_type: str) -> ct.dtype:
     """The dtype that this thread casts to on the device, or would by default."""
-    if is_autocast_enabled(device_type):
-        return get_dtype()
-    return ct.bfloat16 if device_type == "cpu" else ct.float16
+    return _dtype_on(device_type != "cpu")
 
 
 is_autocast_cpu_enabled = functools.partial(is_autocast_enabled, "cpu")
@@ -134,11 +144,14 @@ def custom_fwd(
 
     @functools.wraps(fwd)
     def forward(ctx: Any, *args: Any, **kwargs: Any) -> Any:
-        ctx._autocast = get_dtype()
+        # Programs name "cuda" here wherever they run, so without it this follows the CPU.
+        kind = device_type if is_autocast_available(device_type) else "cpu"
+        dtype = get_dtype(kind != "cpu")
         if cast_inputs is not None and is_autocast_enabled(device_type):
-            ctx._autocast, args = _OFF, _cast(args, cast_inputs)
+            dtype, args = _OFF, _cast(args, cast_inputs)
             kwargs = _cast(kwargs, cast_inputs)
-        with autocast("cpu", ctx._autocast, ctx._autocast is not _OFF):
+        ctx._autocast = kind, dtype, dtype is not _OFF
+        with autocast(*ctx._autocast):
             return _call(fwd, (ctx, *args), kwargs)
 
     return forward
@@ -151,7 +164,7 @@ def custom_bwd(bwd: Callable[..., Any] | None = None, *, device_type: str) -> An
 
     @functools.wraps(bwd)
     def backward(ctx: Any, *args: Any) -> Any:
-        with autocast("cpu", ctx._autocast, ctx._autocast is not _OFF):
+        with autocast(*ctx._autocast):
             return _call(bwd, (ctx, *args), {})
 
     return backward

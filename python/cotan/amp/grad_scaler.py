@@ -10,6 +10,7 @@ from typing import Any
 
 import cotan as ct
 from cotan._C import Tensor
+from cotan.amp.autocast_mode import is_autocast_available
 
 __all__ = ["GradScaler"]
 
@@ -18,8 +19,8 @@ class GradScaler:
     """Scales the loss, and skips each step whose gradients are not finite.
 
     The scale shrinks by ``backoff_factor`` after such a step, and grows by ``growth_factor`` after
-    ``growth_interval`` good ones in a row. For a device other than the CPU it disables itself, and
-    then passes the loss and the step through.
+    ``growth_interval`` good ones in a row. For a kind of device that is missing it disables itself,
+    and then passes the loss and the step through.
     """
 
     def __init__(
@@ -31,7 +32,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        self._enabled = enabled and ct.device(device).type == "cpu"
+        self._enabled = enabled and is_autocast_available(ct.device(device).type)
         if enabled and not self._enabled:
             kind = ct.device(device).type.upper()
             message = f"GradScaler is enabled, but {kind} is not available.  Disabling."
@@ -42,8 +43,9 @@ class GradScaler:
             )
         self._growth_factor, self._backoff_factor = growth_factor, backoff_factor
         self._growth_interval = growth_interval
-        self._scale = ct.tensor(init_scale, dtype=ct.float32)
-        self._good_steps = ct.tensor(0)
+        place = device if self._enabled else "cpu"
+        self._scale = ct.tensor(init_scale, dtype=ct.float32, device=place)
+        self._good_steps = ct.tensor(0, device=place)
         # By the id of each optimizer, since the latest update.
         self._is_finite: dict[int, Tensor] = {}
         self._has_stepped: dict[int, bool] = {}
@@ -53,7 +55,8 @@ class GradScaler:
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
-            return outputs * self._scale.clone()  # `update` may write before the backward pass
+            # A copy, since `update` may write before the backward pass.
+            return outputs * self._scale.to(outputs.device, copy=True)
         return type(outputs)([self.scale(output) for output in outputs])
 
     def unscale_(self, optimizer: Any) -> None:
@@ -66,10 +69,11 @@ class GradScaler:
         grads = [param.grad for param in params if param.grad is not None]
         if any(grad.dtype is ct.float16 for grad in grads):
             raise ct.ArgumentError("cannot unscale float16 gradients; keep the weights in float32")
-        is_finite = ct.tensor(True)
+        is_finite = self._scale.new_ones((), dtype=ct.bool)
         with ct.no_grad():
             for grad in grads:
-                is_finite = is_finite & grad.div_(self._scale).isfinite().all()
+                unscaled = grad.div_(self._scale.to(grad.device))
+                is_finite = is_finite & unscaled.isfinite().all().to(is_finite.device)
         self._is_finite[id(optimizer)] = is_finite
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:

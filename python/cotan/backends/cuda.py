@@ -1,4 +1,4 @@
-"""CUDA, which Cotan does not use."""
+"""Switches that programs set for CUDA. They have no effect."""
 
 import contextlib
 import types
@@ -22,8 +22,8 @@ matmul = types.SimpleNamespace(
 
 
 def is_built() -> bool:
-    """False."""
-    return False
+    """True: every build can use a GPU, if it finds the driver."""
+    return True
 
 
 def enable_flash_sdp(enabled: bool) -> None:

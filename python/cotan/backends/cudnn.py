@@ -1,4 +1,4 @@
-"""cuDNN, which Cotan does not use."""
+"""Switches that programs set for cuDNN. They have no effect: Cotan uses it where it finds it."""
 
 import contextlib
 import types
@@ -26,7 +26,7 @@ rnn = types.SimpleNamespace(fp32_precision="tf32")
 
 
 def is_available() -> bool:
-    """False."""
+    """False, so that no program relies on these switches."""
     return False
 
 

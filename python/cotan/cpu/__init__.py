@@ -1,7 +1,6 @@
 """The CPU, with the functions that PyTorch has for every kind of device."""
 
 from cotan.cpu import amp
-from cotan.cuda import synchronize
 
 __all__ = ["amp", "current_device", "device_count", "is_available", "synchronize"]
 
@@ -19,3 +18,7 @@ def device_count() -> int:
 def current_device() -> str:
     """The name ``"cpu"``."""
     return "cpu"
+
+
+def synchronize(device: object = None) -> None:
+    """Does nothing: an op on the CPU has finished when it returns."""

@@ -1,4 +1,4 @@
-"""The older spellings of mixed precision for CUDA. Each is off, with a warning if asked for."""
+"""The older spellings of mixed precision for CUDA."""
 
 from __future__ import annotations
 

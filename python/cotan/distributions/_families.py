@@ -68,7 +68,7 @@ class Trials(Distribution):
     ) -> None:
         (given,) = broadcast_all(_one_of(probs, logits))
         setattr(self, "logits" if probs is None else "probs", given)
-        self._dtype = given.dtype
+        self._dtype, self._device = given.dtype, given.device
         super().__init__(given.shape, validate_args=validate_args)
 
     @lazy_property

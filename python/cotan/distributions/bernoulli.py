@@ -46,4 +46,4 @@ class Bernoulli(Trials):
         return F.binary_cross_entropy_with_logits(logits, self.probs, reduction="none")
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ct.arange(2, dtype=self._dtype), expand)
+        return self._enumerated(ct.arange(2, dtype=self._dtype, device=self._device), expand)

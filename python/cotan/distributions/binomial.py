@@ -68,4 +68,4 @@ class Binomial(CountedTrials):
         most = int(self.total_count.max())
         if self.total_count.min() != most:
             raise NotImplementedError("Binomial: the support is listed only for one total_count")
-        return self._enumerated(ct.arange(most + 1, dtype=self._dtype), expand)
+        return self._enumerated(ct.arange(most + 1, dtype=self._dtype, device=self._device), expand)

@@ -205,7 +205,7 @@ def _for_all_entries(holds: Tensor) -> Tensor:
 
 
 def _is_square(x: Tensor) -> Tensor:
-    return ct.full(x.shape[:-2], x.shape[-1] == x.shape[-2])
+    return ct.full(x.shape[:-2], x.shape[-1] == x.shape[-2], device=x.device)
 
 
 def _is_symmetric(x: Tensor) -> Tensor:

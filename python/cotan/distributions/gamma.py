@@ -47,7 +47,7 @@ class Gamma(Distribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         shape, rate = self.concentration, self.rate
-        value = self._checked(ct.as_tensor(value, dtype=rate.dtype))
+        value = self._checked(ct.as_tensor(value, dtype=rate.dtype, device=rate.device))
         return shape * rate.log() - shape.lgamma() + ct.xlogy(shape - 1, value) - rate * value
 
     def cdf(self, value: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Gumbel(LocationScale):
         return self.scale.log() + (1 + euler_constant)
 
     def _draw(self, shape: Shape) -> Tensor:
-        return _standard_gumbel(shape, self.loc.dtype)
+        return _standard_gumbel(shape, self.loc.dtype, self.loc.device)
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z - (-z).exp()

@@ -30,7 +30,7 @@ class Laplace(LocationScale):
         return 1 + (2 * self.scale).log()
 
     def _draw(self, shape: Shape) -> Tensor:
-        return _quantile(_open_uniform(shape, self.loc.dtype))
+        return _quantile(_open_uniform(shape, self.loc.dtype, self.loc.device))
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -z.abs() - math.log(2)

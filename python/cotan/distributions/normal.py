@@ -36,7 +36,7 @@ class Normal(LocationScale):
         return self.scale.log() + (0.5 + _LOG_SQRT_2PI)
 
     def _draw(self, shape: Shape) -> Tensor:
-        return ct.randn(shape, dtype=self.loc.dtype)
+        return ct.randn(shape, dtype=self.loc.dtype, device=self.loc.device)
 
     def _log_density(self, z: Tensor) -> Tensor:
         return z.square() * -0.5 - _LOG_SQRT_2PI

@@ -31,10 +31,10 @@ class RelaxedBernoulli(Trials):
         validate_args: bool | None = None,
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        self.temperature = ct.as_tensor(temperature, dtype=self._dtype)
+        self.temperature = ct.as_tensor(temperature, dtype=self._dtype, device=self._device)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noise = _open_uniform(self._extended_shape(sample_shape), self._dtype).logit()
+        noise = _open_uniform(self._extended_shape(sample_shape), self._dtype, self._device).logit()
         return clamp_probs(((self.logits + noise) / self.temperature).sigmoid())
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -43,11 +43,12 @@ class lazy_property(Generic[_Value]):
 
 
 def broadcast_all(*values: Operand) -> Sequence[Tensor]:
-    """The values as tensors of one shape. Numbers take the dtype of the first tensor."""
+    """The values as tensors of one shape. Numbers take the first tensor's dtype and device."""
     given = [value for value in values if isinstance(value, Tensor)]
     if len(given) < len(values):
         dtype = given[0].dtype if given else ct.get_default_dtype()
-        given = [_as_tensor(value, dtype) for value in values]
+        device = given[0].device if given else None
+        given = [_as_tensor(value, dtype, device) for value in values]
     shape = given[0].shape
     for tensor in given[1:]:
         if tensor.shape != shape:
@@ -55,14 +56,14 @@ def broadcast_all(*values: Operand) -> Sequence[Tensor]:
     return given
 
 
-def _as_tensor(value: Operand, dtype: ct.dtype) -> Tensor:
+def _as_tensor(value: Operand, dtype: ct.dtype, device: ct.device | None) -> Tensor:
     if isinstance(value, Tensor):
         return value
     if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
         raise ct.ArgumentError(
             f"a parameter must be a tensor or a number, not {type(value).__name__}"
         )
-    return ct.tensor(value, dtype=dtype)
+    return ct.tensor(value, dtype=dtype, device=device)
 
 
 def clamp_probs(probs: Tensor) -> Tensor:
@@ -92,13 +93,13 @@ def _standard_normal(shape: Shape, dtype: ct.dtype, device: Any) -> Tensor:
     return ct.randn(shape, dtype=dtype, device=device)
 
 
-def _open_uniform(shape: Shape, dtype: ct.dtype) -> Tensor:
+def _open_uniform(shape: Shape, dtype: ct.dtype, device: ct.device) -> Tensor:
     """Uniform numbers that are neither 0 nor 1."""
-    return ct.rand(shape, dtype=dtype).clamp(min=_EPSILONS[dtype] / 4)
+    return ct.rand(shape, dtype=dtype, device=device).clamp(min=_EPSILONS[dtype] / 4)
 
 
-def _standard_gumbel(shape: Shape, dtype: ct.dtype) -> Tensor:
-    return -(-_open_uniform(shape, dtype).log()).log()
+def _standard_gumbel(shape: Shape, dtype: ct.dtype, device: ct.device) -> Tensor:
+    return -(-_open_uniform(shape, dtype, device).log()).log()
 
 
 def _one_of(probs: Any, logits: Any) -> Any:

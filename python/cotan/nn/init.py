@@ -82,7 +82,7 @@ def eye_(tensor: Tensor) -> Tensor:
     """Makes a matrix 1 on its diagonal and 0 elsewhere."""
     if tensor.dim() != 2:
         raise ct.ShapeError(f"eye_: expected a matrix, not {list(tensor.shape)}")
-    return _copy(tensor, ct.eye(tensor.shape[0], tensor.shape[1]))
+    return _copy(tensor, ct.eye(tensor.shape[0], tensor.shape[1], device=tensor.device))
 
 
 def uniform_(
@@ -112,7 +112,7 @@ def trunc_normal_(
     """Draws from the part of a normal distribution that lies in [a, b]."""
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, not {a=}, {b=}, {std=}")
-    values = normal_(ct.empty(tensor.numel(), dtype=ct.float64), mean, std, generator)
+    values = normal_(ct.empty(tensor.numel(), dtype=ct.float64, device=tensor.device), mean, std, generator)
     outside = (values < a) | (values > b)
     # Those that fell outside are drawn again through the inverse of the distribution function.
     # Only its lower tail keeps small probabilities apart, so an upper tail is mirrored.
@@ -192,7 +192,7 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """
     columns, _ = _calculate_fan_in_and_fan_out(tensor)
     rows = len(tensor)
-    tall = ct.empty(max(rows, columns), min(rows, columns), dtype=ct.float64)
+    tall = ct.empty(max(rows, columns), min(rows, columns), dtype=ct.float64, device=tensor.device)
     basis = gain * _orthonormalized(normal_(tall, generator=generator))
     return _copy(tensor, (basis if rows >= columns else basis.T).reshape(tensor.shape))
 
@@ -205,7 +205,7 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
         )
     outputs, inputs, *window = tensor.shape
     centres = zeros_(tensor).detach()[..., *(size // 2 for size in window)]
-    centres.copy_(ct.eye(outputs // groups, inputs).repeat(groups, 1))
+    centres.copy_(ct.eye(outputs // groups, inputs, device=tensor.device).repeat(groups, 1))
     return tensor
 
 
@@ -216,7 +216,7 @@ def sparse_(
     if tensor.dim() != 2:
         raise ct.ShapeError(f"sparse_: expected a matrix, not {list(tensor.shape)}")
     values = normal_(ct.empty_like(tensor), 0.0, std, generator)
-    ranks = ct.rand(tensor.shape, dtype=ct.float64, generator=generator).argsort(0)
+    ranks = ct.rand(tensor.shape, dtype=ct.float64, generator=generator, device=tensor.device).argsort(0)
     return _copy(tensor, values.masked_fill(ranks < math.ceil(sparsity * len(tensor)), 0))
 
 

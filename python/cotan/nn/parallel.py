@@ -11,7 +11,7 @@ __all__ = ["DataParallel", "DistributedDataParallel"]
 
 
 class DataParallel(Module):
-    """Calls ``module``, as PyTorch's does where there is no GPU. Its keys start with "module."."""
+    """Calls ``module``, on the one device that it is on. Its keys start with "module."."""
 
     def __init__(
         self,

@@ -446,4 +446,4 @@ class Adagrad(_Builtin):
             for param in group["params"]:
                 start = group["initial_accumulator_value"]
                 total = ct.full_like(param, start, dtype=ct.promote_types(param.dtype, ct.float32))
-                self.state[param] = {"step": ct.zeros((), dtype=ct.float32), "sum": total}
+                self.state[param] = {"step": param.new_zeros((), dtype=ct.float32), "sum": total}

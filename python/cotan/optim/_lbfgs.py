@@ -72,7 +72,7 @@ class LBFGS(Optimizer):
         def convert(value: Any) -> Any:
             if not isinstance(value, Tensor):
                 return value
-            return value.detach().to(dtype).clone() if value.ndim else value.item()
+            return value.detach().to(param.device, dtype, copy=True) if value.ndim else value.item()
 
         # PyTorch also saves its scratch, as "al".
         return {name: map_leaves(convert, value) for name, value in saved.items() if name != "al"}

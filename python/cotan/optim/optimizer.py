@@ -214,7 +214,7 @@ class Optimizer:
             # Rounding the state of a half parameter to its dtype would lose small moments.
             if is_float and param.dtype in (ct.float32, ct.float64):
                 value = value.to(param.dtype)
-            return _copied(value)
+            return _copied(value.to(param.device) if isinstance(value, Tensor) else value)
 
         return {
             name: map_leaves(_copied if name == "step" else convert, value)

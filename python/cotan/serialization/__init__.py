@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pickle as _python_pickle
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
@@ -9,7 +10,7 @@ from typing import Any, TypeAlias
 from cotan import _C
 from cotan._C import Tensor
 from cotan._errors import CompileError
-from cotan._placement import DeviceLike, check_placement
+from cotan._placement import DeviceLike, resolved
 from cotan.serialization import _build, _encode, _reading, _safetensors, _source
 from cotan.serialization._allowed import (
     add_safe_globals,
@@ -58,18 +59,28 @@ def save(
     _safetensors.write(f, *_encode.encode(obj))
 
 
+def _if_present(location: str) -> str:
+    try:
+        return str(resolved("load", location))
+    except RuntimeError:
+        return "cpu"
+
+
 def _reader(map_location: _MapLocation) -> Callable[[Stored], Tensor]:
+    home = functools.cache(_if_present)
+    if isinstance(map_location, Mapping):
+        targets = {str(old): str(resolved("load", new)) for old, new in map_location.items()}
+        return lambda stored: stored.read(targets.get(stored.location) or home(stored.location))
+    if map_location is None:
+        return lambda stored: stored.read(home(stored.location))
     if not callable(map_location):
-        for target in (
-            map_location.values() if isinstance(map_location, Mapping) else [map_location]
-        ):
-            check_placement("load", target)
-        return lambda stored: stored.read()
+        target = str(resolved("load", map_location))
+        return lambda stored: stored.read(target)
 
     def read(stored: Stored) -> Tensor:
         tensor = stored.read()
         moved = map_location(tensor, stored.location)
-        return moved if isinstance(moved, Tensor) else tensor
+        return moved if isinstance(moved, Tensor) else tensor.to(device=home(stored.location))
 
     return read
 
@@ -86,8 +97,9 @@ def load(
     """Reads what `save` wrote, any safetensors file, or a zip checkpoint of PyTorch's.
 
     It runs no code from the file, whatever `weights_only` is: it rebuilds plain values, Cotan's
-    classes and those allowed by `safe_globals`. Tensors go to the CPU wherever they were saved
-    from, and into memory of their own whatever `mmap` is.
+    classes and those allowed by `safe_globals`. Tensors go where `map_location` says, or else to the
+    device that they were saved from, or to the CPU if this machine lacks that. They get memory of
+    their own whatever `mmap` is.
     """
     _check_call("load", pickle_module)
     read = _reader(map_location)

@@ -70,11 +70,11 @@ class _Decoder:
     def _tensor(self, name: str, tree: dict[str, Any]) -> Stored:
         if name not in self._tensors:
             raise LoadError(f"the file is damaged: it lacks the tensor {quoted(name)}")
-        if "memory" not in tree:
-            return self._tensors[name]
-        return self._memories[tree["memory"]].place(
-            self._tensors[name], tree["offset"], tree["strides"]
-        )
+        stored = self._tensors[name]
+        if "memory" in tree:
+            stored = self._memories[tree["memory"]].place(stored, tree["offset"], tree["strides"])
+        stored.location = str(tree.get("device", "cpu"))
+        return stored
 
 
 def read(source: Source) -> Contents:

@@ -52,6 +52,8 @@ class _Encoder:
             name += f"#{len(self.tensors)}"
         self.tensors[name] = tensor
         node = self.tensor_nodes[name] = {"tensor": name}
+        if not tensor.is_cpu:
+            node["device"] = str(tensor.device)
         return node
 
     def value(self, value: Any, path: Path) -> Any:
@@ -199,7 +201,7 @@ def encode(root: object) -> tuple[dict[str, Tensor], dict[str, str]]:
         return encoder.tensors, _described(tree)
     assert isinstance(root, dict)
     is_ordinary = type(root) is dict and not notes and list(encoder.tensors) == list(root)
-    if is_ordinary and all(map(_is_plain_tensor, root.values())):
+    if is_ordinary and all(_is_plain_tensor(each) and each.is_cpu for each in root.values()):
         return encoder.tensors, {}
     # Other readers find a tensor that is there twice under both of its keys.
     for key, tensor in root.items():

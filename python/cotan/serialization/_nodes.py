@@ -31,9 +31,12 @@ class Name:
 
 
 class Stored:
-    """A tensor that has not been read yet. `dtype` may name one that Cotan lacks."""
+    """A tensor that has not been read yet. `dtype` may name one that Cotan lacks.
 
-    def __init__(self, dtype: str, shape: tuple[int, ...], read: Callable[[], Tensor]) -> None:
+    `read` takes the name of a device, which by default is the CPU.
+    """
+
+    def __init__(self, dtype: str, shape: tuple[int, ...], read: Callable[..., Tensor]) -> None:
         self.dtype, self.shape, self.read = dtype, shape, read
         self.location = "cpu"  # the device that it was saved from
 

@@ -84,20 +84,20 @@ class _Archive:
                 raise LoadError(f"its {name} has {size} bytes, but the limit is {limit}")
             return member.read()
 
-    def read_storage(self, key: str, dtype: str, count: int) -> Tensor:
+    def read_storage(self, key: str, dtype: str, count: int, device: str) -> Tensor:
         with self._member(f"data/{key}") as (member, size):
             source = (lambda _, wanted: member.read(wanted), size)  # it is read in order
-            return _files.read_elements(source, 0, _known_dtype(dtype), [count])
+            return _files.read_elements(source, 0, _known_dtype(dtype), [count]).to(device=device)
 
 
 def _view(storage: Stored, offset: Any, shape: Any, strides: Any, dtype: str) -> Stored:
     if not all(type(number) is int for number in (offset, *shape, *strides)):
         raise TypeError("a tensor's size is no integer")
 
-    def read() -> Tensor:
+    def read(device: str = "cpu") -> Tensor:
         if _known_dtype(dtype) is not _known_dtype(storage.dtype):
             raise LoadError(f"the file is damaged: a {dtype} tensor has a {storage.dtype} storage")
-        return storage.read().as_strided(shape, strides, offset).detach()
+        return storage.read(device).as_strided(shape, strides, offset).detach()
 
     view = Stored(dtype, tuple(shape), read)
     view.location = storage.location
@@ -142,7 +142,8 @@ class _Dialect:
                 kind = kind.rpartition(".")[2]
                 dtype = _STORAGE_DTYPES.get(kind, kind)
                 read = functools.partial(self._archive.read_storage, member, dtype, count)
-                storage = Stored(dtype, (count,), functools.cache(read))
+                once = functools.cache(read)
+                storage = Stored(dtype, (count,), lambda device="cpu": once(device))
                 storage.location = location
                 return self._storages.setdefault((member, dtype), storage)
         raise TypeError("a storage is not described")

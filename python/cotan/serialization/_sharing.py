@@ -70,10 +70,10 @@ class Memory:
     def place(self, stored: Stored, offset: int, strides: list[int]) -> Stored:
         self._size = max(self._size, offset + _span(stored.shape, strides))
 
-        def read() -> Tensor:
+        def read(device: str = "cpu") -> Tensor:
             values = stored.read()
             if self._elements is None:
-                self._elements = ops.empty(self._size, dtype=values.dtype)
+                self._elements = ops.empty(self._size, dtype=values.dtype, device=device)
             if self._elements.dtype is not values.dtype:
                 raise LoadError("the file is damaged: tensors of two dtypes share memory")
             return self._elements.as_strided(values.shape, strides, offset).detach().copy_(values)

@@ -51,7 +51,7 @@ def rounded(values: Array, dtype: ct.dtype) -> Array:
     return np.array(values, np.float64 if dtype.is_floating_point else None, order="C")
 
 
-def to_tensor(values: Array, dtype: ct.dtype, like: Array) -> Tensor:
+def to_tensor(values: Array, dtype: ct.dtype, like: Array, device: ct.device) -> Tensor:
     """A new tensor with the strides of `like`. Among floats, the gaps that they leave hold NaN."""
     strides = [abs(stride) // like.itemsize for stride in like.strides]
     span = 1 + sum(stride * (size - 1) for stride, size in zip(strides, like.shape))
@@ -61,4 +61,4 @@ def to_tensor(values: Array, dtype: ct.dtype, like: Array) -> Tensor:
     as_strided(memory[start:], like.shape, [stride * memory.itemsize for stride in strides])[
         ...
     ] = values
-    return ct.from_numpy(memory).to(dtype).as_strided(like.shape, strides, start).detach()
+    return ct.from_numpy(memory).to(dtype).to(device).as_strided(like.shape, strides, start).detach()

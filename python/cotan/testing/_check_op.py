@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 import cotan as ct
 from cotan import Tensor
 from cotan._nested import leaves, with_leaves
+from cotan._placement import DeviceLike, resolved
 from cotan.testing._arrays import Array, dtype_from, dtype_name, rounded, to_array, to_tensor
 from cotan.testing._compare import difference
 from cotan.testing._differences import Differences, Estimate, typical_size
@@ -40,6 +42,7 @@ class _Operand(NamedTuple):
     array: Array
     dtype: ct.dtype
     differentiate: bool
+    device: ct.device | None
 
 
 def _operands(inputs: Sequence[Any], wrt: list[int] | None) -> list[_Operand]:
@@ -52,7 +55,8 @@ def _operands(inputs: Sequence[Any], wrt: list[int] | None) -> list[_Operand]:
         for item, leaf in enumerate(leaves(argument, _DATA)):
             label = f"input {place}" if leaf is argument else f"item {item} of input {place}"
             array = to_array(leaf) if isinstance(leaf, Tensor) else leaf
-            operands.append(_Operand(label, array, dtype_from(leaf.dtype), place in chosen))
+            device = leaf.device if isinstance(leaf, Tensor) else None
+            operands.append(_Operand(label, array, dtype_from(leaf.dtype), place in chosen, device))
     return operands
 
 
@@ -140,8 +144,9 @@ class Trial:
         result_dtype: ct.dtype | None = None,
         rtol: float | None = None,
         atol: float | None = None,
+        device: ct.device | None = None,
     ) -> None:
-        self._expectation = expectation
+        self._expectation, self._device = expectation, device
         self._operands = operands = expectation.operands
         self._rtol, self._atol = rtol, atol
         self._dtypes = [
@@ -158,10 +163,13 @@ class Trial:
             if operand.differentiate and self._dtypes[place].is_floating_point
         ]
 
+    def _devices(self) -> list[ct.device]:
+        return [self._device or x.device or ct.get_default_device() for x in self._operands]
+
     def arguments(self) -> list[Any]:
         """The positional arguments, with new tensors."""
         layouts = (operand.array for operand in self._operands)
-        tensors = map(to_tensor, self._arrays, self._dtypes, layouts)
+        tensors = map(to_tensor, self._arrays, self._dtypes, layouts, self._devices())
         arguments: list[Any] = with_leaves(self._expectation.inputs, _DATA, tensors)
         return arguments
 
@@ -190,6 +198,8 @@ class Trial:
         for place, (output, (expected, dtype)) in enumerate(zip(outputs, self._expected)):
             subject = f"{title}: output {place}"
             _check_kind(output, expected.shape, dtype, subject)
+            if self._operands and output.device not in (devices := self._devices()):
+                raise AssertionError(f"{subject} is on {output.device}, expected {devices[0]}")
             rtol = _TOLERANCES.get(dtype, (0, 0))[0] if self._rtol is None else self._rtol
             atol = self._atol
             if atol is None:
@@ -246,6 +256,8 @@ class Trial:
             values, subject = np.zeros(owner.shape), f"{subject} is missing, so it counts as 0, and"
         else:
             _check_kind(found, owner.shape, owner.dtype, subject)
+            if found.device != owner.device:
+                raise AssertionError(f"{subject} is on {found.device}, expected {owner.device}")
             values = to_array(found)
         dtypes = [*self._floats, *(dtype for _, dtype in self._expected)]
         rtol = max(_TOLERANCES.get(dtype, (0, 0))[1] for dtype in dtypes)
@@ -275,6 +287,7 @@ def check_op(
     *,
     kwargs: Mapping[str, Any] | None = None,
     dtypes: Iterable[ct.dtype | str] | None = None,
+    devices: Iterable[DeviceLike] | DeviceLike | None = None,
     modes: Iterable[str] = ("eager", "compiled", "decomposed"),
     result_dtype: ct.dtype | str | None = None,
     order: int = 2,
@@ -301,6 +314,9 @@ def check_op(
         kwargs: keyword arguments for both.
         dtypes: the float inputs are converted to each of these in turn. By default they keep
             their own dtypes.
+        devices: the inputs are put on each of these in turn, and the results must be there. By
+            default tensors stay where they are, and arrays go to the default device. A module is
+            not moved.
         modes: how `fn` runs: "eager" as it is, "compiled" by `compile`, "decomposed" with
             `decompose=True`, and "unfused" with `fuse=False`.
         result_dtype: the dtype expected of `fn` where the reference gives float64. By default it
@@ -313,8 +329,8 @@ def check_op(
         seed: chooses the cotangent and the sample.
 
     Raises:
-        AssertionError: it names the dtype, the mode, the output or derivative, and the worst
-            element.
+        AssertionError: it names the dtype, the device, the mode, the output or derivative, and the
+            worst element.
         CompileError: if a graph cannot hold `fn`. Check that with `modes=["eager"]`.
     """
     if order not in (0, 1, 2):
@@ -324,14 +340,20 @@ def check_op(
     chosen: list[ct.dtype | None] = [None] if dtypes is None else list(map(dtype_from, dtypes))
     if not chosen:
         raise ValueError("check_op: `dtypes` is empty, so nothing would be checked")
+    if isinstance(devices, ct.device | str | int):
+        devices = [devices]
+    places = [None] if devices is None else [resolved("check_op", each) for each in devices]
+    if not places:
+        raise ValueError("check_op: `devices` is empty, so nothing would be checked")
     modes = [modes] if isinstance(modes, str) else list(modes)
     if not modes or not set(modes) <= set(MODES):
         raise ValueError(f"check_op: `modes` must be some of {list(MODES)}, not {modes}")
     result = None if result_dtype is None else dtype_from(result_dtype)
     expectation = Expectation(reference, inputs, kwargs=kwargs, wrt=wrt, seed=seed)
     name = getattr(fn, "__name__", type(fn).__name__)
-    for dtype in chosen:
+    for dtype, device in itertools.product(chosen, places):
         title = name if dtype is None else f"{name} in {dtype_name(dtype)}"
-        trial = Trial(expectation, dtype, result, rtol, atol)
+        title = title if device is None else f"{title} on {device}"
+        trial = Trial(expectation, dtype, result, rtol, atol, device)
         for mode in modes:
             trial.check(MODES[mode](fn), order, title if mode == "eager" else f"{title}, {mode}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
 import cotan as ct
-from cotan import Tensor
+from cotan import _C, Tensor
 from cotan._nested import leaves, map_leaves
 from cotan.nn import Module
 
@@ -40,13 +41,24 @@ def as_tensors(nest: Any, net: Module) -> Any:
     def convert(leaf: Any) -> Any:
         if isinstance(leaf, Tensor) or not _is_array(leaf):
             return leaf
-        tensor = ct.as_tensor(leaf.__array__())
+        tensor = ct.as_tensor(leaf.__array__(), device="cpu")
         if tensor.dtype is not ct.float64:
             return tensor
         floats = (param.dtype for param in net.parameters() if param.is_floating_point())
         return tensor.to(next(floats, ct.float64))
 
     return map_leaves(convert, nest)
+
+
+def beside(net: Module, nest: Any) -> Any:
+    """`as_tensors`, on the device of the net's first parameter or buffer."""
+    nest = as_tensors(nest, net)
+    if len(_C.devices.opened()) == 1:
+        return nest
+    first = next(itertools.chain(net.parameters(), net.buffers()), None)
+    if first is None:
+        return nest
+    return map_leaves(lambda x: x.to(first.device) if isinstance(x, Tensor) else x, nest)
 
 
 def size_of(batch: tuple[Any, ...]) -> int:
@@ -70,10 +82,10 @@ class _Columns:
 
     def __iter__(self) -> Iterator[list[Tensor]]:
         count = len(self.columns[0])
-        order = ct.randperm(count) if self.shuffle else ct.arange(count)
+        order = (ct.randperm if self.shuffle else ct.arange)(count, device="cpu")
         for start in range(0, count, self.batch_size):
             rows = order[start : start + self.batch_size]
-            yield [column.index_select(0, rows) for column in self.columns]
+            yield [column.index_select(0, rows.to(column.device)) for column in self.columns]
 
 
 def _batched(caller: str, data: Any, net: Module, batch_size: int | None, shuffle: bool) -> Any:
@@ -153,7 +165,7 @@ class Batches:
                     f"{self._caller}: a batch must be a tuple of the inputs and then the target, "
                     f"not {found}"
                 )
-            yield tuple(as_tensors(batch, self._net))
+            yield tuple(beside(self._net, batch))
 
 
 class Means:

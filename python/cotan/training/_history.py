@@ -52,7 +52,7 @@ class History(Mapping[str, list[float]]):
         """Each series as a tensor of (number, value) rows, which keeps a checkpoint small."""
         return {
             kind: {
-                name: ct.tensor(list(values.items()), dtype=ct.float64)
+                name: ct.tensor(list(values.items()), dtype=ct.float64, device="cpu")
                 for name, values in series.items()
             }
             for kind, series in (("epochs", self.epochs), ("steps", self.steps))

@@ -40,7 +40,10 @@ def forward(net: Module, *inputs: Any) -> Any:
 
 
 def _measured(measures: Sequence[Measure], output: Any, target: Any) -> list[Tensor]:
-    return [ct.as_tensor(measure(output, target)).double().mean() for measure in measures]
+    place = target.device if isinstance(target, Tensor) else None
+    return [
+        ct.as_tensor(measure(output, target), device=place).double().mean() for measure in measures
+    ]
 
 
 def scores(net: Module, measures: Sequence[Measure], *batch: Any) -> Tensor:

@@ -59,6 +59,7 @@ def get_total_norm(
     order = norm_order(float(norm_type))
     dtype = ct.float64 if any(x.dtype == ct.float64 for x in listed) else ct.float32
     norms = [_C.ops.vector_norm(x.detach(), order, dtype=dtype) for x in listed if x.numel()]
+    norms = [norm.to(norms[0].device) for norm in norms]
     total = _C.ops.vector_norm(ct.stack(norms), order) if norms else ct.zeros((), dtype=dtype)
     if error_if_nonfinite:
         _C.traced(_require_finite_norm)(total.item())

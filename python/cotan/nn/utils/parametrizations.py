@@ -123,7 +123,7 @@ class _Orthogonal(Module):
         skew = square - square.mT
         if self.orthogonal_map == "matrix_exp":
             return ct.linalg.matrix_exp(skew)[..., :columns]
-        identity = ct.eye(rows, dtype=tall.dtype)
+        identity = ct.eye(rows, dtype=tall.dtype, device=tall.device)
         return ct.linalg.solve(identity - skew / 2, identity + skew / 2)[..., :columns]
 
     def forward(self, X: Tensor) -> Tensor:
@@ -134,10 +134,10 @@ class _Orthogonal(Module):
     def right_inverse(self, Q: Tensor) -> Tensor:
         tall = Q.mT if Q.shape[-2] < Q.shape[-1] else Q
         *batch, rows, columns = tall.shape
-        filler = ct.randn(*batch, rows, rows - columns, dtype=Q.dtype)
+        filler = ct.randn(*batch, rows, rows - columns, dtype=Q.dtype, device=Q.device)
         self.base = _orthonormalized(ct.cat([tall, filler], -1))
         # Each map takes this to the identity.
-        return -ct.eye(Q.shape[-2], Q.shape[-1], dtype=Q.dtype).expand_as(Q)
+        return -ct.eye(Q.shape[-2], Q.shape[-1], dtype=Q.dtype, device=Q.device).expand_as(Q)
 
 
 def orthogonal(

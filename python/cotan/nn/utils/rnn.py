@@ -86,7 +86,7 @@ def invert_permutation(permutation: Tensor | None) -> Tensor | None:
 
 def _below(counts: Tensor, size: int) -> Tensor:
     """Bools, [counts, size], of which each row starts with its count of true ones."""
-    return ct.arange(size) < counts.unsqueeze(1)
+    return ct.arange(size, device=counts.device) < counts.unsqueeze(1)
 
 
 def pack_padded_sequence(
@@ -96,7 +96,7 @@ def pack_padded_sequence(
     enforce_sorted: bool = True,
 ) -> PackedSequence:
     """Packs [steps, batch, ...]. With `enforce_sorted`, the longest sequences must come first."""
-    name, lengths = "pack_padded_sequence", ct.as_tensor(lengths, dtype=ct.int64)
+    name, lengths = "pack_padded_sequence", ct.as_tensor(lengths, dtype=ct.int64, device="cpu")
     padded = input.transpose(0, 1) if batch_first else input
     if padded.dim() < 2 or lengths.shape != padded.shape[1:2] or padded.numel() == 0:
         raise ct.ShapeError(
@@ -116,8 +116,10 @@ def pack_padded_sequence(
         )
     is_present = _below(descending, steps).T
     step, place = is_present.nonzero().unbind(1)
-    data = padded[step, order[place]]
-    return PackedSequence(data, is_present.sum(1), None if enforce_sorted else order)
+    data = padded[step.to(input.device), order[place].to(input.device)]
+    # As in PyTorch, the counts stay on the CPU and the order goes with the data.
+    kept_order = None if enforce_sorted else order.to(input.device)
+    return PackedSequence(data, is_present.sum(1), kept_order)
 
 
 def pad_packed_sequence(
@@ -134,14 +136,14 @@ def pad_packed_sequence(
             f"pad_packed_sequence: total_length is {total_length}, but a sequence has {steps} steps"
         )
     is_present = _below(batch_sizes, batch)
-    step, place = is_present.nonzero().unbind(1)
+    step, place = is_present.nonzero().to(data.device).unbind(1)
     place = place if order is None else order[place]
     steps = steps if total_length is None else total_length
     shape = (batch, steps) if batch_first else (steps, batch)
     padded = data.new_full((*shape, *data.shape[1:]), padding_value)
     padded[(place, step) if batch_first else (step, place)] = data
     lengths = is_present.sum(0)
-    return padded, lengths if inverse is None else lengths[inverse]
+    return padded, lengths if inverse is None else lengths[inverse.cpu()]
 
 
 def pad_sequence(
@@ -167,7 +169,7 @@ def unpad_sequence(
 ) -> list[Tensor]:
     """Undoes `pad_sequence`."""
     sequences = padded_sequences.unbind(0 if batch_first else 1)
-    counts = ct.as_tensor(lengths, dtype=ct.int64).tolist()
+    counts = ct.as_tensor(lengths, dtype=ct.int64, device="cpu").tolist()
     return [x[:count].clone() for x, count in zip(sequences, counts, strict=True)]
 
 

@@ -186,6 +186,6 @@ def random_split(
             f"random_split: the lengths {list(lengths)} add up neither to 1 nor to the dataset's "
             f"{total}"
         )
-    order = ops.randperm(total, generator=generator).tolist()
+    order = ops.randperm(total, generator=generator, device="cpu").tolist()
     ends = itertools.accumulate(counts)
     return [Subset(dataset, order[end - count : end]) for count, end in zip(counts, ends)]

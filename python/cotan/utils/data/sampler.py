@@ -43,7 +43,7 @@ def _flag(caller: str, name: str, value: object) -> bool:
 
 
 def _draw_seed(generator: Generator | None) -> int:
-    return int(ct.randint(2**62, (), generator=generator))
+    return int(ct.randint(2**62, (), generator=generator, device="cpu"))
 
 
 def _drawn_as_needed(
@@ -118,8 +118,8 @@ class RandomSampler(Sampler[int]):
 
         def draw(own: Generator) -> ct.Tensor:
             if self.replacement:
-                return ct.randint(population, (_DRAWS_AT_ONCE,), generator=own)
-            return ct.randperm(population, generator=own)
+                return ct.randint(population, (_DRAWS_AT_ONCE,), generator=own, device="cpu")
+            return ct.randperm(population, generator=own, device="cpu")
 
         return _drawn_as_needed(draw, self.num_samples, self.generator)
 
@@ -135,7 +135,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.generator = generator
 
     def __iter__(self) -> Iterator[int]:
-        order = ct.randperm(len(self.indices), generator=self.generator).tolist()
+        order = ct.randperm(len(self.indices), generator=self.generator, device="cpu").tolist()
         return (self.indices[position] for position in order)
 
     def __len__(self) -> int:
@@ -152,7 +152,7 @@ class WeightedRandomSampler(Sampler[int]):
         replacement: bool = True,
         generator: Generator | None = None,
     ) -> None:
-        self.weights = ct.as_tensor(weights, ct.float64)
+        self.weights = ct.as_tensor(weights, ct.float64, device="cpu")
         if self.weights.ndim != 1:
             raise ShapeError(
                 f"WeightedRandomSampler: weights must be a vector, not {list(self.weights.shape)}"

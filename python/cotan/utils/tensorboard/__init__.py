@@ -35,7 +35,7 @@ def _as_array(value: Any) -> Any:
     if not isinstance(value, ct.Tensor):
         return value
     is_half = value.dtype in (ct.float16, ct.bfloat16)
-    return (value.float() if is_half else value).detach().numpy()
+    return (value.float() if is_half else value).numpy(force=True)
 
 
 def _as_number(value: Any) -> Any:

@@ -35,6 +35,6 @@ class FakeData(VisionDataset):
     def __getitem__(self, index: int) -> tuple[Any, Any]:
         position = range(self.size)[operator.index(index)]
         generator = ct.Generator().manual_seed(position + self.random_offset)
-        pixels = ct.randint(256, self.image_size, generator=generator, dtype=ct.uint8)
-        label = int(ct.randint(self.num_classes, (), generator=generator))
+        pixels = ct.randint(256, self.image_size, generator=generator, dtype=ct.uint8, device="cpu")
+        label = int(ct.randint(self.num_classes, (), generator=generator, device="cpu"))
         return self._transformed(to_pil_image(pixels), label)

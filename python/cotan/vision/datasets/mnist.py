@@ -42,7 +42,7 @@ def _read_idx(packed: Path, rank: int) -> Tensor:
     values = np.frombuffer(content, np.uint8, offset=4 * (1 + rank))
     if len(values) != math.prod(shape):
         raise _damaged(path, f"it holds {len(values)} values, but its header says {shape}")
-    return ct.tensor(values).view(shape)
+    return ct.tensor(values, device="cpu").view(shape)
 
 
 class MNIST(VisionDataset):

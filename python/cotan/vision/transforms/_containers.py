@@ -22,7 +22,7 @@ class Transform(Module):
 
 
 def happens(p: float) -> bool:
-    return ct.rand(()).item() < p
+    return ct.rand((), device="cpu").item() < p
 
 
 def _in_turn(transforms: _Steps, img: Any) -> Any:
@@ -78,7 +78,7 @@ class RandomChoice(Compose):
         self.p = p
 
     def forward(self, img: Any) -> Any:
-        weights = ct.tensor(self.p or [1] * len(self.transforms), dtype=ct.float32)
+        weights = ct.tensor(self.p or [1] * len(self.transforms), dtype=ct.float32, device="cpu")
         return self.transforms[int(weights.multinomial(1))](img)
 
 
@@ -86,5 +86,5 @@ class RandomOrder(Compose):
     """Applies each of ``transforms``, in a random order."""
 
     def forward(self, img: Any) -> Any:
-        order = ct.randperm(len(self.transforms)).tolist()
+        order = ct.randperm(len(self.transforms), device="cpu").tolist()
         return _in_turn([self.transforms[position] for position in order], img)

@@ -85,7 +85,7 @@ def to_pil_image(pic: Any, mode: str | None = None) -> Image.Image:
     if pixels.is_floating_point():
         pixels = pixels.float() if mode == "F" else (pixels * 255).to(ct.uint8)
     rows = pixels if pixels.ndim == 2 else pixels.permute(1, 2, 0).squeeze(2)
-    image = Image.fromarray(rows.contiguous().numpy().copy())
+    image = Image.fromarray(rows.contiguous().numpy(force=True).copy())
     if mode in (None, image.mode):
         return image
     if len(image.getbands()) == 1 or Image.getmodebands(mode) != len(image.getbands()):

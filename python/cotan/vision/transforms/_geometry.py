@@ -242,7 +242,7 @@ def _warped(
     mode: Any = _mode_of(interpolation).value  # grid_sample refuses those that it lacks
 
     def warp(batch: Tensor) -> Tensor:
-        x, y = (ct.arange(length, dtype=batch.dtype) + 0.5 for length in size)
+        x, y = (ct.arange(length, dtype=batch.dtype, device=batch.device) + 0.5 for length in size)
         places = [
             (a * x + b * y[:, None] + c) * (2 / length) - 1
             for (a, b, c), length in [(matrix[:3], batch.shape[3]), (matrix[3:], batch.shape[2])]
@@ -252,7 +252,7 @@ def _warped(
         if fill is None:
             return result
         covered = F.grid_sample(ct.ones_like(batch[:, :1]), grid, mode, align_corners=False)
-        return ct.tensor(fill, dtype=batch.dtype).view(-1, 1, 1).lerp(result, covered)
+        return ct.tensor(fill, dtype=batch.dtype, device=batch.device).view(-1, 1, 1).lerp(result, covered)
 
     return resampled(img, warp)
 

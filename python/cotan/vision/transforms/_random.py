@@ -38,7 +38,7 @@ _Box = tuple[int, int, int, int]  # top, left, height, width
 
 
 def _uniform(low: float, high: float) -> float:
-    return low + (high - low) * ct.rand((), dtype=ct.float64).item()
+    return low + (high - low) * ct.rand((), dtype=ct.float64, device="cpu").item()
 
 
 def _range_of(
@@ -279,7 +279,7 @@ class ColorJitter(Transform):
             (F.adjust_saturation, self.saturation, 1),
             (F.adjust_hue, self.hue, 0),
         ]
-        for position in ct.randperm(len(changes)).tolist():
+        for position in ct.randperm(len(changes), device="cpu").tolist():
             adjust, factors, neutral = changes[position]
             if factors != [neutral, neutral]:
                 img = adjust(img, _uniform(*factors))

@@ -36,7 +36,7 @@ def packed(message: object) -> bytes:
     tensors: list[Tensor] = []
 
     def set_aside(tensor: Tensor) -> Any:
-        if tensor.requires_grad or vars(tensor):
+        if tensor.requires_grad or vars(tensor) or not tensor.is_cpu:
             return tensor.__reduce__()
         tensors.append(tensor.contiguous())
         return _placeholder, (len(tensors) - 1,)
@@ -63,7 +63,7 @@ def receive(read_into: Callable[[memoryview], int]) -> Callable[[], Any]:
     length = int.from_bytes(fill(memoryview(bytearray(_LENGTH_BYTES))))
     layouts, body = pickle.loads(fill(memoryview(bytearray(length))))
     unpickler = _Unpickler(io.BytesIO(body))
-    unpickler.tensors = [ops.empty(shape, dtype=dtype) for shape, dtype in layouts]
+    unpickler.tensors = [ops.empty(shape, dtype=dtype, device="cpu") for shape, dtype in layouts]
     for tensor in unpickler.tensors:
         fill(_bytes_of(tensor))
     return unpickler.load

@@ -113,6 +113,7 @@ def serve(connection: socket.socket, job: Job | None, number: int, count: int) -
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to deal with
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     ct.set_num_threads(1)
+    ct.set_default_device("cpu")  # a fork cannot use its parent's devices
     link = _Link(connection)
     if job is None:
         if (pickled := link.receive()) is None:
