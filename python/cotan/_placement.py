@@ -9,6 +9,8 @@ from cotan._C import devices
 from cotan._errors import ArgumentError, ShapeError
 
 if TYPE_CHECKING:
+    from os import PathLike
+
     from cotan._C import Tensor
 
 __all__ = [
@@ -18,6 +20,7 @@ __all__ = [
     "device",
     "get_default_device",
     "layout",
+    "load_plugin",
     "memory_format",
     "preserve_format",
     "set_default_device",
@@ -152,10 +155,9 @@ def device_id(name: str, where: object) -> int:
     named = where if isinstance(where, device) else device(where)  # type: ignore[arg-type]
     key = named.type, current_index(named.type) if named.index is None else named.index
     if key not in _ids:
-        if named.type not in (kinds := devices.kinds()):
-            raise NotImplementedError(
-                f"{name}: device='{named}' is not available; the kinds are {', '.join(kinds)}"
-            )
+        if named.type not in devices.kinds():
+            _, reason = devices.count(named.type)
+            raise NotImplementedError(f"{name}: device='{named}' is not available: {reason}")
         _ids[key] = 0 if named.type == "cpu" else devices.open("{}:{}".format(*key))
     return _ids[key]
 
@@ -197,6 +199,11 @@ def get_default_device() -> device:
 def set_default_device(device: DeviceLike | None) -> None:
     """Sets where this thread makes the tensors for which no device is named. None is the CPU."""
     devices.set_default(locate("set_default_device", device) or 0)
+
+
+def load_plugin(path: str | PathLike[str]) -> str:
+    """Runs a shared library that adds a kind of device, and returns the name of that kind."""
+    return devices.load_plugin(path)
 
 
 def _in_memory_order(tensor: Tensor, format: object) -> Tensor:

@@ -3,6 +3,7 @@
 
 #include "backend/placed.h"
 #include "dispatch/run.h"
+#include <cotan/plugin.h>
 
 /* ---- For the rest of the binding ---- */
 
@@ -61,6 +62,15 @@ static PyObject *open_device(PyObject *Py_UNUSED(module), PyObject *args) {
         return NULL;
     const ct_device *device = ct_device_get(name);
     return device ? PyLong_FromLong(device->id) : ctp_raise();
+}
+
+static PyObject *load_plugin(PyObject *Py_UNUSED(module), PyObject *given) {
+    PyObject *path = NULL;
+    if (!PyUnicode_FSConverter(given, (void *)&path))
+        return NULL;
+    const char *kind = ct_load_plugin(PyBytes_AsString(path));
+    Py_DECREF(path);
+    return kind ? PyUnicode_FromString(kind) : ctp_raise();
 }
 
 static PyObject *opened(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
@@ -159,6 +169,7 @@ static PyObject *set_memory_limit(PyObject *Py_UNUSED(module), PyObject *args) {
 
 static PyMethodDef functions[] = {
     {"open", open_device, METH_VARARGS, "Opens a device by its name, and gives its id."},
+    {"load_plugin", load_plugin, METH_O, "Adds a kind of device, and gives its name."},
     {"opened", opened, METH_NOARGS, "The devices that are open, by their ids."},
     {"kinds", kinds, METH_NOARGS, "The names of the kinds of device."},
     {"count", count_devices, METH_VARARGS, "How many there are of a kind, and why if none."},

@@ -5,11 +5,17 @@ import http.server
 import threading
 
 import pytest
+from devices import placing
+from devices.placing import device, placed  # noqa: F401  (fixtures)
 
 import cotan as ct
 from cotan.testing._check_op import MODES
 
 ct._C.set_verifying(True)
+
+pytest_addoption = placing.add_options
+pytest_generate_tests = placing.give_devices
+pytest_collection_modifyitems = placing.select_tests
 
 
 @pytest.fixture(params=["eager", "compiled", "decomposed"])

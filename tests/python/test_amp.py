@@ -81,7 +81,9 @@ def test_the_setting_is_the_threads_own():
     assert seen == [ct.float32]
 
 
-def test_for_cuda_everything_passes_through():
+def test_without_cuda_everything_passes_through():
+    if ct.cuda.is_available():
+        pytest.skip("this machine has CUDA")
     with pytest.warns(UserWarning, match="CUDA is not available"):
         context, scaler = ct.cuda.amp.autocast(), ct.cuda.amp.GradScaler()
     weight = ct.ones(2, requires_grad=True)

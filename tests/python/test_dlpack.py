@@ -149,8 +149,8 @@ def test_capsules_and_producers_from_before_version_1():
 def test_bad_arguments():
     with pytest.raises(TypeError, match="__dlpack__"):
         from_dlpack([1])
-    with pytest.raises(NotImplementedError, match="cuda"):
-        from_dlpack(np.ones(1), device="cuda")
+    with pytest.raises(NotImplementedError, match="mps"):
+        from_dlpack(np.ones(1), device="mps")
     with pytest.raises(BufferError, match="detach"):
         np.from_dlpack(ct.ones(1, requires_grad=True))
     for options in {"stream": 1}, {"dl_device": (2, 0)}:

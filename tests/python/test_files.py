@@ -284,8 +284,8 @@ def test_map_location():
     for place in "cpu", ct.device("cpu"), {"cuda:0": "cpu"}, lambda _, origin: seen.append(origin):
         assert ct.load(io.BytesIO(data), place).tolist() == [1]
     assert seen == ["cpu"]
-    with pytest.raises(NotImplementedError, match="cuda"):
-        ct.load(io.BytesIO(data), map_location="cuda")
+    with pytest.raises(NotImplementedError, match="mps"):
+        ct.load(io.BytesIO(data), map_location="mps")
 
 
 def test_saving_over_the_file_just_loaded(tmp_path):

@@ -37,9 +37,8 @@ def test_a_class_per_dtype(cls, dtype):
 def test_legacy_types_refuse_what_they_cannot_give():
     with pytest.raises(TypeError, match="int64, not float32"):
         ct.FloatTensor(ct.arange(2))
-    for call in (ct.ones(1).cuda, lambda: ct.ones(1).type("torch.cuda.FloatTensor")):
-        with pytest.raises(NotImplementedError, match="cuda"):
-            call()
+    with pytest.raises(NotImplementedError, match="mps"):
+        ct.ones(1).type("torch.mps.FloatTensor")
 
 
 def test_the_default_tensor_type():

@@ -31,6 +31,11 @@ def function_of(row, form=None, mode="eager"):
     return row.around(MODES[mode](op if form is None else form(op)))
 
 
+def target():
+    device = ct.get_default_device()
+    return ct.get_isa() if device.type == "cpu" else device
+
+
 def dense(x):
     return x
 
@@ -86,7 +91,7 @@ class Sample:
         return function(*arguments, **self.case.kwargs)
 
     def check(self, dtype, layout=dense, order=2, form=None, mode="eager"):
-        title = f"{self.row.name}{self.case} in {dtype}, {layout.__name__}, on {ct.get_isa()}"
+        title = f"{self.row.name}{self.case} in {dtype}, {layout.__name__}, on {target()}"
         function = function_of(self.row, form, mode)
         self.trial(dtype, layout).check(function, min(order, self.order), f"{title}, {mode}")
 
@@ -156,6 +161,7 @@ def other_isa(request):
     ct.set_isa(usual)
 
 
+@pytest.mark.cpu_only
 @each_row
 def test_other_instruction_sets(row, other_isa):
     for sample in samples(row.name):

@@ -1063,6 +1063,8 @@ class TensorMethods:
     @property
     def real(self) -> Tensor:
         """The real part, which is the tensor itself."""
+    def record_stream(self, stream: object) -> None:
+        """Does nothing: a device has one queue, so no memory is reused too early."""
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
         """Has ``hook(grad)`` called whenever a backward pass has this tensor's whole gradient."""
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> HookHandle:

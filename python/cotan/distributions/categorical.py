@@ -50,4 +50,4 @@ class Categorical(Choices):
         return self._entropy_of_one_choice()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ct.arange(self._num_events), expand)
+        return self._enumerated(ct.arange(self._num_events, device=self.probs.device), expand)

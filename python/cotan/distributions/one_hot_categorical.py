@@ -41,7 +41,9 @@ class OneHotCategorical(Choices):
         return self._entropy_of_one_choice()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(self._one_hot(ct.arange(self._num_events)), expand)
+        return self._enumerated(
+            self._one_hot(ct.arange(self._num_events, device=self.probs.device)), expand
+        )
 
     def _one_hot(self, positions: Tensor) -> Tensor:
         return F.one_hot(positions, self._num_events).to(self.probs.dtype)

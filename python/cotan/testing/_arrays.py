@@ -61,4 +61,10 @@ def to_tensor(values: Array, dtype: ct.dtype, like: Array, device: ct.device) ->
     as_strided(memory[start:], like.shape, [stride * memory.itemsize for stride in strides])[
         ...
     ] = values
-    return ct.from_numpy(memory).to(dtype).to(device).as_strided(like.shape, strides, start).detach()
+    return (
+        ct.as_tensor(memory, device="cpu")
+        .to(dtype)
+        .to(device)
+        .as_strided(like.shape, strides, start)
+        .detach()
+    )

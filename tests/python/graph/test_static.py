@@ -113,8 +113,8 @@ def test_mistakes_outside_a_guard():
         run("main")
     with pytest.raises(TypeError, match="fetch_list"):
         run(Program(), fetch_list=["y"])
-    with pytest.raises(NotImplementedError, match="cuda"):
-        Executor("cuda")
+    with pytest.raises(NotImplementedError, match="mps"):
+        Executor("mps")
 
 
 def test_a_program_grows_between_runs():

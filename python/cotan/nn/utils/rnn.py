@@ -30,7 +30,10 @@ class _Packed(NamedTuple):
 def _conversion(name: str) -> Any:
     def convert(self: PackedSequence, *args: Any, **kwargs: Any) -> PackedSequence:
         data = getattr(self.data, name)(*args, **kwargs)
-        return self if data is self.data else self._replace(data=data)
+        if data is self.data:
+            return self
+        orders = (None if each is None else each.to(data.device) for each in self[2:])
+        return type(self)(data, self.batch_sizes, *orders)
 
     convert.__name__, convert.__doc__ = name, f"Applies `Tensor.{name}` to the data."
     return convert

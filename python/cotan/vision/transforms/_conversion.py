@@ -115,12 +115,12 @@ def convert_image_dtype(image: Tensor, dtype: ct.dtype = ct.float32) -> Tensor:
     return image.to(dtype) * ((wanted + 1) // (given + 1))
 
 
-def _per_channel(values: Any, dtype: ct.dtype) -> Tensor | float:
+def _per_channel(values: Any, like: Tensor) -> Tensor | float:
     if isinstance(values, tuple | list) and len(values) == 1:
         values = values[0]
     if isinstance(values, float | int):
         return values
-    column = ct.as_tensor(values, dtype=dtype)
+    column = ct.as_tensor(values, like.dtype, like.device)
     return column.view(-1, 1, 1) if column.ndim == 1 else column
 
 
@@ -140,6 +140,6 @@ def normalize(
         )
     if not (all(std) if isinstance(std, tuple | list) else ct.as_tensor(std).all()):
         raise ct.ArgumentError("normalize: std must not be 0")
-    shift, scale = _per_channel(mean, tensor.dtype), _per_channel(std, tensor.dtype)
+    shift, scale = _per_channel(mean, tensor), _per_channel(std, tensor)
     # In place, so that too many channels in `mean` or `std` are an error.
     return (tensor if inplace else tensor.clone()).sub_(shift).div_(scale)

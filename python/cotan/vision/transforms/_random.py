@@ -129,7 +129,7 @@ class RandomErasing(_Sometimes):
             return img
         is_noise = isinstance(self.value, str)
         value = ct.randn(channels, *box[2:]) if is_noise else ct.tensor(self.value).view(-1, 1, 1)
-        return F.erase(img, *box, value, self.inplace)
+        return F.erase(img, *box, value.to(img.device), self.inplace)
 
 
 class RandomCrop(Transform):

@@ -6,14 +6,11 @@ import cotan as ct
 from cotan import nn
 
 
-def test_only_the_cpu_is_there():
-    absent = [ct.cuda, ct.mps, ct.xpu, ct.accelerator, ct.distributed]
+def test_what_cotan_lacks_says_so():
+    absent = [ct.mps, ct.xpu, ct.distributed]
     absent += [ct.backends.cudnn, ct.backends.mps, ct.backends.mkl, ct.backends.mkldnn]
     assert not any(module.is_available() for module in absent)
-    assert ct.cpu.is_available() and ct.accelerator.current_accelerator() is None
-    assert (ct.cuda.device_count(), ct.version.cuda) == (0, None)
-    with pytest.raises(RuntimeError, match="Cotan lacks CUDA"):
-        ct.cuda.set_device(0)
+    assert ct.cpu.is_available()
     with pytest.raises(NotImplementedError, match="init_process_group"):
         ct.distributed.init_process_group("gloo")
 

@@ -1,0 +1,1 @@
+"""Tests of the devices other than the CPU. See `placing`."""

@@ -1,0 +1,90 @@
+"""Which tests run on which devices.
+
+A test that takes `device` runs once for each device, and puts its tensors there itself. With
+`--device NAME`, every other test runs with that as the default device, unless it is `cpu_only`.
+Without the option, the devices are USUAL, and only the tests in SAMPLE run there as well.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+import cotan as ct
+
+ROOT = Path(__file__).parents[3]
+PLUGIN = ROOT / os.environ.get("COTAN_BUILD", "build/release") / "examples/plugin/libcotan_toy.so"
+
+USUAL = ["toy", "opencl"]
+
+# The devices for the tests of a file, or for one test. OpenCL compiles each kernel, so it gets few.
+SAMPLE = {}
+
+
+def add_options(parser):
+    parser.addoption(
+        "--device",
+        action="append",
+        default=[],
+        help="run the tests on this device, such as cuda, opencl or toy; may be repeated",
+    )
+    parser.addoption("--share", default="0/1", help="K/N: run every Nth test, from the Kth")
+
+
+def give_devices(metafunc):
+    named = metafunc.config.getoption("--device")
+    file, name = Path(metafunc.module.__file__).name, metafunc.function.__name__
+    if "device" in metafunc.fixturenames:
+        only = metafunc.definition.get_closest_marker("usual_devices")
+        metafunc.parametrize("device", named or (only.args if only else USUAL), indirect=True)
+    elif named:
+        metafunc.parametrize("placed", named, indirect=True)
+    elif sampled := SAMPLE.get(file, []) + SAMPLE.get(f"{file}::{name}", []):
+        metafunc.parametrize("placed", ["cpu", *sampled], indirect=True)
+
+
+def _only_suits_the_cpu(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    if parameters.get("placed", "cpu") == "cpu":
+        return False
+    is_other_isa = parameters.get("isa", ct.get_isa()) != ct.get_isa()
+    return is_other_isa or item.get_closest_marker("cpu_only") is not None
+
+
+def select_tests(config, items):
+    first, step = map(int, config.getoption("--share").split("/"))
+    items[:] = [item for item in items if not _only_suits_the_cpu(item)][first::step]
+
+
+def opened(name):
+    """The device, or a skip that says why it is missing."""
+    kind = ct.device(name).type
+    if kind == "toy":
+        if not PLUGIN.exists():
+            pytest.skip(f"the example plug-in is not built: {PLUGIN}")
+        ct.load_plugin(PLUGIN)
+    count, reason = ct._C.devices.count(kind)
+    if not count:
+        pytest.skip(f"{kind} is not available: {reason}")
+    return ct.empty(0, device=name).device
+
+
+@pytest.fixture
+def device(request):
+    """A device that is not the default one, so that a stray tensor on the CPU shows."""
+    return opened(request.param)
+
+
+@pytest.fixture(autouse=True)
+def placed(request):
+    """Makes a device the default one, and has exchanges with NumPy copy to and from it."""
+    if getattr(request, "param", "cpu") == "cpu":
+        yield
+        return
+    chosen = opened(request.param)
+    numpy, array, from_numpy = ct.Tensor.numpy, ct.Tensor.__array__, ct.from_numpy
+    with pytest.MonkeyPatch.context() as patch, chosen:
+        patch.setattr(ct.Tensor, "numpy", lambda x, force=True: numpy(x, force=True))
+        patch.setattr(ct.Tensor, "__array__", lambda x, *a, **k: array(x.cpu(), *a, **k))
+        patch.setattr(ct, "from_numpy", lambda values: from_numpy(values).to(chosen))
+        yield
