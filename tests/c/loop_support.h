@@ -50,9 +50,14 @@ static inline ct_tensor *new_output(program *p, ct_dtype dtype, int value, cti_r
                        reduction);
 }
 
+/* A test of another back end defines this first. */
+#ifndef RUN_LOOP
+#define RUN_LOOP cti_cpu_run_loop
+#endif
+
 static inline ct_status run_program(const program *p) {
     assert_non_null(ct_get_isa());
-    return cti_cpu_run_loop(&p->loop, p->inputs, p->outputs);
+    return RUN_LOOP(&p->loop, p->inputs, p->outputs);
 }
 
 static inline void end_program(program *p) {

@@ -193,12 +193,6 @@ static const cti_kernel *find_kernel(const char *op) {
     return NULL;
 }
 
-__attribute__((weak)) ct_status cti_gpu_run_loop(const cti_loop *loop, ct_tensor *const *inputs,
-                                                 ct_tensor *const *outputs) {
-    (void)loop, (void)inputs, (void)outputs;
-    return cti_fail(CT_ERROR_DEVICE, "loop programs do not run on GPUs yet");
-}
-
 ct_status cti_gpu_start(ct_device *device) {
     static const cti_backend backend = {.run_loop = cti_gpu_run_loop, .find_kernel = find_kernel};
     cti_gpu *gpu = device->state;
