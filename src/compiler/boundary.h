@@ -90,6 +90,7 @@ struct cti_program {
     atomic_int refs;
     cti_family *family;
     cti_executable *executable;
+    cti_routine traced; /* what that was made of */
     bool fuses, may_take_long, writes;
 
     bool grad_enabled;

@@ -64,6 +64,14 @@ static ct_status call_function(void *context, ct_tensor *const *args, cti_tensor
     return status;
 }
 
+cti_traced_function *cti_compiled_function(const ct_compiled *compiled, int *arg_count,
+                                           int *output_count, ct_compile_options *options) {
+    *arg_count = compiled->arg_count;
+    *output_count = compiled->output_count;
+    *options = compiled->options;
+    return call_function;
+}
+
 /* Puts a program first, and returns the one that it pushes out of `place`. */
 static cti_program *promote(ct_compiled *compiled, cti_program *program, int place) {
     cti_program *replaced = compiled->programs[place];

@@ -2,6 +2,7 @@
 #include "backend/cpu/cpu.h"
 #include "base/memory.h"
 #include "base/platform.h"
+#include "compiler/limits.h"
 #include "compiler/stack.h"
 #include "compiler/statements.h"
 #include "compiler/steps.h"
@@ -21,6 +22,7 @@ struct cti_frame {
     ct_tensor **tensors;
     cti_arg *args;
     int64_t until_clock, polled_at;
+    cti_run_limits *limits;
 };
 
 static bool (*interrupt_hook)(void *context);
@@ -281,13 +283,17 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
         case CTI_WORK_ENTER:
             if (!starts_trip(bases, step, 0))
                 step += step->jump.distance - 1;
+            else
+                CTI_TRY(cti_count_trip(frame->limits));
             break;
         case CTI_WORK_REPEAT:
             if ((frame->until_clock -= step->jump.nanoseconds) < 0)
                 CTI_TRY(poll_interrupt(frame));
-            if (starts_trip(bases, step,
-                            *(int64_t *)cti_at(bases, step->from[CTI_REPEAT_COUNT]) + 1))
-                step += step->jump.distance - 1;
+            if (!starts_trip(bases, step,
+                             *(int64_t *)cti_at(bases, step->from[CTI_REPEAT_COUNT]) + 1))
+                break;
+            CTI_TRY(cti_count_trip(frame->limits));
+            step += step->jump.distance - 1;
             break;
         case CTI_WORK_END: return CT_OK;
         }
@@ -325,6 +331,7 @@ ct_status cti_execute(cti_executable *executable, void *const *inputs, void **ou
         next++->data = outputs[i];
     frame->until_clock = CLOCK_NANOSECONDS;
     frame->polled_at = 0;
+    frame->limits = cti_current_limits;
 
     ct_status status = cti_profiling() ? run_profiled(frame, executable->steps)
                                        : run_unwatched(frame, executable->steps);

@@ -70,6 +70,7 @@ cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_co
         cti_program_unref(program);
         return NULL;
     }
+    program->traced = d.routine;
     program->may_take_long = cti_executable_describe(program->executable).may_take_long;
     return program;
 }

@@ -19,6 +19,10 @@ typedef ct_status cti_traced_function(void *context, ct_tensor *const *args,
 cti_program *cti_program_trace(cti_traced_function *function, void *context, ct_tensor *const *args,
                                int count, const ct_compile_options *options);
 
+/* The function of `compiled`, which is its context, with its counts and options. */
+cti_traced_function *cti_compiled_function(const ct_compiled *compiled, int *arg_count,
+                                           int *output_count, ct_compile_options *options);
+
 cti_program *cti_program_ref(cti_program *program);
 
 /* NULL is ignored. */

@@ -1,6 +1,7 @@
 #include "compiler/stack.h"
 
 #include "base/memory.h"
+#include "compiler/limits.h"
 #include <string.h>
 
 /* Chunks double in size, from the first of these to the second. */
@@ -24,11 +25,18 @@ static size_t entry_stride(const cti_stack *stack) {
     return stack->entry_bytes == 0 ? unit : (stack->entry_bytes + unit - 1) & ~(unit - 1);
 }
 
+static ct_status charge(cti_stack *stack, size_t bytes) {
+    CTI_TRY(cti_charge_bytes(bytes));
+    stack->charged += bytes;
+    return CT_OK;
+}
+
 static ct_status add_chunk(cti_stack *stack) {
     size_t stride = entry_stride(stack), wanted = stack->count * stride;
     wanted = wanted < FIRST_CHUNK_BYTES ? FIRST_CHUNK_BYTES : wanted;
     wanted = wanted > LARGEST_CHUNK_BYTES ? LARGEST_CHUNK_BYTES : wanted;
     size_t room = wanted > stride ? wanted / stride : 1, bytes = CTI_ALIGNMENT + room * stride;
+    CTI_TRY(charge(stack, bytes));
     struct cti_stack_chunk *chunk = cti_alloc(bytes);
     if (!chunk)
         return CT_ERROR_MEMORY;
@@ -40,9 +48,13 @@ static ct_status add_chunk(cti_stack *stack) {
 }
 
 ct_status cti_stack_push(cti_stack *stack, void *entry) {
-    if (stack->count == stack->capacity)
+    if (stack->count == stack->capacity) {
+        size_t before = stack->capacity;
         CTI_TRY(cti_reserve((void *)&stack->entries, &stack->capacity, stack->count + 1,
                             sizeof *stack->entries));
+        size_t per_entry = sizeof *stack->entries + (stack->nested ? sizeof *stack : 0);
+        CTI_TRY(charge(stack, (stack->capacity - before) * per_entry));
+    }
     if (stack->nested) {
         stack->entries[stack->count++] = (char *)cti_stack_ref(entry);
         return CT_OK;
@@ -67,5 +79,6 @@ void cti_stack_unref(cti_stack *stack) {
         cti_free(chunk, chunk->bytes);
     }
     cti_free((void *)stack->entries, stack->capacity * sizeof *stack->entries);
+    cti_refund_bytes(stack->charged);
     cti_free(stack, sizeof *stack);
 }

@@ -13,7 +13,8 @@ struct cti_stack {
     char **entries;
     struct cti_stack_chunk *latest; /* entries lie in chunks, and so never move */
     char *next;
-    size_t room; /* in entries */
+    size_t room;    /* in entries */
+    size_t charged; /* to the limits of the run that made it */
 };
 
 /* NULL on failure. */

@@ -22,7 +22,7 @@ static ct_status write_line(FILE *stream, const cti_buffer *line) {
 }
 
 /* The sink runs outside the lock, since it may wait for a lock of the host's. */
-static ct_status emit(const cti_buffer *line) {
+ct_status cti_print_line(const cti_buffer *line) {
     pthread_mutex_lock(&lock);
     ct_print_sink *sink = file ? NULL : host_sink;
     void *context = host_context;
@@ -68,7 +68,10 @@ static ct_status trace_print(const char *format, ct_tensor *const *tensors, int 
     cti_effect *effect = cti_alloc(sizeof *effect + bytes);
     if (!effect)
         return cti_name_error("print");
-    *effect = (cti_effect){"print", memcpy(effect + 1, format, bytes), print_later, release_print};
+    *effect = (cti_effect){.name = "print",
+                           .text = memcpy(effect + 1, format, bytes),
+                           .run = print_later,
+                           .release = release_print};
     return cti_trace_effect(effect, tensors, count);
 }
 
@@ -78,7 +81,7 @@ ct_status ct_print(const char *format, ct_tensor *const *tensors, int count) {
     cti_buffer line = {0};
     ct_status status = compose(&line, format, tensors, count);
     if (status == CT_OK)
-        status = cti_tracing() ? trace_print(format, tensors, count) : emit(&line);
+        status = cti_tracing() ? trace_print(format, tensors, count) : cti_print_line(&line);
     cti_buffer_free(&line);
     return status;
 }

@@ -54,6 +54,7 @@ typedef struct cti_effect {
      * runs the graph, and its failure ends the run. */
     ct_status (*run)(struct cti_effect *effect, ct_tensor *const *tensors, int count);
     void (*release)(struct cti_effect *effect);
+    ct_status failure; /* if all that it does is to fail, with `text` */
 } cti_effect;
 
 typedef enum cti_statement_kind {

@@ -11,7 +11,7 @@ typedef struct writer {
     int next_number;
 } writer;
 
-static const char *const opcode_names[CTI_OPCODE_COUNT] = {
+const char *const cti_opcode_names[CTI_OPCODE_COUNT] = {
     [CTI_NEG] = "neg",
     [CTI_ABS] = "abs",
     [CTI_SIGN] = "sign",
@@ -212,7 +212,7 @@ static void write_instruction(writer *w, const cti_statement *statement, int num
     const cti_instruction *own = &statement->loop->instructions[number];
     bool converts = own->opcode <= CTI_CAST;
     cti_buffer_printf(w->out, "t%d = %s(", number,
-                      converts ? ct_dtype_name(own->dtype) : opcode_names[own->opcode]);
+                      converts ? ct_dtype_name(own->dtype) : cti_opcode_names[own->opcode]);
     if (own->opcode == CTI_LOAD)
         put_operands(w, statement, own->source[0], own->source[0] + 1);
     if (own->opcode == CTI_CONSTANT)

@@ -1,6 +1,7 @@
 #include "ops/registry.h"
 
 #include "base/numbers.h"
+#include <string.h>
 
 /* The build lists each family's table, which ends with NULL: see cmake/tables.cmake. */
 #define TABLE(name) extern cti_op *const name[];
@@ -17,6 +18,14 @@ cti_op *cti_op_at(int index) {
     for (int family = 0; family < CTI_COUNT(families); family++)
         for (cti_op *const *op = families[family]; *op; op++)
             if (index-- == 0)
+                return *op;
+    return NULL;
+}
+
+cti_op *cti_find_op(const char *name) {
+    for (int family = 0; family < CTI_COUNT(families); family++)
+        for (cti_op *const *op = families[family]; *op; op++)
+            if (strcmp((*op)->name, name) == 0)
                 return *op;
     return NULL;
 }

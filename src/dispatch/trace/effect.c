@@ -97,15 +97,10 @@ ct_status cti_trace_effect(cti_effect *effect, ct_tensor *const *tensors, int co
     return CT_OK;
 }
 
-typedef struct failure {
-    cti_effect effect;
-    ct_status status;
-} failure;
-
 static ct_status report_failure(cti_effect *effect, ct_tensor *const *tensors, int count) {
     (void)tensors;
     (void)count;
-    return cti_fail(((failure *)effect)->status, "%s", effect->text);
+    return cti_fail(effect->failure, "%s", effect->text);
 }
 
 static void (*locator)(cti_buffer *out, const char *message);
@@ -128,10 +123,9 @@ ct_status cti_trace_check(cti_trace *trace, cti_flag flag, ct_status status, con
         return CT_OK;
     message = locator && status == CT_ERROR_COMPILE ? located(trace, message)
                                                     : cti_intern_name(trace, message);
-    failure fails = {{.name = "fail", .text = message, .run = report_failure}, status};
+    cti_effect fails = {.name = "fail", .text = message, .run = report_failure, .failure = status};
     cti_statement *statement =
-        fails.effect.text ? new_effect(trace, cti_pool_copy(trace->pool, &fails, sizeof fails))
-                          : NULL;
+        fails.text ? new_effect(trace, cti_pool_copy(trace->pool, &fails, sizeof fails)) : NULL;
     cti_branch *branch = statement ? cti_if_flag(flag) : NULL;
     if (!branch)
         return cti_failed();
