@@ -28,9 +28,10 @@ target_compile_options(cotan_private INTERFACE -std=gnu11)
 file(GLOB_RECURSE cotan_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/*.c)
 file(GLOB cotan_simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd/*.c)
 list(FILTER cotan_sources EXCLUDE REGEX "/backend/cpu/simd/[^/]*$")
-# Python has a JSON library of its own, so its module leaves these out, and Jansson with them.
-file(GLOB cotan_json_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/io/*_json.c)
-list(FILTER cotan_sources EXCLUDE REGEX "/io/[^/]*_json\\.c$")
+# Python has JSON and layers of its own, so its module leaves these out, and Jansson with them.
+file(GLOB cotan_json_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/io/*_json.c
+     ${PROJECT_SOURCE_DIR}/src/nn/*.c)
+list(REMOVE_ITEM cotan_sources ${cotan_json_sources})
 set(cotan_real_sources ${cotan_simd_sources})
 list(FILTER cotan_real_sources INCLUDE REGEX "_real\\.c$")
 

@@ -23,6 +23,7 @@ LAYERS = (
     ("autograd",),
     ("compiler",),
     ("optim", "io", "dist"),
+    ("nn",),
 )
 LEVELS = {layer: level for level, layers in enumerate(LAYERS) for layer in layers}
 

@@ -23,6 +23,7 @@
 #include <cotan/layers.h>
 #include <cotan/linalg.h>
 #include <cotan/loss.h>
+#include <cotan/module.h>
 #include <cotan/nn.h>
 #include <cotan/optim.h>
 #include <cotan/plugin.h>

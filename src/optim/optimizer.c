@@ -1,25 +1,16 @@
 /* ct_optimizer: groups of parameters, their settings and their state. */
+#include "optim/optimizer.h"
+
 #include "base/memory.h"
 #include "dispatch/trace/hooks.h"
 #include "ir/update.h"
-#include "optim/step.h"
 #include "tensor/scope.h"
 #include <cotan/autograd.h>
 #include <string.h>
 
-struct ct_optimizer {
-    ct_optimizer_kind kind;
-    ct_optimizer_options defaults;
-    ct_optimizer_options **groups; /* each apart, since the slots point to them */
-    size_t group_count, group_capacity;
-    cti_optimizer_slot *slots;
-    size_t slot_count, slot_capacity;
-    uint32_t birth;
-};
-
 /* Graphs read each group's settings from a tensor, and guard its shape. So emptying it makes them
  * trace again, after a change that new numbers do not cover. */
-static void retire_settings(ct_optimizer *optimizer) {
+void cti_retire_settings(ct_optimizer *optimizer) {
     for (size_t i = 0; i < optimizer->slot_count; i++) {
         ct_tensor *settings = optimizer->slots[i].settings;
         if (settings)
@@ -94,7 +85,7 @@ ct_status ct_optimizer_add_group(ct_optimizer *optimizer, ct_tensor *const *para
         group = cti_alloc(sizeof *group);
     if (!group)
         return cti_name_error("optimizer");
-    retire_settings(optimizer);
+    cti_retire_settings(optimizer);
     *group = chosen;
     optimizer->groups[optimizer->group_count++] = group;
     for (int i = 0; i < count; i++) {
@@ -157,7 +148,7 @@ ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
     for (int index = 0; index < CTI_MAX_STATE; index++)
         if (cti_keeps_state(optimizer->kind, own, index) !=
             cti_keeps_state(optimizer->kind, &chosen, index))
-            retire_settings(optimizer);
+            cti_retire_settings(optimizer);
     *own = chosen;
     for (size_t i = 0; i < optimizer->slot_count; i++)
         if (optimizer->slots[i].options == own && optimizer->slots[i].settings)
@@ -225,7 +216,7 @@ ct_status ct_optimizer_set_state(ct_optimizer *optimizer, ct_tensor *param, cons
     ct_tensor *copy = slot ? cti_copy_state(optimizer->kind, param, index, value) : NULL;
     if (!copy)
         return cti_failed();
-    retire_settings(optimizer);
+    cti_retire_settings(optimizer);
     cti_unref(slot->state[index]);
     slot->state[index] = copy;
     return CT_OK;
