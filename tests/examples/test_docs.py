@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-BUILD = ROOT / "build/release"
+BUILD = ROOT / os.environ.get("COTAN_BUILD", "build/release")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PRINTS = re.compile(r"(?:#|/\*) prints (.*?)(?: \*/)?$", re.MULTILINE)
 
@@ -46,7 +46,7 @@ def test_python_program(source, tmp_path):
     script = tmp_path / "example.py"
     script.write_text(source)
     environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
-    printed = output(sys.executable, "-W", "error", script, env=environment)
+    printed = output(sys.executable, "-W", "error", script, env=environment, cwd=tmp_path)
     assert printed == PRINTS.findall(source)
 
 
@@ -55,7 +55,8 @@ def test_c_program(source, tmp_path):
     program = tmp_path / "program"
     flags = ["-std=c11", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/include", "-o", program]
     output("cc", *flags, "-x", "c", "-", f"-L{BUILD}", "-lcotan", input=source)
-    assert output(program, env={"LD_LIBRARY_PATH": str(BUILD)}) == PRINTS.findall(source)
+    printed = output(program, env={"LD_LIBRARY_PATH": str(BUILD)}, cwd=tmp_path)
+    assert printed == PRINTS.findall(source)
 
 
 @pytest.mark.parametrize(
