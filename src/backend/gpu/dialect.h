@@ -65,6 +65,9 @@ typedef struct cti_gpu {
     cti_gpu_limits limits;
     /* What a binary depends on beside its source: device, compiler, versions and options. */
     char identity[512];
+    /* Optional. The dialect's gemm is not asked for fewer multiply-adds, or for half types. */
+    double least_gemm_work;
+    bool gemm_lacks_halves;
 
     /* The runtime's. */
     cti_driver driver;
@@ -73,7 +76,7 @@ typedef struct cti_gpu {
     struct cti_gpu_functions *functions;
 } cti_gpu;
 
-/* A kind's `open` ends with this, once it has set `state` and the first three fields. It sets the
+/* A kind's `open` ends with this, once it has set `state` and the fields before the runtime's. It sets the
  * device's driver and back end. */
 ct_status cti_gpu_start(ct_device *device);
 

@@ -185,4 +185,5 @@ const cti_gpu_dialect cti_opencl_dialect = {
     .compile = compile,
     .load = load,
     .launch = launch,
+    .gemm = cti_opencl_gemm,
 };

@@ -21,6 +21,8 @@ extern const cti_device_kind cti_opencl_kind;
 extern const cti_gpu_dialect cti_opencl_dialect;
 extern cti_opencl_api cti_cl;
 
+ct_status cti_opencl_gemm(ct_device *device, const cti_gpu_gemm *gemm, bool *done);
+
 /* Reports an OpenCL error code, unless it is 0. `action` follows "OpenCL could not". */
 ct_status cti_opencl_check(int32_t code, const char *action);
 
