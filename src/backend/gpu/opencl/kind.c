@@ -137,7 +137,7 @@ static ct_status open_device(const cti_device_kind *kind, int index, ct_device *
     CTI_TRY(cti_opencl_check(code, "make a queue"));
     (void)atexit(finish_queues);
     cl->gpu.dialect = &cti_opencl_dialect;
-    cl->gpu.least_gemm_work = getenv("XW") ? atof(getenv("XW")) : 1e30;
+    cl->gpu.least_gemm_work = 1e9;
     cl->gpu.gemm_lacks_halves = true;
     device->state = cl;
     return cti_gpu_start(device);
