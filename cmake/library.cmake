@@ -84,6 +84,11 @@ if(NOT COTAN_SANITIZE)
   file(GLOB cotan_op_sources ${PROJECT_SOURCE_DIR}/src/ops/*.c)
   set_source_files_properties(${cotan_op_sources}
                               PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
+  # These only string calls together.
+  file(GLOB cotan_calling_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ops/lowered/*.c
+       ${PROJECT_SOURCE_DIR}/src/backend/plugin/*.c)
+  set_source_files_properties(${cotan_calling_sources}
+                              PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-Os>)
 endif()
 foreach(isa ${cotan_isas})
   cotan_add_objects(cotan_${isa} "${cotan_simd_sources}" ${cotan_${isa}_flags})

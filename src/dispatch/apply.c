@@ -108,9 +108,45 @@ static ct_status conform(ct_tensor **output, const cti_layout *layout) {
     return status;
 }
 
+/* The elements of `result`, in the shape of `layout`. */
+static ct_tensor *reshaped(ct_tensor *result, const cti_layout *layout) {
+    cti_layout dense;
+    if (!result ||
+        cti_layout_init(&dense, layout->dtype, result->layout.rank, result->layout.shape) != CT_OK)
+        return NULL;
+    ct_tensor *output = cti_tensor_new(layout);
+    ct_tensor *view = output ? cti_new_view(output, &dense) : NULL;
+    ct_status status = view ? cti_run_copy(view, result) : CT_ERROR_MEMORY;
+    cti_unref(view);
+    if (status == CT_OK)
+        return output;
+    cti_unref(output);
+    return NULL;
+}
+
+static __attribute__((noinline)) ct_status lower(const cti_call *call, const cti_layout *layouts,
+                                                 ct_tensor **outputs) {
+    bool was_disabled = cti_grad_disabled, is_empty = !cti_product(layouts->shape, layouts->rank);
+    cti_grad_disabled = true;
+    cti_scope_enter();
+    cti_lowering lowering = {call->args, layouts, NULL};
+    ct_tensor *first = is_empty ? NULL : call->op->lower(&lowering);
+    ct_status status = CT_OK;
+    for (int i = 0; i < cti_output_count(call->op) && status == CT_OK; i++) {
+        outputs[i] = is_empty ? cti_tensor_new(&layouts[i])
+                              : reshaped(i == 0 ? first : lowering.second, &layouts[i]);
+        status = outputs[i] ? CT_OK : cti_failed();
+    }
+    cti_scope_leave(NULL);
+    cti_grad_disabled = was_disabled;
+    return status;
+}
+
 static ct_status compute(cti_call *call, const cti_layout *layouts, ct_tensor **outputs) {
     int count = cti_output_count(call->op);
     if (!cti_has_kernel(call)) {
+        if (call->op->lower)
+            return lower(call, layouts, outputs);
         CTI_TRY(decompose(call, outputs));
         for (int i = 0; i < count; i++)
             CTI_TRY(outputs[i] ? conform(&outputs[i], &layouts[i]) : cti_failed());

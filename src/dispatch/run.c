@@ -56,7 +56,7 @@ bool cti_has_kernel(const cti_call *call) {
     if (CTI_UNLIKELY(call->device)) {
         if (cti_device_kernel(call->device, call->op, call->args))
             return true;
-        if (call->op->decompose || call->op->decompose_many)
+        if (call->op->decompose || call->op->decompose_many || call->op->lower)
             return false;
     }
     const cti_kernel *kernel = kernel_of(call->op);

@@ -26,6 +26,16 @@ typedef struct cti_vjp {
     int64_t cursor[2];
 } cti_vjp;
 
+/* What a lowering is given, for a call whose results have elements. It returns the first result's
+ * elements in row-major order, in any shape and any dtype. */
+typedef struct cti_lowering {
+    const cti_arg *args;
+    const cti_layout *result;
+    ct_tensor *second; /* where it puts a second result */
+} cti_lowering;
+
+typedef ct_tensor *cti_lowering_fn(cti_lowering *call);
+
 /* For `saves`. */
 #define CTI_SAVE(arg) (1U << (arg))
 #define CTI_SAVE_OUTPUT(output) (1U << (CTI_MAX_ARGS + (output)))
@@ -88,6 +98,9 @@ typedef struct cti_op {
     ct_status (*decompose_list)(const cti_arg *args, cti_tensor_list *outputs);
     /* The in-place form, for a composite that can write argument 0 without copying all of it. */
     ct_status (*decompose_in_place)(const cti_arg *args);
+    /* A primitive as simpler ones, only for a device that lacks its kernel. It records no history.
+     */
+    cti_lowering_fn *lower;
 
     /* The gradient may have a shape that the argument broadcasts to, and any float dtype. ct_none()
      * means that there is none. */

@@ -1,4 +1,5 @@
 /* Convolution. The forward op and its two gradients are each other's derivatives. */
+#include "ops/lowered/lowered.h"
 #include "ops/spatial.h"
 
 #define GEOMETRY "int[] stride, int[] padding, int[] dilation, int groups"
@@ -73,6 +74,7 @@ static cti_op op_convolution = {
     .signature = "Tensor input, Tensor weight, Tensor? bias, " GEOMETRY,
     .doc = "The cross-correlation of a batch of images with a bank of filters.",
     .infer = infer_convolution,
+    .lower = cti_lower_convolution,
     .grad = convolution_grad,
     .saves = {CTI_SAVE(1), CTI_SAVE(0)},
 };
@@ -102,6 +104,7 @@ static cti_op op_convolution_input_grad = {
     .signature = "Tensor grad, Tensor weight, int[] input_shape, " GEOMETRY,
     .doc = "The gradient of a convolution's input.",
     .infer = infer_input_grad,
+    .lower = cti_lower_convolution_input_grad,
     .grad = input_grad_grad,
     .saves = {CTI_SAVE(1), CTI_SAVE(0)},
 };
@@ -130,6 +133,7 @@ static cti_op op_convolution_weight_grad = {
     .signature = "Tensor grad, Tensor input, int[] weight_shape, " GEOMETRY,
     .doc = "The gradient of a convolution's weight.",
     .infer = infer_weight_grad,
+    .lower = cti_lower_convolution_weight_grad,
     .grad = weight_grad_grad,
     .saves = {CTI_SAVE(1), CTI_SAVE(0)},
 };

@@ -1,6 +1,7 @@
 /* Elementwise ops on the parts of numbers: signs, fractions, exponents, divisors, and the values
  * that are not finite. */
 #include "ops/floats.h"
+#include "ops/lowered/lowered.h"
 
 #include <float.h>
 
@@ -67,6 +68,7 @@ static cti_op op_hypot = {
     .doc = "sqrt(input ** 2 + other ** 2), without overflow. Its gradient at the origin is 0.",
     .flags = CTI_EVERYWHERE,
     .infer = infer_of_floats,
+    .lower = cti_lower_hypot,
     .grad = hypot_grad,
     .saves = {BOTH, BOTH},
 };
@@ -242,6 +244,7 @@ static cti_op op_gcd = {
     .doc = "The greatest common divisor of integers.",
     .flags = CTI_EVERYWHERE | CTI_NO_GRADIENT,
     .infer = infer_gcd,
+    .lower = cti_lower_gcd,
 };
 
 CTI_BINARY_FUNCTION(gcd)

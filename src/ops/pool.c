@@ -1,4 +1,5 @@
 /* Pooling over the last two axes. */
+#include "ops/lowered/lowered.h"
 #include "ops/spatial.h"
 
 #define WINDOW "int[] kernel_size, int[] stride, int[] padding"
@@ -96,6 +97,7 @@ static cti_op op_max_pool = {
     .doc = "The maximum of each window, and its position in the flattened plane.",
     .extra_outputs = 1,
     .infer = infer_max_pool,
+    .lower = cti_lower_max_pool,
     .grad = max_pool_grad,
     .saves = {CTI_SAVE_OUTPUT(1)},
 };
@@ -164,6 +166,7 @@ static cti_op op_avg_pool_backward = {
     .signature = "Tensor grad, " AVERAGING ", int[] input_shape",
     .doc = "The gradient of avg_pool's input.",
     .infer = infer_avg_pool_backward,
+    .lower = cti_lower_avg_pool_backward,
     .grad = avg_pool_backward_grad,
 };
 
@@ -182,6 +185,7 @@ static cti_op op_avg_pool = {
     .signature = "Tensor input, " AVERAGING,
     .doc = "The mean of each window. A divisor_override of 0 means none.",
     .infer = infer_avg_pool,
+    .lower = cti_lower_avg_pool,
     .grad = avg_pool_grad,
 };
 
@@ -271,6 +275,7 @@ static cti_op op_adaptive_avg_pool_backward = {
     .signature = "Tensor grad, int[] input_shape",
     .doc = "The gradient of adaptive_avg_pool's input.",
     .infer = infer_adaptive_backward,
+    .lower = cti_lower_adaptive_avg_pool_backward,
     .grad = adaptive_backward_grad,
 };
 
@@ -288,6 +293,7 @@ static cti_op op_adaptive_avg_pool = {
     .signature = "Tensor input, int[] output_size",
     .doc = "The means of windows that cover each plane in the given numbers.",
     .infer = infer_adaptive,
+    .lower = cti_lower_adaptive_avg_pool,
     .grad = adaptive_grad,
 };
 

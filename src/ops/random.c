@@ -6,6 +6,7 @@
 #include "dispatch/trace/hooks.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
+#include "ops/lowered/lowered.h"
 #include "ops/registry.h"
 #include <float.h>
 #include <pthread.h>
@@ -110,6 +111,7 @@ static cti_op op_next_key = {
     .doc = "A copy of a generator's state, whose count of draws then goes up by one.",
     .writes = CTI_SAVE(0),
     .infer = infer_next_key,
+    .lower = cti_lower_next_key,
 };
 
 cti_arg cti_next_key(const cti_arg *generator) {
@@ -142,6 +144,7 @@ static cti_op op_random_uniform = {
     .signature = "Tensor key, int[] size, dtype dtype",
     .doc = "The key's uniform numbers in [0, 1).",
     .infer = infer_floats,
+    .lower = cti_lower_random_uniform,
 };
 
 static cti_op op_random_normal = {
@@ -149,6 +152,7 @@ static cti_op op_random_normal = {
     .signature = "Tensor key, int[] size, dtype dtype",
     .doc = "The key's standard normal numbers.",
     .infer = infer_floats,
+    .lower = cti_lower_random_normal,
 };
 
 static ct_status infer_integers(const cti_arg *args, cti_layout *output) {
@@ -164,6 +168,7 @@ static cti_op op_random_integers = {
     .signature = "Tensor key, int[] size, int low, int high",
     .doc = "The key's integers in [low, high).",
     .infer = infer_integers,
+    .lower = cti_lower_random_integers,
 };
 
 static ct_status check_probability(double p) {
@@ -182,6 +187,7 @@ static cti_op op_random_mask = {
     .signature = "Tensor key, int[] size, float p",
     .doc = "The key's bools, each true with probability `p`.",
     .infer = infer_mask,
+    .lower = cti_lower_random_mask,
 };
 
 ct_tensor *cti_random_mask(ct_tensor *key, int rank, const int64_t *shape, double p) {

@@ -2,6 +2,7 @@
 #include "ops/reduce.h"
 
 #include "ops/family.h"
+#include "ops/lowered/lowered.h"
 
 #define ALONG_DIMS "Tensor input, int[]? dim=None, bool keepdim=False"
 
@@ -303,6 +304,7 @@ static cti_op op_cumulative_sum = {
     .signature = "Tensor input, int dim",
     .doc = "The running sum of int64 or floats along `dim`.",
     .infer = infer_cumulative_sum,
+    .lower = cti_lower_cumulative_sum,
     .grad = cumulative_sum_grad,
 };
 

@@ -1,6 +1,7 @@
 /* Draws from distributions other than the uniform and the standard normal one. */
 #include "ops/check.h"
 #include "ops/family.h"
+#include "ops/lowered/lowered.h"
 #include "ops/random.h"
 
 static ct_status require_positive(const char *name, double value) {
@@ -29,6 +30,7 @@ static cti_op op_pick_categories = {
         "of their total. Without `replacement`, a weight that is picked counts as 0 from then.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_picks,
+    .lower = cti_lower_pick_categories,
 };
 
 static ct_tensor *multinomial(const cti_arg *args) {

@@ -1,5 +1,6 @@
 /* Running products and extremes along an axis, differences, and integrals. */
 #include "ops/floats.h"
+#include "ops/lowered/lowered.h"
 
 static ct_tensor *all_but_first(ct_tensor *x, int64_t dim) {
     return ct_slice(x, dim, 1, INT64_MAX, 1);
@@ -53,6 +54,7 @@ static cti_op op_linear_scan = {
     .doc = "Each result along `dim` is its term plus the previous result times the factor between "
            "them.",
     .infer = infer_linear_scan,
+    .lower = cti_lower_linear_scan,
     .grad = linear_scan_grad,
     .saves = {CTI_SAVE(0) | CTI_SAVE_OUTPUT(0), CTI_SAVE(0)},
 };
@@ -128,6 +130,7 @@ static cti_op op_running_extreme = {
     .doc = "The position of the last maximum or minimum so far along `dim`. NaN wins.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_running_extreme,
+    .lower = cti_lower_running_extreme,
 };
 
 #define RUNNING_EXTREME(id, largest)                                                               \

@@ -1,6 +1,7 @@
 /* Reductions of the values that go to the same position. */
 #include "ops/family.h"
 #include "ops/index.h"
+#include "ops/lowered/lowered.h"
 
 static cti_op op_fold_at;
 
@@ -101,6 +102,7 @@ static cti_op op_fold_at = {
     .doc = "The input, with each row of `values` multiplied into the row that is its place, or "
            "compared with it. NaN wins.",
     .infer = infer_fold_at,
+    .lower = cti_lower_fold_at,
     .grad = fold_at_grad,
     .saves = {[0] = EVERYTHING, [2] = EVERYTHING},
 };

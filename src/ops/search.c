@@ -1,5 +1,6 @@
 /* Ops that find positions: of extremes, of a sorted order, and of what is not zero. */
 #include "ops/family.h"
+#include "ops/lowered/lowered.h"
 #include "ops/reduce.h"
 
 static ct_status infer_arg_extreme(const cti_arg *args, cti_layout *output) {
@@ -18,6 +19,7 @@ static cti_op op_arg_extreme = {
     .doc = "The position of the first maximum or minimum along `dim`, which is kept.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_arg_extreme,
+    .lower = cti_lower_arg_extreme,
 };
 
 static ct_tensor *drop_dim(ct_tensor *x, const cti_arg *args) {
@@ -95,6 +97,7 @@ static cti_op op_sort_order = {
     .doc = "The positions that put `dim` in a stable order, or the first `count` of them.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_sort_order,
+    .lower = cti_lower_sort_order,
 };
 
 static ct_tensor *argsort(const cti_arg *args) {
@@ -171,6 +174,7 @@ static cti_op op_nonzero_positions = {
     .signature = "Tensor input, int count",
     .doc = "The positions of a mask's true elements, of which there are `count`.",
     .infer = infer_nonzero_positions,
+    .lower = cti_lower_nonzero_positions,
 };
 
 static ct_tensor *nonzero(const cti_arg *args) {

@@ -1,6 +1,7 @@
 /* Looking values up, telling them apart, and counting them. */
 #include "ops/check.h"
 #include "ops/floats.h"
+#include "ops/lowered/lowered.h"
 
 /* ---- Searching what is sorted ---- */
 
@@ -24,6 +25,7 @@ static cti_op op_sorted_places = {
     .doc = "As searchsorted, for tensors of one dtype.",
     .flags = CTI_NO_GRADIENT,
     .infer = infer_sorted_places,
+    .lower = cti_lower_sorted_places,
 };
 
 /* Integers are compared in int64, where one that the sequence's dtype lacks does not wrap. */

@@ -1,5 +1,6 @@
 /* Special functions: the gamma, error, Bessel and entropy families. */
 #include "ops/floats.h"
+#include "ops/lowered/lowered.h"
 
 enum { INPUT = CTI_SAVE(0), BOTH = CTI_SAVE(0) | CTI_SAVE(1), OUTPUT = CTI_SAVE_OUTPUT(0) };
 
@@ -29,6 +30,7 @@ static ct_tensor *wide_result(const cti_vjp *vjp, ct_tensor *(*function)(ct_tens
         .doc = (text),                                                                             \
         .flags = (forms),                                                                          \
         .infer = cti_infer_float_of_one,                                                           \
+        .lower = cti_lower_##id,                                                                   \
         .grad = id##_grad,                                                                         \
         .saves = {INPUT | (saved)},                                                                \
     };                                                                                             \
@@ -109,6 +111,7 @@ static cti_op op_polygamma = {
     .doc = "Derivative number `n` of the digamma function.",
     .flags = CTI_METHOD | CTI_IN_PLACE,
     .infer = infer_polygamma,
+    .lower = cti_lower_polygamma,
     .grad = polygamma_grad,
     .saves = {INPUT},
 };
@@ -169,6 +172,7 @@ static ct_tensor *bessel_grad(cti_vjp *vjp, bool scaled) {
         .signature = "Tensor input, int n",                                                        \
         .doc = "The modified Bessel function of the first kind, of order `n`" text,                \
         .infer = infer_bessel,                                                                     \
+        .lower = cti_lower_##id,                                                                   \
         .grad = id##_grad,                                                                         \
         .saves = {INPUT},                                                                          \
     };
@@ -207,7 +211,7 @@ static ct_tensor *igammac_slope(ct_tensor *a, ct_tensor *x) {
     return ct_neg(igamma_slope(a, x));
 }
 
-#define OF_TWO(id, forms, text)                                                                    \
+#define OF_TWO(id, forms, lowering, text)                                                          \
     static ct_tensor *id##_grad(cti_vjp *vjp) {                                                    \
         return along_second(vjp, id##_slope);                                                      \
     }                                                                                              \
@@ -217,14 +221,16 @@ static ct_tensor *igammac_slope(ct_tensor *a, ct_tensor *x) {
         .doc = text " Only `other` has a derivative.",                                             \
         .flags = (forms),                                                                          \
         .infer = cti_infer_float_of_two,                                                           \
+        .lower = (lowering),                                                                       \
         .grad = id##_grad,                                                                         \
         .saves = {0, BOTH},                                                                        \
     };                                                                                             \
     CTI_BINARY_FUNCTION(id)
 
-OF_TWO(zeta, 0, "The Hurwitz zeta function, the sum over k of (k + other) ** -input.")
-OF_TWO(igamma, CTI_EVERYWHERE, "The regularized lower incomplete gamma function.")
-OF_TWO(igammac, CTI_EVERYWHERE, "The regularized upper incomplete gamma function.")
+OF_TWO(zeta, 0, cti_lower_zeta,
+       "The Hurwitz zeta function, the sum over k of (k + other) ** -input.")
+OF_TWO(igamma, CTI_EVERYWHERE, NULL, "The regularized lower incomplete gamma function.")
+OF_TWO(igammac, CTI_EVERYWHERE, NULL, "The regularized upper incomplete gamma function.")
 
 /* ---- Logarithms ---- */
 

@@ -1,6 +1,6 @@
 /* The norm of many gradients, and clipping by it. */
 #include "base/memory.h"
-#include "dispatch/run.h"
+#include "dispatch/place.h"
 #include "ops/family.h"
 #include "ops/norm.h"
 
@@ -18,8 +18,12 @@ static ct_tensor *total_norm(ct_tensor *const *params, int count, double p, ct_t
     size_t bytes = (size_t)count * sizeof(ct_tensor *);
     ct_tensor **grads = cti_alloc(bytes),
               *nothing = cti_scoped(cti_tensor_empty(CT_FLOAT32, 1, &(int64_t){0}));
+    int device = CTI_CPU; /* the first other one that any parameter is on */
+    for (int i = 0; i < count && device == CTI_CPU; i++)
+        device = params[i]->device;
+    nothing = cti_moved_to(device, nothing);
     for (int i = 0; grads && i < count; i++)
-        grads[i] = cti_grad_of(params[i]) ? cti_grad_of(params[i]) : nothing;
+        grads[i] = cti_grad_of(params[i]) ? cti_moved_to(device, cti_grad_of(params[i])) : nothing;
     *norms = grads ? cti_tensor_norms(grads, count, p) : NULL;
     cti_free(grads, bytes);
     return ct_select(cti_tensor_norms(norms, 1, p), 0, 0);
@@ -60,9 +64,11 @@ static ct_tensor *clip(ct_tensor *const *params, int count, double max_norm, dou
     if (scale && !cti_tracing() && scale->device == CTI_CPU &&
         cti_load_float(cti_data(scale), scale->layout.dtype) == 1)
         return result;
-    for (int i = 0; i < count && result; i++)
-        if (cti_grad_of(params[i]) && ct_mul_(cti_grad_of(params[i]), scale) != CT_OK)
+    for (int i = 0; i < count && result; i++) {
+        ct_tensor *grad = cti_grad_of(params[i]);
+        if (grad && ct_mul_(grad, cti_moved_to(grad->device, scale)) != CT_OK)
             return NULL;
+    }
     return result;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/memory.h"
 #include "dispatch/history.h"
-#include "dispatch/run.h"
+#include "dispatch/place.h"
 #include "ops/family.h"
 #include "ops/norm.h"
 #include "optim/kinds.h"
@@ -21,6 +21,7 @@ typedef struct descent {
     ct_closure *closure;
     void *context;
     ct_dtype dtype;
+    int device;
     int64_t size, evaluations;
     cti_line_point here; /* the loss and the gradient at the parameters */
     ct_tensor *origin;   /* the parameters, while a line is searched */
@@ -40,9 +41,9 @@ static ct_status hold(ct_tensor **held, ct_tensor *result) {
 
 /* Closes a scope, and stores the number that is its result. */
 static ct_status read_number(double *number, ct_tensor *result) {
-    *number = ct_item(result);
+    ct_status status = result ? cti_read_float(result, number) : cti_failed();
     cti_scope_leave(NULL);
-    return result ? CT_OK : cti_failed();
+    return status;
 }
 
 static ct_status dot(ct_tensor *a, ct_tensor *b, double *product) {
@@ -69,7 +70,9 @@ static ct_tensor *part_for(const ct_tensor *param, ct_tensor *vector, int64_t *o
 /* A missing gradient counts as zeros. */
 static ct_status gather(const descent *d, bool gradients, ct_tensor **vector) {
     cti_scope_enter();
+    int outer = cti_enter_device(d->device);
     ct_tensor *all = ct_empty(d->dtype, 1, &d->size);
+    cti_enter_device(outer);
     int64_t offset = 0;
     for (int i = 0; all && i < d->count; i++) {
         ct_tensor *source = gradients ? cti_grad_of(d->params[i]) : d->params[i];
@@ -257,11 +260,14 @@ static ct_status descend(descent *d) {
     return CT_OK;
 }
 
-static ct_status check_vector(const descent *d, const ct_tensor *vector) {
-    if (!vector)
+/* It also brings the vector to the parameters, as it may have been loaded elsewhere. */
+static ct_status check_vector(const descent *d, ct_tensor **vector) {
+    if (!*vector)
         return CT_OK;
-    ct_status status = cti_require_shape("the saved state", vector, 1, &d->size);
-    return status == CT_OK ? cti_require_dtype("the saved state", vector, d->dtype) : status;
+    CTI_TRY(cti_require_shape("the saved state", *vector, 1, &d->size));
+    CTI_TRY(cti_require_dtype("the saved state", *vector, d->dtype));
+    cti_scope_enter();
+    return hold(vector, cti_moved_to(d->device, *vector));
 }
 
 static ct_status prepare(descent *d) {
@@ -271,14 +277,17 @@ static ct_status prepare(descent *d) {
     for (int i = 0; i < d->count; i++) {
         CTI_TRY(cti_require_float("a parameter", d->params[i]));
         CTI_TRY(cti_check_writable(d->params[i]));
+        if (i > 0 && d->params[i]->device != d->device)
+            return cti_refuse_devices(d->device, d->params[i]->device);
+        d->device = d->params[i]->device;
         d->dtype = ct_promote_types(d->dtype, d->params[i]->layout.dtype);
         d->size += d->params[i]->numel;
     }
-    CTI_TRY(check_vector(d, d->state->direction));
-    CTI_TRY(check_vector(d, d->state->gradient));
+    CTI_TRY(check_vector(d, &d->state->direction));
+    CTI_TRY(check_vector(d, &d->state->gradient));
     for (size_t i = 0; i < d->state->count; i++) {
-        CTI_TRY(check_vector(d, d->state->secants[i].move));
-        CTI_TRY(check_vector(d, d->state->secants[i].change));
+        CTI_TRY(check_vector(d, &d->state->secants[i].move));
+        CTI_TRY(check_vector(d, &d->state->secants[i].change));
     }
     return CT_OK;
 }

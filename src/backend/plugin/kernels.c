@@ -179,6 +179,47 @@ static ct_status matmul(const cti_arg *args, ct_tensor *out) {
     return multiply(out, with_axes(a, 0, a_is_vector), with_axes(b, 1, b_is_vector));
 }
 
+/* ---- Floats, by their bits ---- */
+
+static ct_tensor *operand(const cti_arg *arg, ct_dtype dtype) {
+    return cti_plugin_convert(arg->tensor, dtype);
+}
+
+static ct_tensor *as_integers(ct_tensor *x) {
+    if (!x)
+        return NULL;
+    cti_layout layout = x->layout;
+    size_t bytes = cti_itemsize(layout.dtype);
+    layout.dtype = bytes == 2 ? CT_INT16 : bytes == 4 ? CT_INT32 : CT_INT64;
+    return cti_plugin_view(x, &layout);
+}
+
+static ct_tensor *bits_of(ct_tensor *x) {
+    return cti_plugin_convert(as_integers(x), CT_INT64);
+}
+
+static ct_status copy_sign(const cti_arg *args, ct_tensor *out) {
+    ct_dtype dtype = cti_compute_dtype(out->layout.dtype);
+    ct_tensor *size = MAP(ABS, operand(&args[0], dtype));
+    ct_tensor *is_negative = MAP(LT, bits_of(operand(&args[1], dtype)), cti_plugin_integer(0));
+    return cti_plugin_store(out, MAP(WHERE, is_negative, MAP(NEG, size), size));
+}
+
+/* A float's bits, less the sign, count up with its magnitude. */
+static ct_status next_after(const cti_arg *args, ct_tensor *out) {
+    ct_dtype dtype = out->layout.dtype, wide = cti_compute_dtype(dtype);
+    ct_tensor *from = operand(&args[0], wide), *toward = operand(&args[1], wide);
+    ct_tensor *zero = cti_plugin_number(wide, 0), *is_zero = MAP(EQ, from, zero);
+    ct_tensor *rises = MAP(LT, from, toward), *moves = MAP(OR, rises, MAP(LT, toward, from));
+    ct_tensor *grows = MAP(OR, is_zero, MAP(XOR, rises, MAP(LT, from, zero)));
+    ct_tensor *start = MAP(WHERE, is_zero, MAP(WHERE, rises, zero, MAP(NEG, zero)), from);
+    ct_tensor *next = MAP(ADD, bits_of(cti_plugin_convert(start, dtype)),
+                          MAP(WHERE, grows, cti_plugin_integer(1), cti_plugin_integer(-1)));
+    ct_tensor *same = MAP(WHERE, MAP(EQ, from, toward), toward, MAP(ADD, from, toward));
+    return cti_plugin_store(as_integers(out),
+                            MAP(WHERE, moves, next, bits_of(cti_plugin_convert(same, dtype))));
+}
+
 /* ---- The list ---- */
 
 static ct_status in_scope(ct_status (*kernel)(const cti_arg *, ct_tensor *), const cti_arg *args,
@@ -189,14 +230,19 @@ static ct_status in_scope(ct_status (*kernel)(const cti_arg *, ct_tensor *), con
     return status;
 }
 
+/* clang-format off */
 #define EACH_KERNEL(KERNEL)                                                                        \
-    KERNEL(iota)                                                                                   \
-    KERNEL(gather) KERNEL(take_indexed) KERNEL(scatter_values) KERNEL(put_indexed) KERNEL(matmul)
-#define DEFINE_KERNEL(op)                                                                          \
+    KERNEL(iota, iota) KERNEL(matmul, matmul)                                                      \
+    KERNEL(gather, gather) KERNEL(scatter_values, scatter_values)                                  \
+    KERNEL(take_indexed, take_indexed) KERNEL(put_indexed, put_indexed)                            \
+    KERNEL(copysign, copy_sign) KERNEL(nextafter, next_after)
+/* clang-format on */
+
+#define DEFINE_KERNEL(op, function)                                                                \
     static ct_status run_##op(const cti_arg *args, ct_tensor *const *outputs) {                    \
-        return in_scope(op, args, outputs[0]);                                                     \
+        return in_scope(function, args, outputs[0]);                                               \
     }
-#define LIST_KERNEL(op) {#op, NULL, run_##op},
+#define LIST_KERNEL(op, function) {#op, NULL, run_##op},
 
 EACH_KERNEL(DEFINE_KERNEL)
 
