@@ -1,9 +1,11 @@
 /* cotan._C.devices, and a tensor's device. Python knows an open device by the library's id. */
 #include "binding.h"
 
+#include "backend/gpu/cuda/cuda.h"
 #include "backend/placed.h"
 #include "dispatch/run.h"
 #include <cotan/plugin.h>
+#include <string.h>
 
 /* ---- For the rest of the binding ---- */
 
@@ -56,9 +58,25 @@ ct_tensor *ctp_on_host(ct_tensor *tensor) {
 
 /* ---- The module ---- */
 
+/* Before CUDA is first looked for, the library learns where NVIDIA's wheels are. */
+static bool prepare_kind(const char *name) {
+    static bool is_told;
+    if (is_told || strncmp(name, "cuda", strlen("cuda")) != 0)
+        return true;
+    PyObject *folders = ctp_call_python("cotan._nvidia_wheels", "library_folders", "()");
+    bool ok = folders != NULL;
+    for (Py_ssize_t i = 0; ok && i < PyList_Size(folders); i++) {
+        const char *path = PyBytes_AsString(PyList_GetItem(folders, i));
+        ok = path && ctp_check(cti_add_cuda_folder(path));
+    }
+    Py_XDECREF(folders);
+    is_told |= ok;
+    return ok;
+}
+
 static PyObject *open_device(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *name = NULL;
-    if (!PyArg_ParseTuple(args, "s", &name))
+    if (!PyArg_ParseTuple(args, "s", &name) || !prepare_kind(name))
         return NULL;
     const ct_device *device = ct_device_get(name);
     return device ? PyLong_FromLong(device->id) : ctp_raise();
@@ -97,7 +115,7 @@ static PyObject *kinds(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused))
 
 static PyObject *count_devices(PyObject *Py_UNUSED(module), PyObject *args) {
     const char *kind = NULL;
-    if (!PyArg_ParseTuple(args, "s", &kind))
+    if (!PyArg_ParseTuple(args, "s", &kind) || !prepare_kind(kind))
         return NULL;
     int count = ct_device_count(kind);
     return Py_BuildValue("iN", count, PyUnicode_FromFormat("%s", count ? "" : ct_error()));

@@ -1,5 +1,6 @@
 #include "backend/devices.h"
 
+#include "backend/gpu/cuda/cuda.h"
 #include "backend/gpu/opencl/opencl.h"
 #include "backend/placed.h"
 #include "backend/plugin/plugin.h"
@@ -23,6 +24,7 @@ static const cti_device_kind cpu_kind = {.name = "cpu", .count = count_cpus};
 static pthread_mutex_t registry = PTHREAD_MUTEX_INITIALIZER;
 static const cti_device_kind *kinds[MOST_KINDS + 1] = {
     &cpu_kind,
+    &cti_cuda_kind,
     &cti_opencl_kind,
 };
 
