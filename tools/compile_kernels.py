@@ -27,8 +27,8 @@ def find_library(name: str) -> Path | None:
     return max(toolkit.glob(f"lib*/{name}"), default=None) if toolkit else None
 
 
-def options_in(macro: str) -> list[str]:
-    (definition,) = re.findall(rf"#define {macro} (.*)", DECLARATIONS.read_text())
+def library_options() -> list[str]:
+    (definition,) = re.findall(r"#define CTI_NVRTC_OPTIONS (.*)", DECLARATIONS.read_text())
     return re.findall(r'"(.*?)"', definition)
 
 
@@ -37,11 +37,7 @@ class Compiler:
         for builtins in library.parent.glob("libnvrtc-builtins.so.*"):
             ctypes.CDLL(str(builtins))
         self.nvrtc = ctypes.CDLL(str(library))
-        major, minor = ctypes.c_int(), ctypes.c_int()
-        self.nvrtc.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
-        self.options = options_in("CTI_NVRTC_OPTIONS")
-        if (major.value, minor.value) >= (12, 4):
-            self.options += options_in("CTI_NVRTC_OPTION_SINCE_12_4")
+        self.options = library_options()
 
     def read(self, program: ctypes.c_void_p, what: str) -> bytes:
         size = ctypes.c_size_t()

@@ -179,8 +179,7 @@ typedef struct cti_cublas_calls { CTI_CUBLAS_CALLS(CTI_CUDA_FIELD) } cti_cublas_
 typedef struct cti_cudnn_calls { CTI_CUDNN_CALLS(CTI_CUDA_FIELD) } cti_cudnn_calls;
 /* clang-format on */
 
-/* No fast math is NVRTC's default. tools/compile_kernels.py reads these two lines. */
+/* No fast math is NVRTC's default. tools/compile_kernels.py reads this line. */
 #define CTI_NVRTC_OPTIONS "--fmad=false", "--std=c++17", "--disable-warnings"
-#define CTI_NVRTC_OPTION_SINCE_12_4 "--minimal"
 
 #endif

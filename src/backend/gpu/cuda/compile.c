@@ -37,7 +37,6 @@ ct_status cti_cuda_choose_target(cti_cuda *cuda) {
                         major, minor, cuda->capability / 10, cuda->capability % 10);
     /* The driver finishes PTX for a card that is newer than NVRTC. */
     cuda->makes_ptx = best != cuda->capability;
-    cuda->can_be_minimal = major > 12 || minor >= 4;
     (void)snprintf(cuda->architecture, sizeof cuda->architecture, "--gpu-architecture=%s_%d",
                    cuda->makes_ptx ? "compute" : "sm", best);
     char *end = cuda->gpu.identity;
@@ -71,9 +70,8 @@ void *cti_cuda_load(ct_device *device, const char *binary, size_t bytes, const c
 }
 
 static ct_status build(const cti_cuda *cuda, cu_program program, const char *entry) {
-    const char *const options[] = {cuda->architecture, CTI_NVRTC_OPTIONS,
-                                   CTI_NVRTC_OPTION_SINCE_12_4};
-    int count = (int)(sizeof options / sizeof *options) - !cuda->can_be_minimal;
+    const char *const options[] = {cuda->architecture, CTI_NVRTC_OPTIONS};
+    int count = (int)(sizeof options / sizeof *options);
     ct_status status = NVRTC(nvrtcCompileProgram, program, count, options);
     size_t bytes = 0;
     if (status != CT_ERROR_DEVICE || cti_nvrtc.nvrtcGetProgramLogSize(program, &bytes) || bytes < 2)

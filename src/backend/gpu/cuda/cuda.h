@@ -49,7 +49,7 @@ typedef struct cti_cuda {
     size_t staged_bytes;
 
     char architecture[48]; /* NVRTC's option */
-    bool makes_ptx, can_be_minimal;
+    bool makes_ptx;
 
     bool has_cublas, has_cudnn;
     cu_blas blas;
