@@ -87,7 +87,8 @@ FUNCTION void stage(LOCAL number *tile, GLOBAL const T *from, product_factor fac
 
 KERNEL(multiply_tiles, product_parameters, BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(c)) {
     SHARED quad left[STEP * LINE / 4], right[STEP * LINE / 4];
-    BEGIN;
+    /* PoCL miscompiles barriers that a path can skip, so a fault only stops the stores. */
+    int is_stopped = *POINTER(const int, fault);
     i64 wide = (p.columns + PRODUCT_TILE - 1) / PRODUCT_TILE;
     i64 high = (p.rows + PRODUCT_TILE - 1) / PRODUCT_TILE;
     i64 column = GROUP % wide * PRODUCT_TILE, row = GROUP / wide % high * PRODUCT_TILE;
@@ -95,11 +96,11 @@ KERNEL(multiply_tiles, product_parameters, BUFFER(a), BUFFER(b), BUFFER(bias), B
     i64 batch = GROUP / (wide * high * p.result.slices);
     GLOBAL const T *a = POINTER(const T, a) + START_OF(p.a, batch) + row * p.a.across;
     GLOBAL const T *b = POINTER(const T, b) + START_OF(p.b, batch) + column * p.b.across;
-    i64 first = slice * p.slice_depth;
-    i64 end = first + p.slice_depth < p.depth ? first + p.slice_depth : p.depth;
+    i64 k = slice * p.slice_depth;
+    i64 end = k + p.slice_depth < p.depth ? k + p.slice_depth : p.depth;
     number sums[16];
     UNROLL for (int i = 0; i < 16; i++) sums[i] = 0;
-    for (i64 k = first; k < end; k += STEP) {
+    do {
         stage((LOCAL number *)left, a + k * p.a.down, p.a, p.rows - row, end - k);
         stage((LOCAL number *)right, b + k * p.b.down, p.b, p.columns - column, end - k);
         BARRIER();
@@ -109,10 +110,16 @@ KERNEL(multiply_tiles, product_parameters, BUFFER(a), BUFFER(b), BUFFER(bias), B
             UNROLL for (int i = 0; i < 16; i++) sums[i] = MULTIPLY_ADD(x.at[i / 4], y.at[i % 4], sums[i]);
         }
         BARRIER();
-    }
+    } while ((k += STEP) < end);
     row += THREAD / PACKS * 4;
     column += THREAD % PACKS * 4;
-    UNROLL for (int i = 0; i < 16; i++) if (row + i / 4 < p.rows && column + i % 4 < p.columns)
-        PUT(p.result, slice, (batch * p.rows + row + i / 4) * p.columns + column + i % 4, sums[i]);
+    /* Unrolled, the stores would be most of the code, so they index a copy of the registers. */
+    number done[16];
+    UNROLL for (int i = 0; i < 16; i++) done[i] = sums[i];
+    _Pragma("unroll 1") for (int i = 0; i < 16; i++) {
+        i64 y = row + i / 4, x = column + i % 4;
+        if (!is_stopped && y < p.rows && x < p.columns)
+            PUT(p.result, slice, (batch * p.rows + y) * p.columns + x, done[i]);
+    }
 }
 #endif

@@ -1,11 +1,14 @@
 /* Finds and opens OpenCL's devices. */
 #include "backend/gpu/opencl/opencl.h"
 #include "base/library.h"
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum { MOST_PLATFORMS = 16, MOST_DEVICES = 16, TEXT_BYTES = 1024, LEAST_SHARED_BYTES = 16 << 10 };
+
+enum { LEAST_CLBLAST_WORK = 1 << 27 };
 
 cti_opencl_api cti_cl;
 static cti_opencl found[MOST_DEVICES];
@@ -137,7 +140,8 @@ static ct_status open_device(const cti_device_kind *kind, int index, ct_device *
     CTI_TRY(cti_opencl_check(code, "make a queue"));
     (void)atexit(finish_queues);
     cl->gpu.dialect = &cti_opencl_dialect;
-    cl->gpu.least_gemm_work = 1e9;
+    /* CLBlast takes seconds to compile. On PoCL it is then slower than our own kernel as well. */
+    cl->gpu.least_gemm_work = cl->gpu.limits.is_cpu ? (double)INFINITY : LEAST_CLBLAST_WORK;
     cl->gpu.gemm_lacks_halves = true;
     device->state = cl;
     return cti_gpu_start(device);
