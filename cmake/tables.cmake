@@ -20,15 +20,18 @@ cotan_list_tables(cpu_kernel_tables.h src/backend/cpu "const cti_kernel (cti_cpu
 cotan_list_tables(gpu_kernel_tables.h src/backend/gpu "const cti_kernel (cti_gpu_[a-z0-9_]+_kernels)\\[")
 
 # Writes generated/gpu_sources.h, which has each NAME.cl as a string, after NAME.h if there is one.
-function(cotan_embed_gpu_sources folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cl)
+# Each header of SCALAR_FOLDER is there too, as scalar_NAME.
+function(cotan_embed_gpu_sources folder scalar_folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cl ${scalar_folder}/*.h)
   file(GLOB headers CONFIGURE_DEPENDS ${folder}/*.h)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources} ${headers})
   set(text "")
   foreach(source ${sources})
     get_filename_component(name ${source} NAME_WE)
     set(shared "")
-    if(EXISTS ${folder}/${name}.h)
+    if(source MATCHES "\\.h$")
+      set(name scalar_${name})
+    elseif(EXISTS ${folder}/${name}.h)
       file(READ ${folder}/${name}.h shared)
     endif()
     file(READ ${source} code)
@@ -44,4 +47,5 @@ function(cotan_embed_gpu_sources folder)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/gpu_sources.h CONTENT "@text@" @ONLY)
 endfunction()
 
-cotan_embed_gpu_sources(${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels)
+cotan_embed_gpu_sources(${PROJECT_SOURCE_DIR}/src/backend/gpu/kernels
+                        ${PROJECT_SOURCE_DIR}/src/backend/scalar)

@@ -56,6 +56,11 @@ static ct_status infer_max_pool_backward(const cti_arg *args, cti_layout *output
     CTI_TRY(images_layout(args[2], grad->layout.dtype, output));
     CTI_TRY(cti_require_dtype("indices", args[1].tensor, CT_INT64));
     CTI_TRY(cti_require_shape("indices", args[1].tensor, CTI_SHAPE_OF(grad)));
+    if (cti_present(&args[3])) {
+        CTI_TRY(cti_require_pair("kernel_size", &args[3], 1));
+        CTI_TRY(cti_require_pair("stride", &args[4], 1));
+        CTI_TRY(cti_require_pair("padding", &args[5], 0));
+    }
     cti_layout planes = *output;
     for (int axis = output->rank - 2; axis < output->rank && axis < grad->layout.rank; axis++)
         planes.shape[axis] = grad->layout.shape[axis];
@@ -72,8 +77,9 @@ static ct_tensor *max_pool_backward(const cti_arg *args) {
 
 static cti_op op_max_pool_backward = {
     .name = "max_pool_backward",
-    .signature = "Tensor grad, Tensor indices, int[] input_shape",
-    .doc = "The gradient of max_pool's input.",
+    .signature = "Tensor grad, Tensor indices, int[] input_shape, int[]? kernel_size=None, "
+                 "int[]? stride=None, int[]? padding=None",
+    .doc = "The gradient of max_pool's input. If windows are given, each index lies in its own.",
     .infer = infer_max_pool_backward,
     .decompose = max_pool_backward,
 };
@@ -86,9 +92,13 @@ static ct_status infer_max_pool(const cti_arg *args, cti_layout *outputs) {
     return cti_layout_init(&outputs[1], CT_INT64, outputs[0].rank, outputs[0].shape);
 }
 
+/* A dilated window may have no tap in the plane, and then its index is not in it. */
 static ct_tensor *max_pool_grad(cti_vjp *vjp) {
+    const cti_arg *args = vjp->args;
+    bool is_dilated = cti_arg_pair(&args[4], 0) > 1 || cti_arg_pair(&args[4], 1) > 1;
     return CTI_CALL(op_max_pool_backward, CTI_TENSOR(vjp->grad), CTI_TENSOR(vjp->outputs[1]),
-                    cti_shape_arg(vjp->args[0].tensor));
+                    cti_shape_arg(args[0].tensor), is_dilated ? CTI_ABSENT : args[KERNEL],
+                    args[STRIDE], args[PADDING]);
 }
 
 static cti_op op_max_pool = {

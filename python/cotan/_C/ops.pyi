@@ -1323,9 +1323,10 @@ def max_pool(
 ) -> ValuesIndices:
     """The maximum of each window, and its position in the flattened plane."""
 def max_pool_backward(
-    grad: Tensor, indices: Tensor, input_shape: Ints, *, out: Tensor | None = None,
+    grad: Tensor, indices: Tensor, input_shape: Ints, kernel_size: Ints | None = None,
+    stride: Ints | None = None, padding: Ints | None = None, *, out: Tensor | None = None,
 ) -> Tensor:
-    """The gradient of max_pool's input."""
+    """The gradient of max_pool's input. If windows are given, each index lies in its own."""
 def max_pool2d(
     input: Tensor, kernel_size: Ints, stride: Ints | None = None, padding: Ints = 0,
     dilation: Ints = 1, ceil_mode: bool = False, *, out: Tensors | None = None,

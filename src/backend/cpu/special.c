@@ -4,7 +4,7 @@
 #include "backend/cpu/special_functions.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
-#include <math.h>
+#include "backend/scalar/special_functions.h"
 
 typedef struct map_job {
     double (*unary)(double); /* one of these two, for map_reals */
@@ -22,7 +22,7 @@ static double real_at(const void *reals, ct_dtype dtype, int64_t at) {
 static void map_reals(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
     const map_job job = *(const map_job *)context;
-    if (job.unary == cti_erfinv && job.dtype == CT_FLOAT32) {
+    if (job.unary == inverse_erf && job.dtype == CT_FLOAT32) {
         CTI_PICK_ISA(cti_float32_special_maps)
             ->erfinv((float *)job.output + begin, (const float *)job.a + begin, NULL, NULL,
                      end - begin, 0);
@@ -135,17 +135,17 @@ static double narrow_hypot(double a, double b) {
 #define EACH_KERNEL(KERNEL)                                                                        \
     KERNEL(asinh, unary, asinh)                                                                    \
     KERNEL(acosh, unary, acosh)                                                                    \
-    KERNEL(lgamma, unary, cti_log_gamma)                                                           \
-    KERNEL(erfcx, unary, cti_erfcx)                                                                \
-    KERNEL(erfinv, unary, cti_erfinv)                                                              \
-    KERNEL(ndtri, unary, cti_ndtri)                                                                \
-    KERNEL(log_ndtr, unary, cti_log_ndtr)                                                          \
-    KERNEL(polygamma, binary, cti_polygamma)                                                       \
-    KERNEL(bessel_i, binary, cti_bessel_i)                                                         \
-    KERNEL(scaled_bessel_i, binary, cti_scaled_bessel_i)                                           \
-    KERNEL(zeta, binary, cti_hurwitz_zeta)                                                         \
-    KERNEL(igamma, binary, cti_lower_gamma)                                                        \
-    KERNEL(igammac, binary, cti_upper_gamma)                                                       \
+    KERNEL(lgamma, unary, log_gamma)                                                           \
+    KERNEL(erfcx, unary, scaled_erfc)                                                                \
+    KERNEL(erfinv, unary, inverse_erf)                                                              \
+    KERNEL(ndtri, unary, ndtri)                                                                \
+    KERNEL(log_ndtr, unary, log_ndtr)                                                          \
+    KERNEL(polygamma, binary, polygamma)                                                       \
+    KERNEL(bessel_i, binary, bessel_i)                                                         \
+    KERNEL(scaled_bessel_i, binary, scaled_bessel_i)                                           \
+    KERNEL(zeta, binary, hurwitz_zeta)                                                         \
+    KERNEL(igamma, binary, lower_gamma)                                                        \
+    KERNEL(igammac, binary, upper_gamma)                                                       \
     KERNEL(hypot, binary, outputs[0]->layout.dtype == CT_FLOAT64 ? hypot : narrow_hypot)           \
     KERNEL(copysign, binary, copysign)                                                             \
     KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])

@@ -19,7 +19,7 @@
 #include "ir/kernel.h"
 #include "tensor/device.h"
 
-enum { CTI_GPU_THREADS = 256, CTI_GPU_MOST_BUFFERS = 240, CTI_GPU_MOST_SOURCES = 4 };
+enum { CTI_GPU_THREADS = 256, CTI_GPU_MOST_BUFFERS = 240, CTI_GPU_MOST_SOURCES = 6 };
 
 typedef struct cti_gpu_limits {
     bool is_cuda;

@@ -1,8 +1,8 @@
 /* Starts a GPU, launches its kernels, and reports their faults. */
+#include "backend/gpu/faults.h"
 #include "backend/gpu/functions.h"
 #include "backend/gpu/kernels/copy_bytes.h"
 #include "tensor/device_memory.h"
-#include <inttypes.h>
 #include <string.h>
 
 /* ---- Forks ---- */
@@ -28,39 +28,26 @@ ct_status cti_gpu_check_process(void) {
 
 /* ---- Faults ---- */
 
-/* As RAISE in the prelude writes it. */
-enum { NO_FAULT, BAD_INDEX, DIVISION_BY_ZERO };
-typedef struct fault_record {
-    int32_t kind, unused;
-    int64_t index, dim, size;
-} fault_record;
-
 static const cti_driver *raw_driver(const ct_device *device) {
     return &((const cti_gpu *)device->state)->dialect->driver;
 }
 
 static ct_status clear_fault(ct_device *device) {
     const cti_gpu *gpu = device->state;
-    return raw_driver(device)->upload(device, (cti_spot){gpu->fault_block, 0}, &(fault_record){0},
-                                      sizeof(fault_record));
+    return raw_driver(device)->upload(device, (cti_spot){gpu->fault_block, 0}, &(cti_gpu_fault){0},
+                                      sizeof(cti_gpu_fault));
 }
 
 static ct_status report_fault(ct_device *device) {
     cti_gpu *gpu = device->state;
     if (!gpu->may_have_fault)
         return CT_OK;
-    fault_record fault;
+    cti_gpu_fault fault;
     CTI_TRY(raw_driver(device)->download(device, &fault, (cti_spot){gpu->fault_block, 0},
                                          sizeof fault));
-    CTI_TRY(fault.kind == NO_FAULT ? CT_OK : clear_fault(device));
+    CTI_TRY(fault.kind == CTI_NO_FAULT ? CT_OK : clear_fault(device));
     gpu->may_have_fault = false;
-    if (fault.kind == BAD_INDEX)
-        return cti_fail(CT_ERROR_INDEX,
-                        "index %" PRId64 " is out of bounds for dimension %" PRId64
-                        " with size %" PRId64,
-                        fault.index, fault.dim, fault.size);
-    return fault.kind == NO_FAULT ? CT_OK
-                                  : cti_fail(CT_ERROR_ARITHMETIC, "integer division by zero");
+    return cti_gpu_report(&fault);
 }
 
 ct_status cti_gpu_check_fault(void) {
@@ -212,7 +199,7 @@ ct_status cti_gpu_start(ct_device *device) {
     device->driver = &gpu->driver;
     device->backend = &backend;
     if (!gpu->fault_block)
-        gpu->fault_block = raw->allocate(device, sizeof(fault_record));
+        gpu->fault_block = raw->allocate(device, sizeof(cti_gpu_fault));
     return gpu->fault_block ? clear_fault(device) : cti_failed();
 }
 
