@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from cotan import _C, _dtypes
 from cotan._C import Tensor, ops
 from cotan._errors import ArgumentError, DTypeError, ShapeError
-from cotan._placement import DeviceLike, check_placement
+from cotan._placement import DeviceLike, device, device_id
 from cotan.autograd import no_grad
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _MOST_PLANS = 16
 class _Input(NamedTuple):
     shape: tuple[int, ...]
     dtype: _dtypes.dtype
+    place: device
 
 
 class Program:
@@ -33,17 +34,17 @@ class Program:
     def __init__(self) -> None:
         self._draft = _C.Draft()
         self._inputs: dict[str, _Input] = {}
-        # By the ids of what is fetched. Each entry keeps those tensors, so no id is reused.
+        # By the device and the ids of what is fetched. Entries keep those, so no id is reused.
         self._plans: dict[tuple[int, ...], tuple[_C.Plan, list[Tensor]]] = {}
         self._lock = threading.RLock()
 
-    def _plan(self, outputs: list[Tensor]) -> _C.Plan:
-        key = tuple(map(id, outputs))
+    def _plan(self, outputs: list[Tensor], place: int) -> _C.Plan:
+        key = (place, *map(id, outputs))
         with self._lock:
             if key not in self._plans:
                 if len(self._plans) == _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
-                self._plans[key] = self._draft.compile(len(self._inputs), outputs), outputs
+                self._plans[key] = self._draft.compile(len(self._inputs), outputs, place), outputs
             return self._plans[key][0]
 
 
@@ -100,7 +101,7 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 
 def data(name: str, shape: Iterable[int], dtype: _dtypes.DTypeLike = "float32") -> Tensor:
-    """An input of the program being built. ``Executor.run`` feeds it by its name."""
+    """An input of the program being built, on the default device. It is fed by its name."""
     program = _building.program
     if program is None:
         raise RuntimeError("data: call it inside `with ct.static.program_guard(program):`")
@@ -114,7 +115,7 @@ def data(name: str, shape: Iterable[int], dtype: _dtypes.DTypeLike = "float32") 
     with _inside(None):
         like = ops.expand(_C.from_nested(0, _dtypes.as_dtype(dtype)), sizes)
     tensor = program._draft.input(like)
-    program._inputs[name] = _Input(tuple(like.shape), like.dtype)
+    program._inputs[name] = _Input(tuple(like.shape), like.dtype, tensor.device)
     return tensor
 
 
@@ -134,21 +135,25 @@ def _fed(name: str, value: Any, wanted: _Input) -> Tensor:
     tensor = given.to(wanted.dtype)
     if not wanted.dtype.is_floating_point and not (tensor == given).all():
         raise DTypeError(f"run: the feed {name!r} has values that {wanted.dtype.name} cannot hold")
-    return tensor.contiguous()
+    return tensor.to(wanted.place).contiguous()
 
 
 def _fetched(tensor: Tensor) -> NDArray[Any]:
-    array = (tensor.float() if tensor.dtype is _dtypes.bfloat16 else tensor).numpy()
+    array = (tensor.float() if tensor.dtype is _dtypes.bfloat16 else tensor).cpu().numpy()
     return array.copy()  # it may be a parameter, which the next run changes
 
 
 class Executor:
-    """Runs programs on a device."""
+    """Runs programs on a device.
+
+    Tensors that a program read when it was built stay where they are. Each run copies those that
+    are elsewhere, and writes to them there.
+    """
 
     __module__ = "cotan.static"
 
     def __init__(self, place: DeviceLike = "cpu") -> None:
-        check_placement("Executor", place)
+        self._place = device_id("Executor", place)
 
     def run(
         self,
@@ -173,6 +178,6 @@ class Executor:
             raise ArgumentError(f"run: the feed {missing[0]!r} is missing")
         outputs = [fetch_list] if isinstance(fetch_list, Tensor) else list(fetch_list)
         with _inside(None), no_grad():
-            plan = program._plan(outputs)
+            plan = program._plan(outputs, self._place)
             inputs = [_fed(name, feed[name], program._inputs[name]) for name in names]
             return [_fetched(tensor) for tensor in plan.run(inputs)]

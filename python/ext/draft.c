@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include "compiler/program.h"
+#include "tensor/device.h"
 
 typedef struct draft_object {
     PyObject_HEAD cti_draft *draft;
@@ -103,13 +104,16 @@ static PyObject *draft_input(PyObject *self, PyObject *given) {
 }
 
 static PyObject *draft_compile(PyObject *self, PyObject *args) {
-    int input_count = 0;
+    int input_count = 0, device = CTI_CPU;
     PyObject *given = NULL;
     ctp_tensor_list outputs;
-    if (!PyArg_ParseTuple(args, "iO:compile", &input_count, &given) ||
+    if (!PyArg_ParseTuple(args, "iOi:compile", &input_count, &given, &device) ||
         !ctp_tensor_list_read(&outputs, given, false, "fetch_list"))
         return NULL;
-    cti_program *program = cti_draft_program(draft_of(self), outputs.items, outputs.count);
+    cti_program *program =
+        device >= 0 && device <= cti_open_devices
+            ? cti_draft_program(draft_of(self), outputs.items, outputs.count, device)
+            : cti_fail_null(CT_ERROR_DEVICE, "run: there is no device %d", device);
     plan_object *plan = (plan_object *)(program ? PyType_GenericAlloc(plan_type, 0) : ctp_raise());
     if (plan) {
         plan->program = program;
@@ -127,7 +131,8 @@ static PyMethodDef draft_methods[] = {
     {"input", draft_input, METH_O,
      "input($self, like, /)\n--\n\nWhile entered: the next input, with that shape and dtype."},
     {"compile", draft_compile, METH_VARARGS,
-     "compile($self, input_count, outputs, /)\n--\n\nWhile not entered: a plan for the ops so "
+     "compile($self, input_count, outputs, device, /)\n--\n\nWhile not entered: a plan for the ops "
+     "so "
      "far."},
     {0},
 };

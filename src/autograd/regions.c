@@ -147,18 +147,19 @@ static ct_status carry_gradient(pass *p, frame *f, slot of, ct_tensor *grad, cti
     cti_held initial;
     CTI_TRY(cti_hold(trace, grad, &initial));
     carried added = {.of = of, .initial = grad ? defined : CTI_NEVER};
-    added.position = cti_carry_held(trace, f->cycle, &initial, &layout, true);
+    added.position = cti_carry_held(trace, f->cycle, &initial, &layout, of.shell->device, true);
     added.flag_position = added.position > 0 ? cti_carry_flag(trace, f->cycle, added.initial) : -1;
     if (added.flag_position < 0)
         return cti_failed();
-    added.carry =
-        cti_grad_disabled ? NULL : cti_carry_history(trace, f->cycle, initial.shell, &layout);
+    added.carry = cti_grad_disabled ? NULL
+                                    : cti_carry_history(trace, f->cycle, initial.shell, &layout,
+                                                        of.shell->device);
     if (!cti_grad_disabled && !added.carry)
         return cti_failed();
     added.inside = cti_flag_of(trace, cti_carried_param(f->cycle, added.flag_position));
     CTI_TRY(CTI_PUSH(trace->pool, f->carried, added));
     *inside = cti_carried_tensor(trace, cti_carried_param(f->cycle, added.position), &layout,
-                                 added.carry, false);
+                                 of.shell->device, added.carry, false);
     return *inside ? CT_OK : CT_ERROR_MEMORY;
 }
 
@@ -170,7 +171,7 @@ static ct_status seed_frame(pass *p, frame *f) {
     for (int i = 0; i < f->forward->carries.count; i++) {
         const cti_carry *carry = f->forward->carries.items[i];
         slot of = {cti_visit_of_node(p->plan, carry->node),
-                   cti_shell(p->trace, carry->layout, carry->node, 0)};
+                   cti_shell(p->trace, carry->layout, carry->device, carry->node, 0)};
         if (!of.visit || !of.visit->leads_on)
             continue;
         const cti_visit *exit = cti_visit_of_node(p->plan, carry->exit);
@@ -201,7 +202,7 @@ static ct_status open_frame(pass *p, const cti_cycle *forward) {
         f->has_run =
             cti_flag_of(trace, cti_emit_map(trace, "copy", CTI_NO_OPCODE,
                                             &(cti_operand){trips, &(cti_layout){.dtype = CT_INT64}},
-                                            1, &(cti_layout){.dtype = CT_BOOL}));
+                                            1, &(cti_layout){.dtype = CT_BOOL}, CTI_CPU));
     f->cycle = cti_open_cycle(trace, trips, forward);
     if (!f->cycle)
         return cti_failed();
@@ -255,8 +256,8 @@ static ct_status yield_gradients(pass *p, frame *f) {
         cti_layout_like(&layout, c->of.shell->layout.dtype, &c->of.shell->layout);
         cti_held next;
         CTI_TRY(cti_hold(trace, *grad_in(c->of), &next));
-        CTI_TRY(
-            cti_whole_value(trace, &next, &layout, true, cti_carried_yield(f->cycle, c->position)));
+        CTI_TRY(cti_whole_value(trace, &next, &layout, c->of.shell->device, true,
+                                cti_carried_yield(f->cycle, c->position)));
         cti_ssa *defined = cti_flag_value(trace, c->next);
         if (!defined)
             return cti_failed();
@@ -303,7 +304,7 @@ static ct_status close_frame(pass *p) {
         cti_layout layout;
         cti_layout_like(&layout, c->of.shell->layout.dtype, &c->of.shell->layout);
         ct_tensor *grad = cti_carried_tensor(trace, cti_carried_result(f->cycle, c->position),
-                                             &layout, c->carry, true);
+                                             &layout, c->of.shell->device, c->carry, true);
         if (!grad)
             return CT_ERROR_MEMORY;
         if (i >= f->seed_count) {
@@ -385,7 +386,8 @@ static ct_status find_home(pass *p, const cti_node *node, frame **home) {
 ct_status cti_before_delivery(cti_visit *receiver, const ct_tensor *input) {
     pass *p = receiver->pass;
     cti_trace *trace = p->trace;
-    slot at = {receiver, cti_shell(trace, &input->layout, receiver->node, input->node_output)};
+    slot at = {receiver,
+               cti_shell(trace, &input->layout, input->device, receiver->node, input->node_output)};
     frame *home = NULL;
     bool is_first = false;
     CTI_TRY(at.shell ? find_home(p, receiver->node, &home) : CT_ERROR_MEMORY);

@@ -34,6 +34,7 @@ typedef struct packer {
     block *blocks;                  /* one for each */
     block **endings;                /* by time */
     block *newest_hole, *top;
+    int device;
     bool keeps_sizes;
 } packer;
 
@@ -45,6 +46,8 @@ typedef struct open_loop {
 } open_loop;
 
 static ct_status note_use(packer *p, cti_place *place, int time, open_loop *loops, int depth) {
+    if (place->device != p->device)
+        return CT_OK;
     if (place->kind == CTI_IN_OUTPUT && place->first_use == 0) {
         place->first_use = depth > 0 ? loops[0].start : time;
         return CTI_PUSH(p->pool, p->outputs, place);
@@ -82,7 +85,8 @@ static ct_status find_lifetimes(packer *p, const cti_action *action, int *end) {
 }
 
 static size_t padded_bytes(const cti_place *place) {
-    return (place->bytes + CTI_ALIGNMENT - 1) & ~(size_t)(CTI_ALIGNMENT - 1);
+    size_t unit = place->device ? CTI_DEVICE_ALIGNMENT : CTI_ALIGNMENT;
+    return (place->bytes + unit - 1) & ~(unit - 1);
 }
 
 /* ---- Handing out holes ---- */
@@ -252,8 +256,8 @@ static ct_status try_fitting(packer *p, cti_schedule *schedule, int end_time, si
     return CT_OK;
 }
 
-ct_status cti_lay_out_arena(cti_schedule *schedule) {
-    packer p = {.pool = &schedule->pool, .keeps_sizes = true};
+ct_status cti_lay_out_arena(cti_schedule *schedule, int device) {
+    packer p = {.pool = &schedule->pool, .device = device, .keeps_sizes = true};
     int end_time;
     CTI_TRY(find_lifetimes(&p, schedule->first, &end_time));
     size_t count = (size_t)p.places.count, total = 0;
@@ -261,7 +265,8 @@ ct_status cti_lay_out_arena(cti_schedule *schedule) {
         if (__builtin_add_overflow(total, padded_bytes(p.places.items[i]), &total) ||
             total > INT64_MAX)
             return cti_fail(CT_ERROR_MEMORY, "the graph's tensors are too large for any memory");
-    CTI_TRY(cti_lend_outputs(p.pool, &p.outputs, &p.places));
+    if (device == CTI_CPU) /* elsewhere, a recording may have to copy whole outputs */
+        CTI_TRY(cti_lend_outputs(p.pool, &p.outputs, &p.places));
     count = (size_t)p.places.count;
     p.blocks = cti_pool_alloc(p.pool, count * sizeof *p.blocks);
     p.endings = cti_pool_alloc(p.pool, (size_t)end_time * sizeof *p.endings);

@@ -153,7 +153,7 @@ static ct_status write_bodies(cti_schedule *schedule, cti_bands *bands) {
             CTI_TRY(write_action(&w, each));
     }
     cti_schedule own = {.first = bands->bodies[0]};
-    ct_status status = cti_lay_out_arena(&own);
+    ct_status status = cti_lay_out_arena(&own, CTI_CPU);
     bands->arena_bytes = own.arena_bytes;
     cti_pool_free(&own.pool);
     return status;

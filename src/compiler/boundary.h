@@ -15,6 +15,7 @@ typedef struct cti_guard {
     ct_tensor *captured; /* a reference */
     int sharer;          /* the first guard on the same storage */
     const cti_layout *layout;
+    int device;
     size_t storage_bytes;
     unsigned traits, ignored_traits;
     cti_grad_use grad_use;
@@ -36,6 +37,7 @@ typedef struct cti_outlet {
     bool is_stack;
     int users;    /* pieces and residuals */
     int recycled; /* the guard whose old gradient may be its memory */
+    int device;
 } cti_outlet;
 
 /* A tensor that a call hands out or stores: one from outside, or a view of a port or an outlet. */
@@ -96,6 +98,7 @@ struct cti_program {
     bool grad_enabled;
     ct_dtype default_dtype;
     int autocast;
+    int default_device;
     const char *isa;
     CTI_LIST(int) arg_guards;
     CTI_LIST(cti_guard) guards;
@@ -143,11 +146,12 @@ static inline int cti_position_in(const cti_table *table, const void *key) {
 
 /* ---- program.c ---- */
 
-/* `forward` may be NULL. Without `keeps_history`, no result has any. It pauses the trace, which it
- * leaves undone. NULL on failure; and with no error if the trace has new pins. */
+/* `forward` may be NULL. Without `keeps_history`, no result has any. All work moves to `device`,
+ * unless that is CTI_NOWHERE. It pauses the trace, which it leaves undone. NULL on failure; and
+ * with no error if the trace has new pins. */
 cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_count,
                             const cti_tensor_list *outputs, const cti_program *forward,
-                            bool keeps_history, bool fuses);
+                            bool keeps_history, bool fuses, int device);
 
 /* cti_program_trace, in a family that the caller holds. */
 cti_program *cti_program_trace_in(cti_family *family, const cti_program *forward,

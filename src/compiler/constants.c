@@ -57,6 +57,7 @@ static cti_ssa *add_fill(cti_simplifier *s, const cti_ssa *like, const void *ele
     facts->value = (cti_ssa){.id = graph->value_count++,
                              .dtype = like->dtype,
                              .count = like->count,
+                             .device = like->device,
                              .region = s->region,
                              .maker = statement};
     facts->fill = cti_pool_copy(&s->scratch, element, cti_itemsize(like->dtype));
@@ -123,7 +124,7 @@ static ct_status run_kernel(const cti_statement *statement, const cti_layout *co
                             char *const *memory, int count) {
     const cti_kernel *kernel = cti_kernel_of(statement);
     if (!kernel)
-        return cti_failed();
+        return CT_ERROR_UNSUPPORTED;
     cti_storage storages[MOST_FOLDED_TENSORS];
     ct_tensor views[MOST_FOLDED_TENSORS], *tensors[MOST_FOLDED_TENSORS] = {0};
     for (int i = 0; i < count; i++) {
@@ -132,6 +133,8 @@ static ct_status run_kernel(const cti_statement *statement, const cti_layout *co
     }
     cti_arg args[CTI_MAX_ARGS] = {0};
     cti_bind_args(args, statement, tensors);
+    if (cti_statement_device(statement) && kernel->accepts && !kernel->accepts(args))
+        return CT_ERROR_UNSUPPORTED;
     return cti_has_work(statement) ? kernel->run(args, tensors + statement->operands.count) : CT_OK;
 }
 

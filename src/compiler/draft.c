@@ -33,7 +33,10 @@ void cti_draft_leave(cti_draft *draft) {
 ct_tensor *cti_draft_input(cti_draft *draft, ct_dtype dtype, int rank, const int64_t *shape) {
     cti_trace *trace = draft->trace;
     void *paused = cti_pause_tracing();
-    ct_tensor *example = cti_keep_in_trace(trace, cti_tensor_empty(dtype, rank, shape));
+    cti_layout layout;
+    ct_tensor *example = cti_layout_init(&layout, dtype, rank, shape) == CT_OK
+                             ? cti_keep_in_trace(trace, cti_tensor_new(&layout))
+                             : NULL;
     cti_resume_tracing(paused);
     ct_tensor *seen = example ? cti_add_argument(trace, example, draft->args.count) : NULL;
     if (seen)
@@ -41,12 +44,12 @@ ct_tensor *cti_draft_input(cti_draft *draft, ct_dtype dtype, int rank, const int
     return seen ? cti_ref(seen) : NULL;
 }
 
-cti_program *cti_draft_program(cti_draft *draft, ct_tensor *const *outputs, int count) {
+cti_program *cti_draft_program(cti_draft *draft, ct_tensor *const *outputs, int count, int device) {
     if (cti_draft_enter(draft) != CT_OK)
         return NULL;
     cti_tensor_list list = {(ct_tensor **)outputs, (size_t)count, 0};
     return cti_program_of(draft->trace, draft->args.items, draft->args.count, &list, NULL, false,
-                          true);
+                          true, cti_has_devices() ? device : CTI_NOWHERE);
 }
 
 void cti_draft_free(cti_draft *draft) {

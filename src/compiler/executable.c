@@ -31,28 +31,51 @@ static ct_status optimize(cti_routine *routine, const cti_routine *traced, bool 
 }
 
 static ct_status build(cti_executable *executable, cti_schedule *schedule,
-                       const cti_routine *traced, bool fuse) {
+                       const cti_routine *traced, const cti_routine *given, bool fuse) {
     CTI_TRY(cti_require_isa());
     CTI_TRY(optimize(&executable->routine, traced, fuse));
-    CTI_TRY(cti_plan_memory(schedule, &executable->routine));
-    if (fuse)
+    CTI_TRY(cti_plan_memory(schedule, &executable->routine, given));
+    if (fuse && !schedule->devices)
         CTI_TRY(cti_gather_bands(schedule));
-    CTI_TRY(cti_lay_out_arena(schedule));
+    for (int device = 1; device < CTI_MAX_DEVICES; device++) {
+        if (!(schedule->devices >> device & 1))
+            continue;
+        CTI_TRY(cti_lay_out_arena(schedule, device));
+        schedule->device_arena_bytes[device] = schedule->arena_bytes;
+    }
+    CTI_TRY(cti_lay_out_arena(schedule, CTI_CPU));
     return cti_make_steps(executable, schedule);
 }
 
-cti_executable *cti_executable_new(const cti_routine *routine, bool fuse) {
+static cti_executable *new_executable(const cti_routine *routine, const cti_routine *given,
+                                      bool fuse) {
     cti_executable *executable = cti_alloc(sizeof *executable);
     if (!executable)
         return NULL;
     *executable = (cti_executable){.routine.graph = &executable->graph};
     cti_schedule schedule = {0};
-    ct_status status = build(executable, &schedule, routine, fuse);
+    ct_status status = build(executable, &schedule, routine, given, fuse);
     cti_pool_free(&schedule.pool);
     if (status == CT_OK)
         return executable;
     cti_executable_free(executable);
     return NULL;
+}
+
+cti_executable *cti_executable_new(const cti_routine *routine, bool fuse) {
+    return new_executable(routine, routine, fuse);
+}
+
+cti_executable *cti_executable_new_on(const cti_routine *routine, bool fuse, int device) {
+    cti_graph graph = {0};
+    cti_routine moved = {.graph = &graph};
+    cti_executable *executable = cti_simplify(&moved, routine) == CT_OK &&
+                                         cti_remove_dead_code(&moved) == CT_OK &&
+                                         cti_retarget(&moved, device) == CT_OK
+                                     ? new_executable(&moved, routine, fuse)
+                                     : NULL;
+    cti_pool_free(&graph.pool);
+    return executable;
 }
 
 void cti_executable_free(cti_executable *executable) {

@@ -17,12 +17,15 @@ void cti_stack_unref(cti_stack *stack);
  * NULL on failure. */
 cti_executable *cti_executable_new(const cti_routine *routine, bool fuse);
 
+/* The same, with the work moved to a device. Inputs and outputs stay where `routine` has them. */
+cti_executable *cti_executable_new_on(const cti_routine *routine, bool fuse, int device);
+
 void cti_executable_free(cti_executable *executable);
 
-/* An input is the address of a value's first element, or a borrowed cti_stack *. Inputs that are
- * written overlap no others. An output is memory for the value, or for a stack a place that starts
- * as NULL and gets a reference on success. Any number of threads may run one executable, and an
- * effect may run it again. */
+/* An input is the address of a value's first element on its device, or a borrowed cti_stack *.
+ * Inputs that are written overlap no others. An output is memory for the value, or for a stack a
+ * place that starts as NULL and gets a reference on success. Any number of threads may run one
+ * executable, and an effect may run it again. */
 ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs);
 
 /* The optimized routine, which the executable owns. */

@@ -1,7 +1,8 @@
 /* Runs an executable's steps. */
-#include "backend/cpu/cpu.h"
+#include "backend/placed.h"
 #include "base/memory.h"
 #include "base/platform.h"
+#include "compiler/device_run.h"
 #include "compiler/limits.h"
 #include "compiler/stack.h"
 #include "compiler/statements.h"
@@ -14,15 +15,6 @@ enum {
     POLL_NANOSECONDS = 4000000,
     /* Loops read the clock after this much work, by an estimate that may be ten times too low. */
     CLOCK_NANOSECONDS = 100000,
-};
-
-struct cti_frame {
-    size_t bytes;
-    cti_storage *bases; /* storages, so that tensors over them follow without being touched */
-    ct_tensor **tensors;
-    cti_arg *args;
-    int64_t until_clock, polled_at;
-    cti_run_limits *limits;
 };
 
 static bool (*interrupt_hook)(void *context);
@@ -44,14 +36,16 @@ static size_t carve(size_t *end, size_t bytes) {
 static void make_tensors(cti_frame *frame, const cti_executable *own, ct_tensor *views) {
     for (int i = 0; i < own->views.count; i++) {
         const cti_view *view = &own->views.items[i];
-        cti_borrow_view(&views[i], &(ct_tensor){.storage = &frame->bases[view->start.base]},
+        cti_storage *base = &frame->bases[view->start.base];
+        base->device = (uint8_t)view->device;
+        cti_borrow_view(&views[i], &(ct_tensor){.storage = base, .device = base->device},
                         view->layout);
         views[i].layout.offset = view->start.offset / (int64_t)cti_itemsize(view->layout->dtype);
     }
     for (int i = 0; i < own->tensors.count; i++)
         frame->tensors[i] = &views[own->tensors.items[i]];
     for (const cti_step *step = own->steps; step < own->steps + own->step_count; step++)
-        if (step->work == CTI_WORK_KERNEL)
+        if (step->work == CTI_WORK_KERNEL || step->work == CTI_WORK_PLACED)
             cti_bind_args(frame->args + step->call.first_arg, step->call.statement,
                           frame->tensors + step->call.first_tensor);
 }
@@ -82,12 +76,17 @@ static cti_frame *new_frame(const cti_executable *own) {
     for (int i = 0; i < own->constants.count; i++)
         frame->bases[own->constants.items[i].base].data = (char *)own->constants.items[i].data;
     make_tensors(frame, own, (ct_tensor *)(memory + views));
-    return frame;
+    if (own->areas.count == 0 || cti_start_device_run(frame, own) == CT_OK)
+        return frame;
+    cti_frame_free(frame);
+    return NULL;
 }
 
 void cti_frame_free(cti_frame *frame) {
-    if (frame)
-        cti_free(frame, frame->bytes);
+    if (!frame)
+        return;
+    cti_device_run_free(frame->on_devices);
+    cti_free(frame, frame->bytes);
 }
 
 /* ---- Steps ---- */
@@ -149,10 +148,12 @@ static ct_status run_bands(const cti_frame *frame, const cti_step *step, bool is
 }
 
 static ct_status copy_tensor(ct_tensor *from, ct_tensor **to) {
-    *to = cti_tensor_empty(from->layout.dtype, from->layout.rank, from->layout.shape);
-    if (!*to)
-        return cti_failed();
-    return from->numel > 0 ? cti_cpu_copy(*to, from) : CT_OK;
+    cti_layout layout;
+    *to =
+        cti_layout_init(&layout, from->layout.dtype, from->layout.rank, from->layout.shape) == CT_OK
+            ? cti_tensor_new_on(from->device, &layout)
+            : NULL;
+    return *to ? cti_placed_copy(*to, from) : cti_failed();
 }
 
 /* An effect may keep its tensors, so they are copies. */
@@ -183,16 +184,17 @@ static inline void get_entry(cti_storage *bases, const cti_step *step) {
 /* Whatever borrowed from the stack that an earlier trip made here is out of scope by now. */
 static ct_status start_stack(cti_storage *bases, const cti_step *step) {
     cti_stack_unref(stack_at(bases, step->to));
-    cti_stack *stack =
-        cti_stack_new(step->stack.nested, step->stack.entry_bytes, step->stack.reversed);
+    cti_stack *stack = cti_stack_new(step->stack.nested, step->stack.entry_bytes,
+                                     step->stack.reversed, step->stack.device);
     bases[step->to.base].data = (char *)stack;
     return stack ? CT_OK : CT_ERROR_MEMORY;
 }
 
 static inline ct_status collect(const cti_storage *bases, const cti_step *step) {
-    return cti_stack_push(stack_at(bases, step->to), step->stack.nested
-                                                         ? stack_at(bases, step->from[0])
-                                                         : cti_at(bases, step->from[0]));
+    return cti_stack_push(stack_at(bases, step->to),
+                          step->stack.nested ? stack_at(bases, step->from[0])
+                                             : cti_at(bases, step->from[0]),
+                          step->stack.device);
 }
 
 /* Sets the count of trips made. If another is due, it sets its number too. */
@@ -270,6 +272,13 @@ static inline __attribute__((always_inline)) ct_status run_steps(cti_frame *fram
             CTI_TRY(run_bands(frame, step, w != NULL));
             step += step->bands->after - 1;
             break;
+        case CTI_WORK_PLACED:
+        case CTI_WORK_TRANSFER:
+        case CTI_WORK_WAIT: CTI_TRY(cti_run_device_step(frame, step)); break;
+        case CTI_WORK_SEGMENT:
+            CTI_TRY(w ? cti_upload_staged(frame, step->segment) : cti_run_segment(frame, step));
+            step += w ? 0 : step->segment->length;
+            break;
         case CTI_WORK_EFFECT: CTI_TRY(run_effect(frame, step)); break;
         case CTI_WORK_SHARE: bases[step->to.base].data = bases[step->from[0].base].data; break;
         case CTI_WORK_GET: get_entry(bases, step); break;
@@ -323,7 +332,9 @@ static __attribute__((cold, noinline)) ct_status run_profiled(cti_frame *frame,
 ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs) {
     cti_frame *frame = atomic_exchange_explicit(&executable->idle, NULL, memory_order_acquire);
     if (!frame && !(frame = new_frame(executable)))
-        return CT_ERROR_MEMORY;
+        return cti_failed();
+    if (CTI_UNLIKELY(frame->on_devices != NULL))
+        cti_count_device_call(frame->on_devices);
     cti_storage *bases = frame->bases, *next = bases + CTI_BASE_INPUTS;
     for (int i = 0; i < executable->routine.top->params.count; i++)
         next++->data = inputs[i];

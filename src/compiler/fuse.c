@@ -88,6 +88,7 @@ static bool match(part *producer, part *consumer) {
     const cti_statement *first = producer->statement, *second = consumer->statement;
     const cti_loop *a = first->loop, *b = second->loop;
     if (cti_product(a->shape, a->rank) != cti_product(b->shape, b->rank) ||
+        cti_statement_device(first) != cti_statement_device(second) ||
         (a->reduced && b->reduced && a->reduced != b->reduced))
         return false;
     for (int i = 0; i < second->results.count; i++)

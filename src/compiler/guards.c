@@ -107,6 +107,8 @@ static const char *guard_mismatch(const cti_program *program, int position,
     const char *change = layout_mismatch(guard->layout, &tensor->layout);
     if (change)
         return change;
+    if (tensor->device != guard->device)
+        return "the device";
     unsigned changed = (traits_of(tensor) ^ guard->traits) & ~guard->ignored_traits;
     if (changed)
         return changed & REQUIRES_GRAD ? "requires_grad" : "the kind of tensor";
@@ -152,6 +154,8 @@ const char *cti_program_mismatch(const cti_program *program, ct_tensor *const *a
         return "grad mode";
     if (program->default_dtype != ct_get_default_dtype())
         return "the default dtype";
+    if (program->default_device != cti_device_now())
+        return "the default device";
     if (program->autocast != cti_autocast_state())
         return "autocast";
     if (program->isa != ct_get_isa())
@@ -191,6 +195,7 @@ static ct_status describe_guard(cti_description *d, const cti_outsider *outsider
                        .captured = outsider->source == CTI_CAPTURED ? real : NULL,
                        .sharer = trace->inputs.items[outsider->input]->outsider,
                        .layout = cti_intern_layout(trace->graph, &real->layout),
+                       .device = real->device,
                        .storage_bytes = real->storage->bytes,
                        .traits = traits_of(real),
                        .grad_use = outsider->grad_use};

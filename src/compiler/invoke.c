@@ -43,7 +43,8 @@ static cti_storage *take_old_gradient(const call *c, const cti_outlet *outlet) {
         outlet->recycled != CTI_NOWHERE ? cti_slot_of(c->guarded[outlet->recycled]) : NULL;
     const ct_tensor *old = slot ? slot->grad : NULL;
     if (!old || old->refs > 1 || old->storage->refs > 1 || old->storage->foreign ||
-        old->storage->read_only || old->storage->bytes != outlet->bytes)
+        old->storage->read_only || old->storage->bytes != outlet->bytes ||
+        old->device != outlet->device)
         return NULL;
     cti_storage *storage = cti_storage_ref(old->storage);
     cti_replace_grad(slot, NULL);
@@ -60,7 +61,7 @@ static ct_status open_outlet(const call *c, int i) {
     cti_storage *storage =
         outlet->is_stack ? cti_storage_wrap(&nothing, 0) : take_old_gradient(c, outlet);
     storage = c->storages[i] =
-        storage || outlet->is_stack ? storage : cti_storage_new(outlet->bytes);
+        storage || outlet->is_stack ? storage : cti_storage_new_on(outlet->device, outlet->bytes);
     if (!storage)
         return CT_ERROR_MEMORY;
     c->outputs[i] = outlet->is_stack ? NULL : storage->data;

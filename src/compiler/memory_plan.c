@@ -22,20 +22,27 @@ typedef struct planner {
     cti_place **wishes; /* by value: where it has to be at the end of its region */
     cti_action **end;   /* where the next action goes */
     int position;
+    uint64_t *devices;
     const cti_untaken *untaken;
     CTI_LIST(change) changes; /* of holders, to be undone at the end of a region */
     CTI_LIST(transfer) transfers;
 } planner;
 
-static cti_place *new_place(planner *p, cti_place_kind kind, const cti_ssa *value) {
+static cti_place *new_place_on(planner *p, int device, cti_place_kind kind, const cti_ssa *value) {
+    *p->devices |= (uint64_t)(device != CTI_CPU) << device;
     cti_place *place = cti_pool_alloc(p->pool, sizeof *place);
     if (place)
         *place = (cti_place){.kind = kind == CTI_IN_ARENA && value->stack_depth > 0 ? CTI_IN_POINTER
                                                                                     : kind,
                              .first = value,
+                             .device = device,
                              .bytes = value->stack_depth > 0 ? 0 : cti_value_bytes(value),
                              .made_at = p->position};
     return place;
+}
+
+static cti_place *new_place(planner *p, cti_place_kind kind, const cti_ssa *value) {
+    return new_place_on(p, value->device, kind, value);
 }
 
 /* NULL on failure. */
@@ -75,6 +82,15 @@ static ct_status act(planner *p, cti_action_kind kind, int count, cti_place *fir
     return CT_OK;
 }
 
+/* For what the executor itself reads. NULL on failure. */
+static cti_place *place_on_cpu(planner *p, const cti_ssa *value) {
+    cti_place *place = place_of(p, value);
+    if (!place || place->device == CTI_CPU)
+        return place;
+    cti_place *copy = new_place_on(p, CTI_CPU, CTI_IN_ARENA, value);
+    return act(p, CTI_ACT_COPY, 2, copy, place) == CT_OK ? copy : NULL;
+}
+
 static ct_status hold(planner *p, cti_place *place, const cti_ssa *value) {
     if (!place)
         return CT_ERROR_MEMORY;
@@ -95,6 +111,7 @@ static void undo_changes(planner *p, int count) {
 /* Can the statement at hand put `value` there? `place` may be NULL. */
 static bool is_free(const planner *p, const cti_place *place, const cti_ssa *value) {
     if (!place || place->claimed_at == p->position || place->bytes != cti_value_bytes(value) ||
+        place->device != value->device ||
         (place->kind == CTI_IN_INPUT ? place->first != value->home : place->kind != CTI_IN_ARENA))
         return false;
     return !place->holder ||
@@ -153,7 +170,7 @@ static ct_status finish_transfers(planner *p) {
         cti_place *from = all[i].from;
         if (!from)
             continue;
-        cti_place *spare = all[i].from = new_place(p, CTI_IN_ARENA, from->first);
+        cti_place *spare = all[i].from = new_place_on(p, from->device, CTI_IN_ARENA, from->first);
         CTI_TRY(act(p, CTI_ACT_COPY, 2, spare, from));
         from->readers--;
         CTI_TRY(copy_while_clear(p, from->incoming));
@@ -267,7 +284,8 @@ static ct_status protect_operand(planner *p, cti_action *action, int number) {
     if (place->claimed_at != p->position || may_share(action->statement, number, place->written))
         return CT_OK;
     cti_operand operand = action->statement->operands.items[number];
-    cti_place *copy = action->places[number] = new_place(p, CTI_IN_ARENA, operand.value);
+    cti_place *copy = action->places[number] =
+        new_place_on(p, place->device, CTI_IN_ARENA, operand.value);
     if (copy) {
         copy->skipped = (size_t)cti_first_byte(operand.layout);
         copy->bytes = (size_t)cti_span_bytes(operand.layout);
@@ -305,6 +323,8 @@ static ct_status plan_run(planner *p, const cti_statement *statement) {
             return CT_ERROR_MEMORY;
     if (statement->kind == CTI_DO_GET) {
         const cti_ssa *entry = statement->results.items[0].value;
+        if (!(action->places[1] = place_on_cpu(p, statement->operands.items[1].value)))
+            return CT_ERROR_MEMORY;
         CTI_TRY(hold(p, action->places[operands] = new_place(p, CTI_IN_POINTER, entry), entry));
     } else {
         CTI_TRY(place_results(p, action));
@@ -366,7 +386,7 @@ static ct_status pass_yields(planner *p, const cti_statement *statement, int sid
 
 static ct_status plan_if(planner *p, const cti_statement *statement) {
     int start = p->position, middle = p->liveness.ends.items[start];
-    CTI_TRY(act(p, CTI_ACT_IF, 1, place_of(p, statement->operands.items[0].value), NULL));
+    CTI_TRY(act(p, CTI_ACT_IF, 1, place_on_cpu(p, statement->operands.items[0].value), NULL));
     cti_untaken otherwise = {middle, p->liveness.ends.items[middle], p->untaken};
     p->untaken = &otherwise;
     ct_status status = plan_branch(p, statement, 0);
@@ -403,10 +423,10 @@ static ct_status start_loop(planner *p, cti_action *head) {
     const cti_region *body = statement->regions[0];
     const cti_ssa *control = statement->operands.items[0].value, *trip = body->params.items[0];
     cti_place **places = head->places;
-    CTI_TRY(
-        add_transfer(p, places[CTI_REPEAT_CONTROL] = new_place(p, CTI_IN_ARENA, control), control));
-    CTI_TRY(hold(p, places[CTI_REPEAT_TRIP] = new_place(p, CTI_IN_ARENA, trip), trip));
-    if (!(places[CTI_REPEAT_COUNT] = new_place(p, CTI_IN_ARENA, trip)))
+    CTI_TRY(add_transfer(
+        p, places[CTI_REPEAT_CONTROL] = new_place_on(p, CTI_CPU, CTI_IN_ARENA, control), control));
+    CTI_TRY(hold(p, places[CTI_REPEAT_TRIP] = new_place_on(p, CTI_CPU, CTI_IN_ARENA, trip), trip));
+    if (!(places[CTI_REPEAT_COUNT] = new_place_on(p, CTI_CPU, CTI_IN_ARENA, trip)))
         return CT_ERROR_MEMORY;
     for (int i = 0; i < statement->stacks.count; i++)
         if (!(places[CTI_REPEAT_STACKS + i] =
@@ -481,7 +501,8 @@ static ct_status plan_statements(planner *p, const cti_region *region) {
 /* ---- The routine ---- */
 
 /* The place where an output ends up becomes that output's memory, from its first value on. */
-static ct_status plan_output(planner *p, const cti_ssa *value, int index, cti_place **stack) {
+static ct_status plan_output(planner *p, const cti_ssa *value, int index, int device,
+                             cti_place **stack) {
     cti_place *place = place_of(p, value);
     if (!place)
         return CT_ERROR_MEMORY;
@@ -489,19 +510,22 @@ static ct_status plan_output(planner *p, const cti_ssa *value, int index, cti_pl
         *stack = place;
         return CT_OK;
     }
-    if (place->kind != CTI_IN_ARENA && !(place = new_place(p, CTI_IN_OUTPUT, value)))
+    if ((place->kind != CTI_IN_ARENA || place->device != device) &&
+        !(place = new_place_on(p, device, CTI_IN_OUTPUT, value)))
         return CT_ERROR_MEMORY;
     place->kind = CTI_IN_OUTPUT;
     place->index = index;
     return add_transfer(p, place, value);
 }
 
-ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine) {
+ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine,
+                          const cti_routine *given) {
     cti_pool *pool = &schedule->pool;
     planner p = {.pool = pool,
                  .places = cti_per_value(pool, routine->graph, sizeof *p.places),
                  .wishes = cti_per_value(pool, routine->graph, sizeof *p.wishes),
-                 .end = &schedule->first};
+                 .end = &schedule->first,
+                 .devices = &schedule->devices};
     schedule->outputs = cti_pool_alloc(pool, (size_t)routine->outputs.count * sizeof(void *));
     if (!p.places || !p.wishes || !schedule->outputs)
         return CT_ERROR_MEMORY;
@@ -513,7 +537,8 @@ ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine) {
     }
     CTI_TRY(plan_statements(&p, routine->top));
     for (int i = 0; i < routine->outputs.count; i++)
-        CTI_TRY(plan_output(&p, routine->outputs.items[i], i, &schedule->outputs[i]));
+        CTI_TRY(plan_output(&p, routine->outputs.items[i], i, given->outputs.items[i]->device,
+                            &schedule->outputs[i]));
     for (int i = 0; i < inputs->count; i++)
         if (routine->finals.items[i])
             CTI_TRY(add_transfer(&p, p.places[inputs->items[i]->id], routine->finals.items[i]));

@@ -14,6 +14,10 @@ ct_status cti_simplify(cti_routine *to, const cti_routine *from);
 
 ct_status cti_remove_dead_code(cti_routine *routine);
 
+/* Moves all work to a device, but for the statements that write an input elsewhere. It decomposes
+ * the composites that have no kernel there. The routine has to be simplified again afterwards. */
+ct_status cti_retarget(cti_routine *routine, int device);
+
 ct_status cti_pool_before_relu(cti_routine *routine);
 
 /* Joins loop programs that pass elements to one another. */

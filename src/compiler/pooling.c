@@ -29,7 +29,7 @@ static bool is_kernel(const cti_statement *statement, const char *name) {
            is_whole(statement->results.items[0].layout, statement->results.items[0].value);
 }
 
-/* One op, on whole float tensors of one dtype. */
+/* One op, on whole float tensors of one dtype and device. */
 static bool is_plain(const cti_statement *statement, cti_opcode opcode) {
     const cti_loop *loop = statement ? statement->loop : NULL;
     int arity = cti_opcode_arity(opcode);
@@ -40,9 +40,10 @@ static bool is_plain(const cti_statement *statement, cti_opcode opcode) {
     bool plain = is_whole(result->layout, result->value) && cti_is_float(result->value->dtype);
     for (int i = 0; i < arity; i++) {
         cti_operand operand = statement->operands.items[i];
-        plain &= operand.layout == result->layout && is_whole(operand.layout, operand.value) &&
-                 loop->instructions[arity].source[i] == i &&
-                 loop->instructions[i].dtype == cti_compute_dtype(result->value->dtype);
+        plain &=
+            operand.layout == result->layout && operand.value->device == result->value->device &&
+            is_whole(operand.layout, operand.value) && loop->instructions[arity].source[i] == i &&
+            loop->instructions[i].dtype == cti_compute_dtype(result->value->dtype);
     }
     return plain;
 }
@@ -103,7 +104,7 @@ static void swap_places(cti_statement *a, cti_statement *b) {
 
 /* NULL on failure. */
 static cti_ssa *value_like(mover *m, const cti_ssa *like, cti_region *region) {
-    cti_ssa *value = cti_new_value(m->graph, like->dtype, like->count, 0);
+    cti_ssa *value = cti_value_like(m->graph, like);
     if (value)
         value->region = region;
     return value;

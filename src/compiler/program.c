@@ -42,7 +42,7 @@ static ct_status describe(cti_description *d, const cti_tensor_list *outputs, bo
 
 cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_count,
                             const cti_tensor_list *outputs, const cti_program *forward,
-                            bool keeps_history, bool fuses) {
+                            bool keeps_history, bool fuses, int device) {
     cti_program *program = cti_pool_alloc(trace->pool, sizeof *program);
     if (program) {
         cti_count_up(&trace->family->refs);
@@ -52,6 +52,7 @@ cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_co
                                  .grad_enabled = ct_is_grad_enabled(),
                                  .default_dtype = ct_get_default_dtype(),
                                  .autocast = cti_autocast_state(),
+                                 .default_device = cti_device_now(),
                                  .isa = ct_get_isa()};
     }
     cti_description d = {.program = program,
@@ -65,7 +66,9 @@ cti_program *cti_program_of(cti_trace *trace, ct_tensor *const *args, int arg_co
     if (status == CT_OK && !trace->has_new_pins)
         status = cti_describe_guards(&d, args, arg_count);
     if (status == CT_OK && !trace->has_new_pins)
-        program->executable = cti_executable_new(&d.routine, fuses);
+        program->executable = device == CTI_NOWHERE
+                                  ? cti_executable_new(&d.routine, fuses)
+                                  : cti_executable_new_on(&d.routine, fuses, device);
     if (!program || !program->executable) {
         cti_program_unref(program);
         return NULL;
@@ -100,17 +103,23 @@ static ct_status call_function(const attempt *a, cti_trace *trace, cti_tensor_li
     bool was_enabled = ct_is_grad_enabled();
     ct_dtype default_dtype = ct_get_default_dtype();
     int autocast = cti_autocast_state();
+    ct_device *default_device = ct_get_default_device();
     ct_status status = a->function(a->context, seen, outputs);
     bool has_changed_mode = ct_set_grad_enabled(was_enabled) != was_enabled ||
                             ct_get_default_dtype() != default_dtype ||
                             cti_autocast_state() != autocast;
+    if (ct_get_default_device() != default_device) {
+        has_changed_mode = true;
+        CTI_TRY(ct_set_default_device(default_device));
+    }
     CTI_TRY(ct_set_default_dtype(default_dtype));
     cti_restore_autocast(autocast);
     if (status != CT_OK && status != ct_error_status())
         ct_set_error(status, "compile: the function failed without a message");
     if (status == CT_OK && has_changed_mode)
         return cti_fail(CT_ERROR_COMPILE, "compile: the function leaves grad mode, autocast or the "
-                                          "default dtype changed; set it back before it returns");
+                                          "default dtype or device changed; set it back before it "
+                                          "returns");
     return status;
 }
 
@@ -118,9 +127,9 @@ static cti_program *try_tracing(const attempt *a, cti_trace *trace, bool *tries_
     cti_tensor_list outputs = {0};
     cti_resume_tracing(trace);
     bool is_traced = call_function(a, trace, &outputs) == CT_OK;
-    cti_program *program =
-        is_traced ? cti_program_of(trace, a->args, a->count, &outputs, a->forward, true, a->fuses)
-                  : NULL;
+    cti_program *program = is_traced ? cti_program_of(trace, a->args, a->count, &outputs,
+                                                      a->forward, true, a->fuses, CTI_NOWHERE)
+                                     : NULL;
     *tries_again = is_traced && trace->has_new_pins;
     cti_pause_tracing();
     cti_tensor_list_free(&outputs);

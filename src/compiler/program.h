@@ -66,11 +66,13 @@ cti_draft *cti_draft_new(void);
 ct_status cti_draft_enter(cti_draft *draft);
 void cti_draft_leave(cti_draft *draft);
 
-/* Inside the draft: the next argument, row-major, as a reference that no scope owns. */
+/* Inside the draft: the next argument, row-major and on the default device, as a reference that no
+ * scope owns. */
 ct_tensor *cti_draft_input(cti_draft *draft, ct_dtype dtype, int rank, const int64_t *shape);
 
-/* Outside the draft: a program for what it holds so far, whose outputs have no history. */
-cti_program *cti_draft_program(cti_draft *draft, ct_tensor *const *outputs, int count);
+/* Outside the draft: a program for what it holds so far, whose outputs have no history. It works on
+ * `device`, wherever its inputs and outputs are. */
+cti_program *cti_draft_program(cti_draft *draft, ct_tensor *const *outputs, int count, int device);
 
 /* Outside the draft. NULL is ignored. */
 void cti_draft_free(cti_draft *draft);

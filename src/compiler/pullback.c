@@ -123,7 +123,7 @@ static ct_status differentiate(void *context, ct_tensor *const *cotangents,
         targets[outputs->count / 2] = targets[i];
         status = append_owned(outputs, grads[i]) == CT_OK ? status : cti_failed();
         ct_tensor *defined = cti_tensor_of(trace, cti_flag_value(trace, pass.defined[i]),
-                                           &(cti_layout){.dtype = CT_BOOL});
+                                           &(cti_layout){.dtype = CT_BOOL}, CTI_CPU);
         status = append_owned(outputs, defined) == CT_OK ? status : cti_failed();
     }
     return status;

@@ -127,8 +127,7 @@ static ct_status keep_what_it_reads(walk *w, const cti_node *node) {
 }
 
 static ct_status add_edge(cti_description *d, const ct_tensor *like, int piece, int inherited) {
-    cti_edge edge = {cti_shell(d->trace, &like->layout, cti_node_of(like), like->node_output),
-                     piece, inherited};
+    cti_edge edge = {cti_shell_of(d->trace, like), piece, inherited};
     CTI_TRY(edge.shell ? CTI_PUSH(d->trace->pool, d->program->edges, edge) : CT_ERROR_MEMORY);
     cti_ref(edge.shell);
     return CT_OK;

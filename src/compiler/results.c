@@ -11,7 +11,8 @@ static int add_outlet(cti_description *d, cti_ssa *value) {
     cti_program *program = d->program;
     if (!value)
         return CTI_NOWHERE;
-    cti_outlet outlet = {cti_value_bytes(value), value->stack_depth > 0, 0, CTI_NOWHERE};
+    cti_outlet outlet = {cti_value_bytes(value), value->stack_depth > 0, 0, CTI_NOWHERE,
+                         value->device};
     if (CTI_PUSH(d->trace->pool, d->routine.outputs, value) != CT_OK ||
         CTI_PUSH(d->trace->pool, program->outlets, outlet) != CT_OK)
         return CTI_NOWHERE;
@@ -59,9 +60,7 @@ static ct_status describe_memory(cti_description *d, ct_tensor *tensor, cti_piec
 }
 
 static int add_root(cti_description *d, const ct_tensor *tensor) {
-    cti_tape_root root = {
-        cti_shell(d->trace, &tensor->layout, cti_node_of(tensor), tensor->node_output), CTI_NOWHERE,
-        false};
+    cti_tape_root root = {cti_shell_of(d->trace, tensor), CTI_NOWHERE, false};
     if (!root.shell || CTI_PUSH(d->trace->pool, d->program->roots, root) != CT_OK)
         return CTI_NOWHERE;
     cti_ref(root.shell);

@@ -3,6 +3,9 @@
 #define COTAN_COMPILER_SCHEDULE_H
 
 #include "ir/graph.h"
+#include "tensor/device.h"
+
+enum { CTI_DEVICE_ALIGNMENT = 256 };
 
 typedef enum cti_place_kind {
     CTI_IN_ARENA,
@@ -27,6 +30,7 @@ typedef struct cti_place {
     cti_place_kind kind;
     int index;            /* of the input or output */
     const cti_ssa *first; /* the value that it was made for */
+    int device;
     size_t bytes;
     size_t skipped;           /* it holds only the part of its value from this byte on */
     struct cti_place *merged; /* the place that it turned out to be */
@@ -45,7 +49,9 @@ typedef struct cti_place {
     int first_use, last_use;
     size_t offset;
 
-    int base; /* the executor's */
+    /* The executor's. */
+    int base;
+    bool is_touched; /* by an earlier action */
 } cti_place;
 
 typedef enum cti_action_kind {
@@ -80,14 +86,18 @@ typedef struct cti_schedule {
     cti_pool pool;
     cti_action *first;
     cti_place **outputs; /* of those that are stacks, and NULL for the rest */
+    uint64_t devices;    /* a bit for each that has a place, but for the CPU */
+    size_t device_arena_bytes[CTI_MAX_DEVICES];
     size_t arena_bytes, most_live_bytes;
 } cti_schedule;
 
-/* For a simplified routine. Free the schedule's pool after a failure too. */
-ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine);
+/* For a simplified routine. Free the schedule's pool after a failure too. The outputs go to the
+ * devices of those of `given`, from which it came. */
+ct_status cti_plan_memory(cti_schedule *schedule, const cti_routine *routine,
+                          const cti_routine *given);
 
-/* Gives an offset to each place in the arena. */
-ct_status cti_lay_out_arena(cti_schedule *schedule);
+/* Gives an offset to each place in one device's arena, and sets the sizes to that one's. */
+ct_status cti_lay_out_arena(cti_schedule *schedule, int device);
 
 static inline cti_place *cti_settled(cti_place *place) {
     while (place->merged)

@@ -22,6 +22,7 @@ cti_ssa *cti_define(cti_simplifier *s, const cti_ssa *old, cti_region *region,
     facts->value = (cti_ssa){.id = s->graph->value_count++,
                              .dtype = old->dtype,
                              .count = old->count,
+                             .device = old->device,
                              .stack_depth = old->stack_depth,
                              .region = region,
                              .maker = maker,
@@ -70,7 +71,7 @@ static void **find_twin(cti_simplifier *s, const cti_statement *statement) {
     for (int i = 0; i < statement->results.count; i++) {
         const cti_result *result = &statement->results.items[i];
         add_word(key, result->value->count);
-        add_word(key, result->value->dtype);
+        add_word(key, result->value->device << 8 | (int)result->value->dtype);
         add_word(key, (intptr_t)result->layout);
     }
     describe_work(key, statement);
@@ -234,7 +235,8 @@ static cti_ssa *copied_value(const cti_simplifier *s) {
     cti_ssa *source = b->operands[0].value;
     if (result->old)
         return source == result->old ? source : NULL;
-    if (source->dtype != result->value->dtype || source->count != result->value->count)
+    if (source->dtype != result->value->dtype || source->count != result->value->count ||
+        (source->device != result->value->device && !source->constant))
         return NULL;
     cti_ssa *home = result->value->home ? s->renamed[result->value->home->id] : NULL;
     if (home)

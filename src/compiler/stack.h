@@ -8,6 +8,7 @@ struct cti_stack {
     atomic_int refs;
     bool nested;   /* its entries are stacks, of which it has references */
     bool reversed; /* the last entry came first */
+    int device;
     size_t entry_bytes;
     size_t count, capacity;
     char **entries;
@@ -18,10 +19,10 @@ struct cti_stack {
 };
 
 /* NULL on failure. */
-cti_stack *cti_stack_new(bool nested, size_t entry_bytes, bool reversed);
+cti_stack *cti_stack_new(bool nested, size_t entry_bytes, bool reversed, int device);
 
-/* Copies the bytes at `entry`, or takes a reference if that is a stack. */
-ct_status cti_stack_push(cti_stack *stack, void *entry);
+/* Copies the bytes at `entry`, which is on `device`, or takes a reference if that is a stack. */
+ct_status cti_stack_push(cti_stack *stack, void *entry, int device);
 
 static inline cti_stack *cti_stack_ref(cti_stack *stack) {
     if (stack)

@@ -2,6 +2,8 @@
 
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/loop_plan.h"
+#include "backend/placed.h"
+#include "base/memory.h"
 
 static bool may_divide_by_zero(const cti_loop *loop) {
     for (int i = 0; i < loop->instruction_count; i++) {
@@ -93,6 +95,26 @@ const cti_kernel *cti_kernel_of(const cti_statement *statement) {
     if (!kernel || !kernel->run)
         return cti_fail_null(CT_ERROR_UNSUPPORTED, "%s has no kernel", statement->op->name);
     return kernel;
+}
+
+ct_status cti_device_kernel_of(const cti_statement *statement, int device,
+                               const cti_kernel **kernel) {
+    size_t count = (size_t)statement->operands.count;
+    size_t bytes = count * (sizeof(ct_tensor) + sizeof(ct_tensor *));
+    ct_tensor *views = cti_alloc(bytes);
+    if (!views)
+        return CT_ERROR_MEMORY;
+    ct_tensor **tensors = (ct_tensor **)(views + count);
+    cti_storage nothing = {.refs = 1, .device = (uint8_t)device};
+    for (size_t i = 0; i < count; i++)
+        cti_borrow_view(tensors[i] = &views[i],
+                        &(ct_tensor){.storage = &nothing, .device = nothing.device},
+                        statement->operands.items[i].layout);
+    cti_arg args[CTI_MAX_ARGS] = {0};
+    cti_bind_args(args, statement, tensors);
+    *kernel = cti_device_kernel(device, statement->op, args);
+    cti_free(views, bytes);
+    return CT_OK;
 }
 
 bool cti_has_work(const cti_statement *statement) {

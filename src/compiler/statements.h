@@ -13,8 +13,12 @@ int *cti_count_uses(cti_pool *pool, const cti_routine *routine);
 /* For two layouts over one value. False only if they share no byte. */
 bool cti_layouts_may_overlap(const cti_layout *a, const cti_layout *b);
 
-/* NULL, with the error set, if the back end has none. */
+/* NULL, with the error set, if the CPU has none. */
 const cti_kernel *cti_kernel_of(const cti_statement *statement);
+
+/* Stores NULL if the device has none for these arguments. */
+ct_status cti_device_kernel_of(const cti_statement *statement, int device,
+                               const cti_kernel **kernel);
 
 /* Kernels are not called for outputs that are all empty. */
 bool cti_has_work(const cti_statement *statement);

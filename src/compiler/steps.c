@@ -1,9 +1,7 @@
 /* Turns a schedule's actions into steps. */
-#include "compiler/steps.h"
-
 #include "base/memory.h"
 #include "compiler/bands.h"
-#include "compiler/statements.h"
+#include "compiler/step_maker.h"
 #include <string.h>
 
 enum {
@@ -12,28 +10,7 @@ enum {
     LONG_RUN_NANOSECONDS = 100000,
 };
 
-/* A branch or loop whose end has not come yet. */
-typedef struct opening {
-    size_t step;
-    double nanoseconds;
-} opening;
-
-typedef struct lowering {
-    cti_executable *made;
-    cti_pool *pool;
-    cti_pool scratch;
-    cti_table views, numbers;
-    double nanoseconds; /* of the steps so far, roughly, with each loop's body once */
-    double in_effects;
-    const cti_statement *origin;
-    int depth;
-    opening openings[CTI_MAX_NESTING];
-    cti_address slots[CTI_LOOP_MAX_SLOTS];  /* where each is read, at this point of a plan */
-    cti_address memory[CTI_LOOP_MAX_SLOTS]; /* where it is written */
-    cti_loop_plan plan;
-} lowering;
-
-static ct_status add_step(lowering *l, cti_step step) {
+ct_status cti_add_step(cti_step_maker *l, cti_step step) {
     cti_executable *made = l->made;
     if (made->step_count == made->step_capacity)
         CTI_TRY(cti_reserve(&made->steps, &made->step_capacity, made->step_count + 1, sizeof step));
@@ -43,8 +20,10 @@ static ct_status add_step(lowering *l, cti_step step) {
     return CT_OK;
 }
 
-static ct_status assign_base(lowering *l, cti_place *place) {
+static ct_status assign_base(cti_step_maker *l, cti_place *place) {
     cti_executable *made = l->made;
+    if (place->kind == CTI_IN_ARENA && place->device != CTI_CPU)
+        place->base = cti_area_of(made, place->device)->base;
     if (place->kind == CTI_IN_ARENA || place->base != CTI_BASE_ARENA)
         return CT_OK;
     if (place->kind == CTI_IN_INPUT || place->kind == CTI_IN_OUTPUT) {
@@ -63,17 +42,16 @@ static cti_address address_of(cti_place *place) {
     return (cti_address){(int64_t)place->offset, place->base};
 }
 
-/* Of the first element. */
-static cti_address address_in(cti_place *place, const cti_layout *layout) {
+cti_address cti_address_in(cti_place *place, const cti_layout *layout) {
     cti_address address = address_of(place);
-    if (cti_layout_elements(layout) > 0)
+    if (layout && cti_layout_elements(layout) > 0)
         address.offset += cti_first_byte(layout) - (int64_t)place->skipped;
     return address;
 }
 
 /* ---- Loop programs ---- */
 
-static ct_status find_number(lowering *l, uint64_t number, cti_address *address) {
+static ct_status find_number(cti_step_maker *l, uint64_t number, cti_address *address) {
     void **slot = cti_table_slot(&l->scratch, &l->numbers, &number, sizeof number);
     if (!slot)
         return CT_ERROR_MEMORY;
@@ -92,7 +70,7 @@ static bool same_address(cti_address a, cti_address b) {
 }
 
 /* A slot that is given a constant points at it, until a call writes that slot again. */
-static ct_status add_primitive(lowering *l, const cti_primitive_call *call) {
+static ct_status add_primitive(cti_step_maker *l, const cti_primitive_call *call) {
     if (call->kind == CTI_CALL_CONSTANT)
         return find_number(l, call->constant, &l->slots[call->to]);
     cti_step step = {
@@ -113,14 +91,14 @@ static ct_status add_primitive(lowering *l, const cti_primitive_call *call) {
         step.work = CTI_WORK_COPY;
         step.bytes = call->bytes;
     }
-    return add_step(l, step);
+    return cti_add_step(l, step);
 }
 
-static void need_scratch(lowering *l, size_t bytes) {
+static void need_scratch(cti_step_maker *l, size_t bytes) {
     l->made->scratch_bytes = bytes > l->made->scratch_bytes ? bytes : l->made->scratch_bytes;
 }
 
-static ct_status add_one_tile(lowering *l) {
+static ct_status add_one_tile(cti_step_maker *l) {
     const cti_loop_plan *plan = &l->plan;
     need_scratch(l, (size_t)(plan->buffer_count * plan->buffer_bytes));
     int first = plan->tiling.operand_count;
@@ -138,12 +116,12 @@ static ct_status add_one_tile(lowering *l) {
     return CT_OK;
 }
 
-static ct_status add_loop(lowering *l, const cti_action *action) {
+static ct_status add_loop(cti_step_maker *l, const cti_action *action) {
     const cti_statement *statement = action->statement;
     const cti_layout *layouts[CTI_LOOP_MAX_OPERANDS];
     for (int i = 0; i < action->count; i++) {
         layouts[i] = cti_layout_in(statement, i);
-        l->slots[i] = address_in(action->places[i], layouts[i]);
+        l->slots[i] = cti_address_in(action->places[i], layouts[i]);
     }
     uint32_t sharers[CTI_LOOP_MAX_OPERANDS] = {0};
     for (int inputs = statement->operands.count, i = inputs; i < action->count; i++)
@@ -164,15 +142,15 @@ static ct_status add_loop(lowering *l, const cti_action *action) {
         .tiled = {cti_pool_copy(l->pool, plan, bytes),
                   cti_pool_copy(l->pool, l->slots, (size_t)action->count * sizeof *l->slots),
                   name}};
-    return step.tiled.plan && step.tiled.operands ? add_step(l, step) : CT_ERROR_MEMORY;
+    return step.tiled.plan && step.tiled.operands ? cti_add_step(l, step) : CT_ERROR_MEMORY;
 }
 
 /* ---- Kernels and effects ---- */
 
 /* Equal views are one tensor, which saves memory, and lets a kernel see that they are equal. */
-static ct_status add_tensor(lowering *l, cti_place *place, const cti_layout *layout) {
+ct_status cti_add_view(cti_step_maker *l, cti_view view) {
     cti_executable *made = l->made;
-    cti_view view = {address_in(place, layout), layout};
+    const cti_layout *layout = view.layout;
     int64_t key[] = {view.start.base, view.start.offset, (intptr_t)layout};
     void **slot = cti_table_slot(&l->scratch, &l->views, key, sizeof key);
     if (!slot)
@@ -186,11 +164,11 @@ static ct_status add_tensor(lowering *l, cti_place *place, const cti_layout *lay
     return CTI_PUSH(l->pool, made->tensors, *(const int *)*slot);
 }
 
-static ct_status add_call(lowering *l, const cti_action *action) {
+static ct_status add_call(cti_step_maker *l, const cti_action *action) {
     const cti_statement *statement = action->statement;
     cti_executable *made = l->made;
     cti_step step = {.work = CTI_WORK_EFFECT,
-                     .call = {statement, NULL, made->tensors.count, made->arg_count}};
+                     .call = {statement, NULL, made->tensors.count, made->arg_count, CTI_CPU}};
     int count = statement->operands.count;
     if (statement->kind == CTI_DO_EFFECT) {
         l->nanoseconds += EFFECT_NANOSECONDS;
@@ -204,68 +182,73 @@ static ct_status add_call(lowering *l, const cti_action *action) {
         count += cti_output_count(statement->op);
         made->arg_count += statement->arg_count;
     }
-    for (int i = 0; i < count; i++)
-        CTI_TRY(add_tensor(l, action->places[i], cti_layout_in(statement, i)));
-    return add_step(l, step);
+    for (int i = 0; i < count; i++) {
+        cti_place *place = action->places[i];
+        const cti_layout *layout = cti_layout_in(statement, i);
+        CTI_TRY(cti_add_view(l, (cti_view){cti_address_in(place, layout), layout, place->device}));
+    }
+    return cti_add_step(l, step);
 }
 
-static ct_status add_get(lowering *l, const cti_action *action) {
+static ct_status add_get(cti_step_maker *l, const cti_action *action) {
     cti_place *const *places = action->places, *entry = places[2];
     cti_step step = {.work = CTI_WORK_GET,
                      .to = address_of(entry),
                      .from = {address_of(places[0]), address_of(places[1]), {0, CTI_BASE_ZEROS}},
                      .stack.nested = entry->first->stack_depth > 0};
     l->made->zero_bytes = entry->bytes > l->made->zero_bytes ? entry->bytes : l->made->zero_bytes;
-    return add_step(l, step);
+    if (entry->device != CTI_CPU && !step.stack.nested)
+        CTI_TRY(cti_constant_on(l, entry->device, NULL, entry->bytes, &step.from[2]));
+    return cti_add_step(l, step);
 }
 
-static ct_status add_copy(lowering *l, cti_place *to, cti_place *from) {
+static ct_status add_copy(cti_step_maker *l, cti_place *to, cti_place *from) {
     cti_step step = {.work = to->kind == CTI_IN_POINTER ? CTI_WORK_SHARE : CTI_WORK_COPY,
                      .to = address_of(to),
                      .from = {address_of(from)},
                      .bytes = to->bytes};
     step.from[0].offset += (int64_t)to->skipped;
     l->nanoseconds += (double)to->bytes / 16;
-    return step.work == CTI_WORK_COPY && to->bytes == 0 ? CT_OK : add_step(l, step);
+    return step.work == CTI_WORK_COPY && to->bytes == 0 ? CT_OK : cti_add_step(l, step);
 }
 
 /* ---- Bands ---- */
 
-static ct_status add_product(lowering *l, const cti_action *action) {
+static ct_status add_product(cti_step_maker *l, const cti_action *action) {
     const cti_statement *statement = action->statement;
     int result = statement->operands.count;
     cti_product_call *call = cti_pool_alloc(l->pool, sizeof *call);
     if (!call)
         return CT_ERROR_MEMORY;
     cti_step step = {.work = CTI_WORK_PRODUCT,
-                     .to = address_in(action->places[result], cti_layout_in(statement, result)),
+                     .to = cti_address_in(action->places[result], cti_layout_in(statement, result)),
                      .product = {call, .has_bias = result > 2}};
     for (int i = 0; i < result; i++)
-        step.from[i] = address_in(action->places[i], cti_layout_in(statement, i));
+        step.from[i] = cti_address_in(action->places[i], cti_layout_in(statement, i));
     cti_plan_product(call, cti_layout_in(statement, 0), cti_layout_in(statement, 1),
                      strcmp(statement->op->name, "linear") == 0, step.to.base == CTI_BASE_TOTALS);
     need_scratch(l, call->plan.scratch_bytes);
-    return add_step(l, step);
+    return cti_add_step(l, step);
 }
 
-static ct_status add_to_total(lowering *l, cti_place *total, cti_place *part) {
-    return add_step(
+static ct_status add_to_total(cti_step_maker *l, cti_place *total, cti_place *part) {
+    return cti_add_step(
         l, (cti_step){.work = CTI_WORK_MAP,
                       .to = address_of(total),
                       .from = {address_of(total), address_of(part)},
                       .map = {cti_find_map(CTI_ADD, part->first->dtype), part->first->count, 0}});
 }
 
-static ct_status add_body(lowering *l, const cti_action *action) {
+static ct_status add_body(cti_step_maker *l, const cti_action *action) {
     for (; action; action = action->next)
         CTI_TRY(action->kind == CTI_ACT_RUN ? add_loop(l, action)
                 : action->kind == CTI_ACT_PRODUCT
                     ? add_product(l, action)
                     : add_to_total(l, action->places[0], action->places[1]));
-    return add_step(l, (cti_step){.work = CTI_WORK_END});
+    return cti_add_step(l, (cti_step){.work = CTI_WORK_END});
 }
 
-static ct_status describe_bands(lowering *l, cti_band_plan *plan, const cti_bands *bands) {
+static ct_status describe_bands(cti_step_maker *l, cti_band_plan *plan, const cti_bands *bands) {
     *plan = (cti_band_plan){.rows = bands->rows,
                             .band_rows = bands->band_rows,
                             .arena_bytes = bands->arena_bytes,
@@ -287,13 +270,13 @@ static ct_status describe_bands(lowering *l, cti_band_plan *plan, const cti_band
     return CT_OK;
 }
 
-static ct_status add_bands(lowering *l, const cti_bands *bands) {
+static ct_status add_bands(cti_step_maker *l, const cti_bands *bands) {
     cti_band_plan *plan = cti_pool_alloc(l->pool, sizeof *plan);
     if (!plan)
         return CT_ERROR_MEMORY;
     CTI_TRY(describe_bands(l, plan, bands));
     size_t start = l->made->step_count, scratch_outside = l->made->scratch_bytes;
-    CTI_TRY(add_step(l, (cti_step){.work = CTI_WORK_BANDS, .bands = plan}));
+    CTI_TRY(cti_add_step(l, (cti_step){.work = CTI_WORK_BANDS, .bands = plan}));
     l->made->scratch_bytes = 0;
     for (int body = 0; body < 2 && bands->bodies[body]; body++) {
         plan->bodies[body] = (int64_t)(l->made->step_count - start);
@@ -308,19 +291,19 @@ static ct_status add_bands(lowering *l, const cti_bands *bands) {
 
 /* ---- Control ---- */
 
-static ct_status open_with(lowering *l, cti_step step) {
-    l->openings[l->depth++] = (opening){l->made->step_count, l->nanoseconds};
-    return add_step(l, step);
+static ct_status open_with(cti_step_maker *l, cti_step step) {
+    l->openings[l->depth++] = (cti_opening){l->made->step_count, l->nanoseconds};
+    return cti_add_step(l, step);
 }
 
 /* Has the step that opened the innermost region jump to the next step to come. */
-static void close_region(lowering *l) {
+static void close_region(cti_step_maker *l) {
     size_t first = l->openings[--l->depth].step;
     l->made->steps[first].jump.distance = (int64_t)(l->made->step_count - first);
 }
 
-static ct_status add_else(lowering *l) {
-    CTI_TRY(add_step(l, (cti_step){.work = CTI_WORK_JUMP}));
+static ct_status add_else(cti_step_maker *l) {
+    CTI_TRY(cti_add_step(l, (cti_step){.work = CTI_WORK_JUMP}));
     close_region(l);
     l->openings[l->depth++].step = l->made->step_count - 1;
     return CT_OK;
@@ -335,33 +318,33 @@ static cti_step loop_step(cti_work work, const cti_action *action) {
     return step;
 }
 
-static ct_status add_entry(lowering *l, const cti_action *action) {
+static ct_status add_entry(cti_step_maker *l, const cti_action *action) {
     for (int i = CTI_REPEAT_STACKS; i < action->count; i++) {
         const cti_ssa *stack = action->places[i]->first;
-        cti_step step = {
-            .work = CTI_WORK_START,
-            .to = address_of(action->places[i]),
-            .stack = {cti_value_bytes(stack), stack->stack_depth > 1, action->statement->reversed}};
+        cti_step step = {.work = CTI_WORK_START,
+                         .to = address_of(action->places[i]),
+                         .stack = {cti_value_bytes(stack), stack->stack_depth > 1,
+                                   action->statement->reversed, stack->device}};
         CTI_TRY(CTI_PUSH(l->pool, l->made->made_stacks, step.to.base));
-        CTI_TRY(add_step(l, step));
+        CTI_TRY(cti_add_step(l, step));
     }
     l->made->facts.may_take_long = true;
     return open_with(l, loop_step(CTI_WORK_ENTER, action));
 }
 
-static ct_status add_repeat(lowering *l, const cti_action *action) {
-    const opening *start = &l->openings[l->depth - 1];
+static ct_status add_repeat(cti_step_maker *l, const cti_action *action) {
+    const cti_opening *start = &l->openings[l->depth - 1];
     double nanoseconds = l->nanoseconds - start->nanoseconds;
     cti_step step = loop_step(CTI_WORK_REPEAT, action);
     step.jump.distance = (int64_t)start->step + 1 - (int64_t)l->made->step_count;
     step.jump.nanoseconds =
         nanoseconds < EFFECT_NANOSECONDS ? (int64_t)nanoseconds : EFFECT_NANOSECONDS;
-    CTI_TRY(add_step(l, step));
+    CTI_TRY(cti_add_step(l, step));
     close_region(l);
     return CT_OK;
 }
 
-static ct_status add_action(lowering *l, const cti_action *action) {
+static ct_status add_action(cti_step_maker *l, const cti_action *action) {
     cti_place *const *places = action->places;
     switch (action->kind) {
     case CTI_ACT_RUN:
@@ -378,27 +361,34 @@ static ct_status add_action(lowering *l, const cti_action *action) {
     case CTI_ACT_REPEAT: return add_entry(l, action);
     case CTI_ACT_COLLECT:
         l->nanoseconds += (double)places[1]->bytes / 16;
-        return add_step(l, (cti_step){.work = CTI_WORK_COLLECT,
-                                      .to = address_of(places[0]),
-                                      .from = {address_of(places[1])},
-                                      .stack.nested = places[1]->first->stack_depth > 0});
+        return cti_add_step(l, (cti_step){.work = CTI_WORK_COLLECT,
+                                          .to = address_of(places[0]),
+                                          .from = {address_of(places[1])},
+                                          .stack = {.nested = places[1]->first->stack_depth > 0,
+                                                    .device = places[1]->device}});
     case CTI_ACT_END_REPEAT: return add_repeat(l, action);
     default: return CT_OK;
     }
 }
 
-static ct_status add_actions(lowering *l, const cti_schedule *schedule) {
+static ct_status add_actions(cti_step_maker *l, const cti_schedule *schedule) {
     cti_executable *made = l->made;
     int outputs = made->routine.outputs.count;
     made->base_count = CTI_BASE_INPUTS + made->routine.top->params.count + outputs;
+    CTI_TRY(cti_add_device_areas(l, schedule));
     for (const cti_action *action = schedule->first; action; action = action->next) {
         for (int i = 0; i < action->count; i++)
             CTI_TRY(assign_base(l, cti_settled(action->places[i])));
+        bool is_added = false;
+        CTI_TRY(schedule->devices ? cti_add_device_action(l, action, &is_added) : CT_OK);
+        if (is_added)
+            continue;
         bool computes = action->kind == CTI_ACT_RUN && action->statement->kind <= CTI_DO_KERNEL;
         l->origin = computes ? action->statement : NULL;
         CTI_TRY(add_action(l, action));
         l->origin = NULL;
     }
+    CTI_TRY(cti_close_segment(l));
     for (int i = 0; i < outputs; i++) {
         if (!schedule->outputs[i])
             continue;
@@ -407,14 +397,14 @@ static ct_status add_actions(lowering *l, const cti_schedule *schedule) {
         CTI_TRY(CTI_PUSH(l->pool, made->stack_outputs, schedule->outputs[i]->base));
     }
     made->facts.may_take_long |= l->nanoseconds - l->in_effects > LONG_RUN_NANOSECONDS;
-    return add_step(l, (cti_step){.work = CTI_WORK_END});
+    return cti_add_step(l, (cti_step){.work = CTI_WORK_END});
 }
 
 ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule) {
-    lowering *l = cti_alloc(sizeof *l);
+    cti_step_maker *l = cti_alloc(sizeof *l);
     if (!l)
         return CT_ERROR_MEMORY;
-    memset(l, 0, offsetof(lowering, openings));
+    memset(l, 0, offsetof(cti_step_maker, openings));
     l->made = executable;
     l->pool = &executable->graph.pool;
     executable->facts.arena_bytes = schedule->arena_bytes;

@@ -51,6 +51,37 @@ typedef struct cti_band_plan {
     cti_joint_work work;
 } cti_band_plan;
 
+/* Memory that a segment uses, and that may lie elsewhere in the next call. */
+typedef struct cti_loose_base {
+    int base;
+    size_t bytes;
+    bool comes_in, goes_out, is_input;
+} cti_loose_base;
+
+/* Steps on one device that wait for nothing, and so can be recorded. They follow its step. What
+ * they need of the CPU's data has been gathered by then, and goes up in one piece. */
+typedef struct cti_segment {
+    int device, number;
+    int length;
+    size_t first_staged, staged_bytes;
+    bool may_fault;
+    CTI_LIST(cti_loose_base) loose;
+} cti_segment;
+
+/* What a run has on a device. */
+typedef struct cti_device_area {
+    int device;
+    int base, staged_base;
+    size_t bytes; /* its arena, and then its constants */
+} cti_device_area;
+
+typedef struct cti_device_constant {
+    int device;
+    cti_address address;
+    const void *data; /* NULL for zeros */
+    size_t bytes;
+} cti_device_constant;
+
 typedef enum cti_work {
     CTI_WORK_MAP,
     CTI_WORK_MOVE,
@@ -60,6 +91,10 @@ typedef enum cti_work {
     CTI_WORK_KERNEL,
     CTI_WORK_PRODUCT, /* of from[0] and from[1], and from[2] is the bias */
     CTI_WORK_BANDS,
+    CTI_WORK_PLACED,   /* a loop program or a kernel with a tensor on a device */
+    CTI_WORK_TRANSFER, /* a copy on, to or from one */
+    CTI_WORK_SEGMENT,
+    CTI_WORK_WAIT, /* for the faults that replays may have met */
     CTI_WORK_EFFECT,
     CTI_WORK_SHARE,   /* the stack from[0] */
     CTI_WORK_GET,     /* of the stack from[0], at from[1]; from[2] stands for a missing entry */
@@ -83,6 +118,11 @@ typedef struct cti_step {
         cti_fold_call fold;
         size_t bytes;
         const cti_band_plan *bands;
+        const cti_segment *segment;
+        struct {
+            size_t bytes;
+            int to_device, from_device;
+        } transfer;
         struct {
             const cti_product_call *call;
             bool has_bias;
@@ -96,10 +136,12 @@ typedef struct cti_step {
             const cti_statement *statement;
             const cti_kernel *kernel;
             int first_tensor, first_arg; /* in a frame's lists */
+            int device;                  /* of the kernel */
         } call;
         struct {
             size_t entry_bytes;
             bool nested, reversed;
+            int device; /* of a new stack, or of what is collected */
         } stack;
         struct {
             int64_t distance; /* in steps */
@@ -113,6 +155,7 @@ typedef struct cti_step {
 typedef struct cti_view {
     cti_address start;
     const cti_layout *layout;
+    int device;
 } cti_view;
 
 typedef struct cti_preset {
@@ -121,7 +164,15 @@ typedef struct cti_preset {
 } cti_preset;
 
 /* The memory of one run. */
-typedef struct cti_frame cti_frame;
+typedef struct cti_frame {
+    size_t bytes;
+    cti_storage *bases; /* storages, so that tensors over them follow without being touched */
+    ct_tensor **tensors;
+    cti_arg *args;
+    int64_t until_clock, polled_at;
+    struct cti_run_limits *limits;
+    struct cti_device_run *on_devices; /* NULL if all is on the CPU */
+} cti_frame;
 
 struct cti_executable {
     cti_graph graph;
@@ -139,8 +190,22 @@ struct cti_executable {
     CTI_LIST(int) made_stacks;   /* the bases that have a reference while it runs */
     CTI_LIST(int) stack_outputs; /* pairs of an output and its base */
 
+    CTI_LIST(cti_device_area) areas;
+    CTI_LIST(cti_device_constant) device_constants;
+    CTI_LIST(cti_segment *) segments;
+    int gathered_base;
+    size_t staged_bytes; /* of all segments */
+
     _Atomic(cti_frame *) idle;
 };
+
+/* For a device that it uses. */
+static inline cti_device_area *cti_area_of(const cti_executable *executable, int device) {
+    cti_device_area *area = executable->areas.items;
+    while (area->device != device)
+        area++;
+    return area;
+}
 
 /* Fills in all that follows the routine. */
 ct_status cti_make_steps(cti_executable *executable, const cti_schedule *schedule);

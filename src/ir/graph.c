@@ -28,6 +28,13 @@ cti_ssa *cti_new_value(cti_graph *graph, ct_dtype dtype, int64_t count, int stac
     return value;
 }
 
+cti_ssa *cti_value_like(cti_graph *graph, const cti_ssa *like) {
+    cti_ssa *value = cti_new_value(graph, like->dtype, like->count, like->stack_depth);
+    if (value)
+        value->device = like->device;
+    return value;
+}
+
 cti_ssa *cti_new_constant(cti_graph *graph, ct_dtype dtype, int64_t count, const void *elements) {
     cti_ssa *value = cti_new_value(graph, dtype, count, 0);
     if (value)
@@ -54,7 +61,7 @@ cti_region *cti_new_region(cti_graph *graph, cti_region *parent, cti_statement *
 }
 
 cti_ssa *cti_add_param(cti_graph *graph, cti_region *region, const cti_ssa *like) {
-    cti_ssa *value = cti_new_value(graph, like->dtype, like->count, like->stack_depth);
+    cti_ssa *value = cti_value_like(graph, like);
     if (!value || CTI_PUSH(&graph->pool, region->params, value) != CT_OK)
         return NULL;
     value->region = region;
@@ -63,7 +70,7 @@ cti_ssa *cti_add_param(cti_graph *graph, cti_region *region, const cti_ssa *like
 
 cti_ssa *cti_add_result(cti_graph *graph, cti_region *region, cti_statement *statement,
                         const cti_ssa *like, const cti_layout *layout, cti_ssa *old) {
-    cti_result result = {cti_new_value(graph, like->dtype, like->count, like->stack_depth),
+    cti_result result = {cti_value_like(graph, like),
                          layout ? cti_intern_layout(graph, layout) : NULL, old};
     if (!result.value || (layout && !result.layout) ||
         CTI_PUSH(&graph->pool, statement->results, result) != CT_OK)
@@ -104,6 +111,13 @@ bool cti_region_within(const cti_region *inner, const cti_region *outer) {
     while (inner && inner->depth > outer->depth)
         inner = inner->parent;
     return inner == outer;
+}
+
+int cti_statement_device(const cti_statement *statement) {
+    int device = 0;
+    for (int i = 0; i < statement->results.count && !device; i++)
+        device = statement->results.items[i].value->device;
+    return device;
 }
 
 bool cti_covers(const cti_layout *layout, const cti_ssa *value) {

@@ -3,7 +3,10 @@
  * A value is the whole content of one storage at one time, and never changes. A statement reads
  * values through layouts, so a view costs nothing, and a write makes a new value from an old one.
  * Statements run in the order of their region, which is also the order of effects. A statement sees
- * constants, and the earlier values of its own region and of those around it. */
+ * constants, and the earlier values of its own region and of those around it.
+ *
+ * A value lies on a device. A statement runs where its results lie, and may read values from
+ * anywhere, so a transfer is a plain copy. */
 #ifndef COTAN_IR_GRAPH_H
 #define COTAN_IR_GRAPH_H
 
@@ -19,6 +22,7 @@ typedef struct cti_ssa {
     int id; /* below the graph's `value_count` */
     ct_dtype dtype;
     int64_t count; /* of elements; it may be 0 */
+    int device;    /* the elements of a constant are the host's, whatever this says */
     /* Above 0, it is a stack: one entry per trip of a loop, each a value of one level less. */
     int stack_depth;
     const void *constant; /* its elements, if it is one; it then has no region */
@@ -130,8 +134,10 @@ typedef struct cti_routine {
 
 const cti_layout *cti_intern_layout(cti_graph *graph, const cti_layout *layout);
 
-/* It has no region or maker yet. */
+/* It is on the CPU, and has no region or maker yet. */
 cti_ssa *cti_new_value(cti_graph *graph, ct_dtype dtype, int64_t count, int stack_depth);
+
+cti_ssa *cti_value_like(cti_graph *graph, const cti_ssa *like);
 
 /* Copies the elements. */
 cti_ssa *cti_new_constant(cti_graph *graph, ct_dtype dtype, int64_t count, const void *elements);
@@ -164,6 +170,9 @@ bool cti_region_within(const cti_region *inner, const cti_region *outer);
 
 /* True if the layout names each element of the value once. */
 bool cti_covers(const cti_layout *layout, const cti_ssa *value);
+
+/* Where a loop program or a kernel runs. */
+int cti_statement_device(const cti_statement *statement);
 
 static inline size_t cti_value_bytes(const cti_ssa *value) {
     return (size_t)value->count * cti_itemsize(value->dtype);

@@ -1,5 +1,6 @@
 #include "ir/graph_text.h"
 
+#include "tensor/device.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -148,6 +149,8 @@ static void put_type(writer *w, const cti_ssa *value) {
     for (int i = 0; i < value->stack_depth; i++)
         put(w, "stack of ");
     cti_buffer_printf(w->out, "%s x %" PRId64, ct_dtype_name(value->dtype), value->count);
+    if (value->device != CTI_CPU)
+        cti_buffer_printf(w->out, " on %s", cti_devices[value->device]->name);
 }
 
 static void put_definition(writer *w, const cti_ssa *value) {

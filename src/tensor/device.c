@@ -1,6 +1,7 @@
 #include "tensor/device.h"
 
 #include "tensor/device_memory.h"
+#include "tensor/recording.h"
 #include "tensor/tracing.h"
 #include <string.h>
 
@@ -41,10 +42,12 @@ ct_status cti_copy_bytes(int to_device, void *to, int from_device, const void *f
     ct_device *device = cti_devices[to_device ? to_device : from_device];
     const cti_driver *driver = device->driver;
     cti_lock_device(device);
-    ct_status status = !from_device ? driver->upload(device, cti_spot_of(to), from, bytes)
-                       : !to_device
-                           ? driver->download(device, to, cti_spot_of(from), bytes)
-                           : driver->copy(device, cti_spot_of(to), cti_spot_of(from), bytes);
+    ct_status status =
+        device->recording && !from_device ? cti_record_upload(device, to, from, bytes)
+        : device->recording && !to_device ? cti_refuse_waiting()
+        : !from_device                    ? driver->upload(device, cti_spot_of(to), from, bytes)
+        : !to_device                      ? driver->download(device, to, cti_spot_of(from), bytes)
+                     : driver->copy(device, cti_spot_of(to), cti_spot_of(from), bytes);
     cti_unlock_device(device);
     return status;
 }
@@ -96,7 +99,8 @@ ct_status ct_device_synchronize(ct_device *device) {
     if (device->id == CTI_CPU)
         return CT_OK;
     cti_lock_device(device);
-    ct_status status = device->driver->synchronize(device);
+    ct_status status =
+        device->recording ? cti_refuse_waiting() : device->driver->synchronize(device);
     cti_unlock_device(device);
     return status == CT_OK ? CT_OK : cti_name_error("synchronize");
 }

@@ -49,6 +49,8 @@ struct ct_device {
     /* A kernel that can meet a fault, such as a bad index, waits to find out. With this set it does
      * not, and after a fault no later kernel writes anything until the fault has been reported. */
     bool defers_faults;
+    struct cti_device_recording
+        *recording; /* that is being made, by the thread that has the lock */
     struct cti_device_memory *memory;
     struct cti_kernel_cache *kernels;
 };

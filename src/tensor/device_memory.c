@@ -20,7 +20,13 @@ typedef struct block {
     int bin;
 } block;
 
+/* Its blocks count as used. */
+struct cti_held_memory {
+    uint32_t free[BINS];
+};
+
 typedef struct cti_device_memory {
+    cti_held_memory *held;
     uint32_t free[BINS];
     ct_device_usage usage;
     size_t limit, most_ever_used;
@@ -100,11 +106,18 @@ static void count_use(device_memory *memory, size_t bytes) {
     raise_to(&memory->usage.peak_reserved, memory->usage.reserved);
 }
 
+static void give_back(device_memory *memory, uint32_t number) {
+    int bin = block_at(number)->bin;
+    put(&memory->free[bin], number);
+    memory->usage.used -= bytes_of_bin(bin);
+}
+
 /* ---- With the device locked ---- */
 
 static void empty_cache(ct_device *device) {
     device_memory *memory = device->memory;
-    for (int bin = 0; bin < BINS;) {
+    /* Releasing memory may wait for the queue, which a recording cannot. */
+    for (int bin = 0; bin < BINS && !device->recording;) {
         pthread_mutex_lock(&lists);
         uint32_t number = take(&memory->free[bin]);
         void *handle = number ? block_at(number)->handle : NULL;
@@ -174,8 +187,8 @@ char *cti_device_alloc(ct_device *device, size_t bytes) {
     int bin = bin_for(bytes);
     cti_lock_device(device);
     pthread_mutex_lock(&lists);
-    uint32_t number = take(&device->memory->free[bin]);
-    if (number)
+    uint32_t number = device->memory->held ? take(&device->memory->held->free[bin]) : 0;
+    if (!number && (number = take(&device->memory->free[bin])))
         count_use(device->memory, bytes_of_bin(bin));
     pthread_mutex_unlock(&lists);
     if (!number)
@@ -190,9 +203,33 @@ void cti_device_free(ct_device *device, char *address) {
         return;
     int bin = block_at(number)->bin;
     pthread_mutex_lock(&lists);
-    put(&device->memory->free[bin], number);
-    device->memory->usage.used -= bytes_of_bin(bin);
+    if (device->memory->held)
+        put(&device->memory->held->free[bin], number);
+    else
+        give_back(device->memory, number);
     pthread_mutex_unlock(&lists);
+}
+
+cti_held_memory *cti_held_memory_new(void) {
+    cti_held_memory *held = cti_alloc(sizeof *held);
+    return held ? memset(held, 0, sizeof *held) : NULL;
+}
+
+void cti_hold_freed_memory(ct_device *device, cti_held_memory *held) {
+    pthread_mutex_lock(&lists);
+    device->memory->held = held;
+    pthread_mutex_unlock(&lists);
+}
+
+void cti_held_memory_free(ct_device *device, cti_held_memory *held) {
+    if (!held)
+        return;
+    pthread_mutex_lock(&lists);
+    for (int bin = 0; bin < BINS; bin++)
+        while (held->free[bin])
+            give_back(device->memory, take(&held->free[bin]));
+    pthread_mutex_unlock(&lists);
+    cti_free(held, sizeof *held);
 }
 
 static ct_status check_has_memory(const char *function, const ct_device *device) {

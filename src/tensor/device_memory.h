@@ -16,6 +16,18 @@ char *cti_device_alloc(ct_device *device, size_t bytes);
  * does not lock the device, so any thread may call it at any time. NULL is ignored. */
 void cti_device_free(ct_device *device, char *address);
 
+/* Memory that was freed while a recording was made, and that its replays go on using. */
+typedef struct cti_held_memory cti_held_memory;
+
+cti_held_memory *cti_held_memory_new(void); /* NULL on failure */
+
+/* With the device locked. Until it is called with NULL, what is freed goes to `held`, and is
+ * handed out again first. */
+void cti_hold_freed_memory(ct_device *device, cti_held_memory *held);
+
+/* NULL is ignored. */
+void cti_held_memory_free(ct_device *device, cti_held_memory *held);
+
 /* For any address in an allocation. One of 0 bytes has a NULL block. */
 cti_spot cti_spot_of(const void *address);
 

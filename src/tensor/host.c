@@ -10,17 +10,18 @@ static ct_tensor *named(const char *function, ct_tensor *tensor) {
     return tensor;
 }
 
-/* The library's own tables stay on the CPU until they are used, as a graph's constants do. */
+/* The library's own tables stay on the CPU until they are used. */
 static ct_tensor *room_for_host_data(ct_dtype dtype, int rank, const int64_t *shape) {
-    bool goes_to_device = cti_device_now() != CTI_CPU && !cti_in_library_scope();
-    if (goes_to_device && !cti_tracing()) {
-        cti_layout layout;
-        return cti_layout_init(&layout, dtype, rank, shape) == CT_OK ? cti_tensor_new(&layout)
-                                                                     : NULL;
-    }
-    ct_tensor *tensor = cti_tensor_empty(dtype, rank, shape);
-    if (tensor)
-        tensor->placeless = goes_to_device;
+    if (cti_device_now() == CTI_CPU || cti_in_library_scope())
+        return cti_tensor_empty(dtype, rank, shape);
+    cti_layout layout;
+    if (cti_layout_init(&layout, dtype, rank, shape) != CT_OK)
+        return NULL;
+    /* It has data while tracing too. */
+    cti_storage *storage = cti_storage_new_on(cti_device_now(), (size_t)cti_product(shape, rank) *
+                                                                    cti_itemsize(dtype));
+    ct_tensor *tensor = storage ? cti_tensor_over(storage, &layout) : NULL;
+    cti_storage_unref(storage);
     return tensor;
 }
 

@@ -120,7 +120,7 @@ static ct_status copy_unless_faulty(ct_device *device, cti_spot to, cti_spot fro
 /* After a fault, the driver's own copy would put unwritten memory over good values. */
 static ct_status copy(ct_device *device, cti_spot to, cti_spot from, size_t bytes) {
     CTI_TRY(cti_gpu_check_process());
-    return ((cti_gpu *)device->state)->may_have_fault
+    return ((cti_gpu *)device->state)->may_have_fault || device->recording
                ? copy_unless_faulty(device, to, from, bytes)
                : raw_driver(device)->copy(device, to, from, bytes);
 }

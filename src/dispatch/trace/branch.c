@@ -127,7 +127,8 @@ static ct_status merge_histories(const cti_branch *branch, const pair *both, ct_
     return CT_OK;
 }
 
-static cti_ssa *merge_values(const cti_branch *branch, const pair *both, const cti_layout *layout) {
+static cti_ssa *merge_values(const cti_branch *branch, const pair *both, const cti_layout *layout,
+                             int device) {
     cti_trace *trace = branch->trace;
     if (both->held[0].value == &cti_stale || both->held[1].value == &cti_stale)
         return &cti_stale;
@@ -136,10 +137,10 @@ static cti_ssa *merge_values(const cti_branch *branch, const pair *both, const c
     ct_status status = CT_OK;
     for (int side = 0; side < 2 && status == CT_OK; side++) {
         trace->level = branch->sides[side];
-        status = cti_whole_value(trace, &both->held[side], layout, as_zeros, &yields[side]);
+        status = cti_whole_value(trace, &both->held[side], layout, device, as_zeros, &yields[side]);
     }
     trace->level = branch->sides[0]->outer;
-    cti_ssa type = cti_type_of(layout);
+    cti_ssa type = cti_type_of(layout, device);
     return status == CT_OK ? add_result(branch, &type, yields) : NULL;
 }
 
@@ -167,11 +168,14 @@ static ct_tensor *merge_tensors(const cti_branch *branch, const pair *both) {
     if (first->tensor == last->tensor && !needs_zeros &&
         first->tensor->birth < branch->sides[0]->stamp)
         return first->tensor;
-    if (cti_check_alike(&first->shell->layout, &last->shell->layout) != CT_OK)
+    int device = first->shell->device;
+    if (cti_check_alike(&first->shell->layout, &last->shell->layout) != CT_OK ||
+        cti_merge_device(&device, last->shell) != CT_OK)
         return NULL;
     cti_layout layout;
     cti_layout_like(&layout, first->shell->layout.dtype, &first->shell->layout);
-    ct_tensor *merged = cti_tensor_of(branch->trace, merge_values(branch, both, &layout), &layout);
+    ct_tensor *merged =
+        cti_tensor_of(branch->trace, merge_values(branch, both, &layout, device), &layout, device);
     if (!merged)
         return NULL;
     if (first->tensor->weak && last->tensor->weak)
@@ -211,7 +215,7 @@ static ct_status merge_cell(const cti_branch *branch, const pair *both) {
             held[0].shell->node_output == held[1].shell->node_output)
             return cti_set_cell(trace, both->cell, NULL, held[0].shell, CTI_ALWAYS);
         CTI_TRY(cti_check_history_merges(&held[0], &held[1]));
-        ct_tensor *shell = cti_shell(trace, &held[0].shell->layout, NULL, 0);
+        ct_tensor *shell = cti_shell(trace, &held[0].shell->layout, held[0].shell->device, NULL, 0);
         CTI_TRY(shell ? merge_histories(branch, both, shell) : CT_ERROR_MEMORY);
         return cti_set_cell(trace, both->cell, NULL, shell, CTI_ALWAYS);
     }

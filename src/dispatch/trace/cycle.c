@@ -35,7 +35,7 @@ ct_status cti_place_cycle(cti_trace *trace, cti_cycle *cycle) {
     cti_leave_cycle(trace, cycle);
     for (int i = 0; i < cycle->carries.count; i++) {
         cti_carry *carry = cycle->carries.items[i];
-        ct_tensor *last = cti_shell(trace, carry->layout, carry->node, 0);
+        ct_tensor *last = cti_shell(trace, carry->layout, carry->device, carry->node, 0);
         cti_node *exit = last ? cti_meeting_node(CTI_NODE_EXIT, last, NULL) : NULL;
         if (!exit || CTI_PUSH(trace->pool, trace->family->loop_nodes, exit) != CT_OK) {
             cti_node_unref(exit);
@@ -66,11 +66,11 @@ int cti_carry_value(cti_trace *trace, cti_cycle *cycle, const cti_ssa *like, cti
 }
 
 int cti_carry_held(cti_trace *trace, cti_cycle *cycle, const cti_held *initial,
-                   const cti_layout *layout, bool as_zeros) {
+                   const cti_layout *layout, int device, bool as_zeros) {
     cti_level *current = trace->level;
     trace->level = cycle->level->outer;
-    cti_ssa *value, type = cti_type_of(layout);
-    ct_status status = cti_whole_value(trace, initial, layout, as_zeros, &value);
+    cti_ssa *value, type = cti_type_of(layout, device);
+    ct_status status = cti_whole_value(trace, initial, layout, device, as_zeros, &value);
     trace->level = current;
     return status == CT_OK ? cti_carry_value(trace, cycle, &type, value) : -1;
 }
@@ -84,7 +84,7 @@ int cti_carry_flag(cti_trace *trace, cti_cycle *cycle, cti_flag initial) {
 }
 
 cti_carry *cti_carry_history(cti_trace *trace, cti_cycle *cycle, ct_tensor *initial,
-                             const cti_layout *layout) {
+                             const cti_layout *layout, int device) {
     cti_level *current = trace->level;
     trace->level = cycle->level->outer;
     cti_ssa *number = cti_history_number(trace, initial ? cti_node_of(initial) : NULL);
@@ -99,7 +99,7 @@ cti_carry *cti_carry_history(cti_trace *trace, cti_cycle *cycle, ct_tensor *init
     node->sequence = cycle->first_sequence;
     node->cycle = cycle;
     node->history_number = cti_carried_param(cycle, position);
-    *carry = (cti_carry){node, NULL, cti_intern_layout(trace->graph, layout), position};
+    *carry = (cti_carry){node, NULL, cti_intern_layout(trace->graph, layout), device, position};
     return carry->layout && CTI_PUSH(trace->pool, cycle->carries, carry) == CT_OK ? carry : NULL;
 }
 
@@ -114,8 +114,8 @@ ct_status cti_yield_history(cti_trace *trace, cti_cycle *cycle, cti_carry *carry
 }
 
 ct_tensor *cti_carried_tensor(cti_trace *trace, cti_ssa *value, const cti_layout *layout,
-                              const cti_carry *carry, bool is_after) {
-    ct_tensor *tensor = cti_tensor_of(trace, value, layout);
+                              int device, const cti_carry *carry, bool is_after) {
+    ct_tensor *tensor = cti_tensor_of(trace, value, layout, device);
     if (tensor && carry)
         cti_set_history(tensor, cti_node_ref(is_after ? carry->exit : carry->node), 0);
     return tensor;

@@ -9,6 +9,7 @@
 typedef struct cti_carry {
     cti_node *node, *exit;
     const cti_layout *layout;
+    int device;
     int number_position; /* among the carried values, of its cti_history_number */
 } cti_carry;
 
@@ -39,18 +40,18 @@ const cti_cycle *cti_open_relative(const cti_trace *trace, const cti_cycle *cycl
  * position, or -1. */
 int cti_carry_value(cti_trace *trace, cti_cycle *cycle, const cti_ssa *like, cti_ssa *initial);
 int cti_carry_held(cti_trace *trace, cti_cycle *cycle, const cti_held *initial,
-                   const cti_layout *layout, bool as_zeros);
+                   const cti_layout *layout, int device, bool as_zeros);
 int cti_carry_flag(cti_trace *trace, cti_cycle *cycle, cti_flag initial);
 
 /* The shells may be NULL. */
 cti_carry *cti_carry_history(cti_trace *trace, cti_cycle *cycle, ct_tensor *initial,
-                             const cti_layout *layout);
+                             const cti_layout *layout, int device);
 ct_status cti_yield_history(cti_trace *trace, cti_cycle *cycle, cti_carry *carry, ct_tensor *next);
 
 /* A carried value in the body, or after the loop. `carry` may be NULL. It is a reference that no
  * scope owns. */
 ct_tensor *cti_carried_tensor(cti_trace *trace, cti_ssa *value, const cti_layout *layout,
-                              const cti_carry *carry, bool is_after);
+                              int device, const cti_carry *carry, bool is_after);
 
 static inline cti_ssa *cti_carried_param(const cti_cycle *cycle, int position) {
     return cycle->level->region->params.items[position];

@@ -1,4 +1,6 @@
 /* Effects: calls to the host, and checks. */
+#include "backend/placed.h"
+#include "base/memory.h"
 #include "dispatch/history.h"
 #include "dispatch/trace/merge.h"
 #include <string.h>
@@ -52,14 +54,27 @@ static ct_status imitate_history(ct_tensor *tensor, int64_t number) {
 typedef struct host_call {
     cti_effect effect;
     cti_effect *host;
+    const uint8_t *devices; /* the compiler may have found a tensor's elements elsewhere */
 } host_call;
 
 static ct_status call_host(cti_effect *effect, ct_tensor *const *tensors, int count) {
-    cti_effect *host = ((host_call *)effect)->host;
+    const host_call *call = (host_call *)effect;
     count /= 2;
-    for (int i = 0; i < count; i++)
-        CTI_TRY(imitate_history(tensors[i], *(int64_t *)cti_data(tensors[count + i])));
-    return host->run(host, tensors, count);
+    size_t bytes = (size_t)count * sizeof(ct_tensor *);
+    ct_tensor **placed = cti_alloc(bytes);
+    ct_status status = placed ? CT_OK : CT_ERROR_MEMORY;
+    int made = 0;
+    for (; made < count && status == CT_OK; made++) {
+        int64_t number = NO_HISTORY;
+        placed[made] = cti_brought_to(call->devices[made], tensors[made]);
+        status = placed[made] ? cti_read_int(tensors[count + made], &number) : cti_failed();
+        status = status == CT_OK ? imitate_history(placed[made], number) : status;
+    }
+    status = status == CT_OK ? call->host->run(call->host, placed, count) : status;
+    while (made > 0)
+        cti_unref(placed[--made]);
+    cti_free((void *)placed, bytes);
+    return status;
 }
 
 static cti_statement *new_effect(cti_trace *trace, cti_effect *effect) {
@@ -76,12 +91,15 @@ ct_status cti_trace_effect(cti_effect *effect, ct_tensor *const *tensors, int co
             effect->release(effect);
         return trace ? CT_ERROR_MEMORY : cti_fail(CT_ERROR_STATE, "nothing is being traced");
     }
-    host_call call = {{.name = effect->name, .text = effect->text, .run = call_host}, effect};
+    uint8_t *devices = cti_pool_alloc(trace->pool, (size_t)count);
+    host_call call = {
+        {.name = effect->name, .text = effect->text, .run = call_host}, effect, devices};
     cti_statement *statement = new_effect(trace, cti_pool_copy(trace->pool, &call, sizeof call));
-    if (!statement)
+    if (!statement || !devices)
         return CT_ERROR_MEMORY;
     for (int i = 0; i < count; i++) {
         CTI_TRY(cti_check_and_refresh(effect->name, tensors[i]));
+        devices[i] = tensors[i]->device;
         cti_symbol *symbol = cti_symbol_of(trace, tensors[i]);
         cti_ssa *value = symbol ? cti_reach(trace, cti_read_symbol(trace, symbol)) : NULL;
         CTI_TRY(value ? cti_add_operand(trace->graph, statement, value, &tensors[i]->layout)

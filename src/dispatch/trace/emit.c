@@ -1,6 +1,6 @@
 /* Adds loop programs and kernels to the current region. */
 #include "dispatch/trace/hooks.h"
-#include "dispatch/trace/trace.h"
+#include "dispatch/trace/merge.h"
 
 cti_ssa *cti_scalar_constant(cti_trace *trace, ct_dtype dtype, int64_t value) {
     int64_t key[] = {dtype, value}, element = 0;
@@ -21,10 +21,15 @@ static cti_statement *new_loop(cti_trace *trace, const char *name, const cti_loo
 }
 
 cti_ssa *cti_emit_map(cti_trace *trace, const char *name, cti_opcode opcode,
-                      const cti_operand *operands, int count, const cti_layout *layout) {
-    cti_ssa type = {.dtype = layout->dtype, .count = cti_product(layout->shape, layout->rank)};
-    if (type.count == 0)
-        return cti_new_constant(trace->graph, type.dtype, 0, NULL);
+                      const cti_operand *operands, int count, const cti_layout *layout,
+                      int device) {
+    cti_ssa type = cti_type_of(layout, device);
+    if (type.count == 0) {
+        cti_ssa *empty = cti_new_constant(trace->graph, type.dtype, 0, NULL);
+        if (empty)
+            empty->device = device;
+        return empty;
+    }
     cti_instruction program[4];
     int length = 0;
     for (; length < count; length++)
@@ -54,10 +59,10 @@ cti_ssa *cti_emit_map(cti_trace *trace, const char *name, cti_opcode opcode,
     return value;
 }
 
-cti_ssa *cti_emit_zeros(cti_trace *trace, const cti_layout *layout) {
+cti_ssa *cti_emit_zeros(cti_trace *trace, const cti_layout *layout, int device) {
     cti_operand zero = {cti_scalar_constant(trace, layout->dtype, 0),
                         &(cti_layout){.dtype = layout->dtype}};
-    return cti_emit_map(trace, "copy", CTI_NO_OPCODE, &zero, 1, layout);
+    return cti_emit_map(trace, "copy", CTI_NO_OPCODE, &zero, 1, layout, device);
 }
 
 static ct_status add_read(cti_trace *trace, cti_statement *statement, ct_tensor *tensor) {

@@ -106,7 +106,7 @@ cti_ssa *cti_flag_value(cti_trace *trace, cti_flag flag) {
         return operands[0].value;
     for (int side = 0; side < 2; side++)
         operands[1 + side] = (cti_operand){cti_flag_value(trace, top->sides[side]), &scalar};
-    return top->value = cti_emit_map(trace, "where", CTI_WHERE, operands, 3, &scalar);
+    return top->value = cti_emit_map(trace, "where", CTI_WHERE, operands, 3, &scalar, CTI_CPU);
 }
 
 ct_status cti_visit_conditions(cti_trace *trace, cti_flag flag,

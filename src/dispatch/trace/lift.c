@@ -20,11 +20,11 @@ static cti_ssa *lift_from_branch(cti_trace *trace, cti_ssa *value) {
 
 static cti_ssa *lift_from_loop(cti_trace *trace, cti_ssa *value) {
     cti_statement *owner = value->region->owner;
-    cti_ssa *stack =
-        cti_new_value(trace->graph, value->dtype, value->count, value->stack_depth + 1);
+    cti_ssa *stack = cti_value_like(trace->graph, value);
     if (!stack || CTI_PUSH(trace->pool, owner->collected, value) != CT_OK ||
         CTI_PUSH(trace->pool, owner->stacks, stack) != CT_OK)
         return NULL;
+    stack->stack_depth++;
     stack->region = value->region->parent;
     stack->maker = owner;
     return stack;

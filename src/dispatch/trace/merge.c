@@ -12,7 +12,7 @@ ct_status cti_hold(cti_trace *trace, ct_tensor *tensor, cti_held *held) {
     if (!held->symbol)
         return cti_failed();
     held->value = held->symbol->value;
-    held->shell = cti_shell(trace, &tensor->layout, cti_node_of(tensor), tensor->node_output);
+    held->shell = cti_shell_of(trace, tensor);
     if (!held->shell)
         return CT_ERROR_MEMORY;
     held->shell->untracked = tensor->untracked;
@@ -28,8 +28,7 @@ ct_status cti_hold_cell(cti_trace *trace, cti_cell cell, cti_held *held) {
     }
     if (cell.kind == CTI_CELL_HISTORY) {
         ct_tensor *tensor = cell.subject;
-        *held = (cti_held){
-            .shell = cti_shell(trace, &tensor->layout, cti_node_of(tensor), tensor->node_output)};
+        *held = (cti_held){.shell = cti_shell_of(trace, tensor)};
         return held->shell ? CT_OK : CT_ERROR_MEMORY;
     }
     const cti_node *slot = cell.subject;
@@ -66,6 +65,16 @@ ct_status cti_check_alike(const cti_layout *a, const cti_layout *b) {
                     ct_dtype_name(b->dtype), cti_shape_text(b->rank, b->shape).text);
 }
 
+ct_status cti_merge_device(int *device, const ct_tensor *other) {
+    if (*device != other->device && (other->layout.rank > 0 || (*device && other->device)))
+        return cti_fail(CT_ERROR_COMPILE,
+                        "a tensor is on %s on one path and on %s on another, but a graph's devices "
+                        "cannot depend on data",
+                        cti_devices[*device]->name, cti_devices[other->device]->name);
+    *device = *device ? *device : other->device;
+    return CT_OK;
+}
+
 ct_status cti_check_history_merges(const cti_held *a, const cti_held *b) {
     const cti_node *first = cti_held_node(a), *second = cti_held_node(b);
     if (first == second ||
@@ -77,14 +86,16 @@ ct_status cti_check_history_merges(const cti_held *a, const cti_held *b) {
 }
 
 ct_status cti_whole_value(cti_trace *trace, const cti_held *held, const cti_layout *layout,
-                          bool as_zeros, cti_ssa **value) {
+                          int device, bool as_zeros, cti_ssa **value) {
     *value = NULL;
     if (held->value == &cti_stale || (!held->value && !as_zeros))
         return CT_OK;
     const cti_layout *own = held->value ? &held->shell->layout : NULL;
-    *value = own ? cti_reach(trace, held->value) : cti_emit_zeros(trace, layout);
-    if (own && *value && !(cti_covers(own, *value) && cti_same_strides(own, layout)))
-        *value = cti_emit_map(trace, "copy", CTI_NO_OPCODE, &(cti_operand){*value, own}, 1, layout);
+    *value = own ? cti_reach(trace, held->value) : cti_emit_zeros(trace, layout, device);
+    if (own && *value &&
+        !(cti_covers(own, *value) && cti_same_strides(own, layout) && (*value)->device == device))
+        *value = cti_emit_map(trace, "copy", CTI_NO_OPCODE, &(cti_operand){*value, own}, 1, layout,
+                              device);
     return *value ? CT_OK : cti_failed();
 }
 
@@ -96,11 +107,11 @@ cti_ssa *cti_condition_value(cti_trace *trace, ct_tensor *condition) {
                              CTI_SHAPE(condition));
     cti_symbol *symbol = cti_symbol_of(trace, condition);
     cti_ssa *value = symbol ? cti_reach(trace, cti_read_symbol(trace, symbol)) : NULL;
-    if (!value || (value->dtype == CT_BOOL && value->count == 1))
+    if (!value || (value->dtype == CT_BOOL && value->count == 1 && value->device == CTI_CPU))
         return value;
     cti_layout element = {.dtype = value->dtype, .offset = condition->layout.offset};
     return cti_emit_map(trace, "copy", CTI_NO_OPCODE, &(cti_operand){value, &element}, 1,
-                        &(cti_layout){.dtype = CT_BOOL});
+                        &(cti_layout){.dtype = CT_BOOL}, CTI_CPU);
 }
 
 cti_node *cti_meeting_node(cti_node_kind kind, ct_tensor *first, ct_tensor *second) {

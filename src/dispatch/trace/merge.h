@@ -25,15 +25,19 @@ ct_status cti_set_cell(cti_trace *trace, cti_cell cell, cti_ssa *value, ct_tenso
 /* Fails unless the two have one shape and dtype. */
 ct_status cti_check_alike(const cti_layout *a, const cti_layout *b);
 
+/* Changes `device` to the one for a tensor that is there on some paths, and is `other` on the rest.
+ * One of rank 0 on the CPU goes with any device, as it does in an op. */
+ct_status cti_merge_device(int *device, const ct_tensor *other);
+
 /* Fails if a region has turned a tensor into a leaf, or a leaf into something else. */
 ct_status cti_check_history_merges(const cti_held *a, const cti_held *b);
 
 /* What was held, as a whole value of a dense `layout` that the current region can see. What is
  * absent or stale gives NULL, or with `as_zeros` an absent one gives zeros. */
 ct_status cti_whole_value(cti_trace *trace, const cti_held *held, const cti_layout *layout,
-                          bool as_zeros, cti_ssa **value);
+                          int device, bool as_zeros, cti_ssa **value);
 
-/* The truth of a tensor with one element. NULL on failure. */
+/* The truth of a tensor with one element, on the CPU. NULL on failure. */
 cti_ssa *cti_condition_value(cti_trace *trace, ct_tensor *condition);
 
 /* A node where paths meet. The shells may be NULL. */
@@ -47,8 +51,10 @@ static inline bool cti_may_be_leaf(const cti_node *node) {
     return node && (node->kind == CTI_NODE_LEAF || (cti_is_meeting(node) && node->may_be_leaf));
 }
 
-static inline cti_ssa cti_type_of(const cti_layout *layout) {
-    return (cti_ssa){.dtype = layout->dtype, .count = cti_product(layout->shape, layout->rank)};
+static inline cti_ssa cti_type_of(const cti_layout *layout, int device) {
+    return (cti_ssa){.dtype = layout->dtype,
+                     .count = cti_product(layout->shape, layout->rank),
+                     .device = device};
 }
 
 /* ---- branch.c ---- */

@@ -110,8 +110,7 @@ static ct_status fill_outsider(cti_trace *trace, cti_outsider *outsider) {
     ct_tensor *real = outsider->real;
     ct_tensor *seen = outsider->seen =
         outsider->source == CTI_CAPTURED ? real : new_stand_in(trace, real);
-    outsider->start =
-        seen ? cti_shell(trace, &seen->layout, cti_node_of(seen), seen->node_output) : NULL;
+    outsider->start = seen ? cti_shell_of(trace, seen) : NULL;
     if (!outsider->start || (has_slot(seen) && !cti_grad_slot(seen)))
         return CT_ERROR_MEMORY;
     cti_tensor_rebind(outsider->start, seen->storage, &seen->layout);

@@ -10,6 +10,7 @@ typedef struct item {
     cti_cell cell;
     /* What the passes so far have shown. */
     const cti_layout *layout;
+    int device;
     bool has_history, may_be_leaf, is_weak, is_stale, is_untracked;
     bool has_unknown_strides;
     bool is_shared;                 /* it may be the memory of the other shared ones */
@@ -65,9 +66,10 @@ static void learn(bool *news, bool *fact, bool is_true) {
     *fact |= is_true;
 }
 
-static ct_status set_layout(cti_repeat *repeat, item *it, const cti_layout *like) {
+static ct_status set_layout(cti_repeat *repeat, item *it, const ct_tensor *like) {
     cti_layout dense;
-    cti_layout_like(&dense, like->dtype, like);
+    cti_layout_like(&dense, like->layout.dtype, &like->layout);
+    it->device = like->device;
     it->layout = cti_intern_layout(repeat->trace->graph, &dense);
     return it->layout ? CT_OK : CT_ERROR_MEMORY;
 }
@@ -108,14 +110,15 @@ static ct_status present(cti_repeat *repeat, const item *it, bool is_after, ct_t
     cti_trace *trace = repeat->trace;
     cti_ssa *(*carried)(const cti_cycle *, int) = is_after ? cti_carried_result : cti_carried_param;
     if (it->cell.subject && it->cell.kind == CTI_CELL_HISTORY) {
-        ct_tensor *shell =
-            cti_shell(trace, it->layout, is_after ? it->carry->exit : it->carry->node, 0);
+        ct_tensor *shell = cti_shell(trace, it->layout, it->device,
+                                     is_after ? it->carry->exit : it->carry->node, 0);
         return shell ? cti_set_cell(trace, it->cell, NULL, shell, CTI_ALWAYS) : CT_ERROR_MEMORY;
     }
     cti_ssa *value = it->is_stale ? &cti_stale : carried(repeat->cycle, it->position);
     if (!is_tensor(it))
         return cti_set_cell(trace, it->cell, value, NULL, CTI_ALWAYS);
-    ct_tensor *tensor = cti_carried_tensor(trace, value, it->layout, it->carry, is_after);
+    ct_tensor *tensor =
+        cti_carried_tensor(trace, value, it->layout, it->device, it->carry, is_after);
     if (!tensor)
         return CT_ERROR_MEMORY;
     tensor->untracked = it->is_untracked;
@@ -155,13 +158,16 @@ static ct_status carry_item(cti_repeat *repeat, item *it) {
     learn_state(repeat, it, &it->initial);
     it->position = it->flag_position = 0;
     if (is_tensor(it))
-        it->position = cti_carry_held(trace, cycle, &it->initial, it->layout, it->cell.subject);
+        it->position =
+            cti_carry_held(trace, cycle, &it->initial, it->layout, it->device, it->cell.subject);
     else if (it->cell.kind == CTI_CELL_VALUE && !it->is_stale)
         it->position = cti_carry_value(trace, cycle, &it->initial.symbol->type, it->initial.value);
     if (it->cell.subject && it->cell.kind == CTI_CELL_GRAD)
         it->flag_position = cti_carry_flag(trace, cycle, it->initial.defined);
     bool has_history = it->has_history || (it->cell.subject && it->cell.kind == CTI_CELL_HISTORY);
-    it->carry = has_history ? cti_carry_history(trace, cycle, it->initial.shell, it->layout) : NULL;
+    it->carry = has_history
+                    ? cti_carry_history(trace, cycle, it->initial.shell, it->layout, it->device)
+                    : NULL;
     if (it->position < 0 || it->flag_position < 0 || (has_history && !it->carry))
         return cti_failed();
     if (it->carry)
@@ -181,8 +187,10 @@ static ct_status meet_variable(cti_repeat *repeat, int i, ct_tensor *initial, ct
     if (!it->layout || it->layout->dtype != like->layout.dtype ||
         !cti_same_shape(it->layout, &like->layout)) {
         *it = (item){0};
-        CTI_TRY(set_layout(repeat, it, initial ? &initial->layout : &like->layout));
+        CTI_TRY(set_layout(repeat, it, initial ? initial : like));
     }
+    CTI_TRY(cti_merge_device(&it->device, like));
+    CTI_TRY(initial ? cti_merge_device(&it->device, initial) : CT_OK);
     it->has_history |= like->node != NULL;
     it->is_weak = like->weak && (!initial || initial->weak);
     return cti_hold(trace, initial, &it->initial);
@@ -248,9 +256,9 @@ static ct_status learn_cell(cti_repeat *repeat, const cti_change *change) {
     if (it->cell.kind == CTI_CELL_HISTORY) {
         CTI_TRY(cti_check_history_merges(&it->next, &(cti_held){.shell = change->tensor}));
         it->layout = cti_intern_layout(trace->graph, &it->next.shell->layout);
+        it->device = it->next.shell->device;
     } else if (it->cell.kind == CTI_CELL_GRAD) {
-        CTI_TRY(
-            set_layout(repeat, it, &(it->next.shell ? it->next.shell : change->tensor)->layout));
+        CTI_TRY(set_layout(repeat, it, it->next.shell ? it->next.shell : change->tensor));
     }
     void **slot = cti_table_slot(trace->pool, &repeat->cell_items, key, sizeof key);
     if (!slot || (it->cell.kind != CTI_CELL_VALUE && !it->layout))
@@ -302,8 +310,12 @@ static ct_status learn_from_pass(cti_repeat *repeat, ct_tensor *const *next) {
         item *it = item_at(repeat, i);
         CTI_TRY(it->cell.subject ? cti_hold_cell(repeat->trace, it->cell, &it->next)
                                  : cti_hold(repeat->trace, next[i], &it->next));
-        if (it->next.tensor)
+        if (it->next.tensor) {
+            int device = it->device;
             CTI_TRY(cti_check_alike(it->layout, &it->next.shell->layout));
+            CTI_TRY(cti_merge_device(&it->device, it->next.shell));
+            repeat->has_learned |= it->device != device;
+        }
         if (it->next.tensor && it->is_weak && !it->next.tensor->weak)
             return cti_fail(CT_ERROR_COMPILE, "a carried number turns into a tensor in the loop; "
                                               "start it as a tensor");
@@ -317,7 +329,7 @@ static ct_status yield_item(cti_repeat *repeat, item *it) {
     cti_trace *trace = repeat->trace;
     cti_cycle *cycle = repeat->cycle;
     if (is_tensor(it))
-        CTI_TRY(cti_whole_value(trace, &it->next, it->layout, it->cell.subject,
+        CTI_TRY(cti_whole_value(trace, &it->next, it->layout, it->device, it->cell.subject,
                                 cti_carried_yield(cycle, it->position)));
     else if (it->position > 0)
         *cti_carried_yield(cycle, it->position) = it->next.value;

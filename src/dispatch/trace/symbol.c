@@ -12,6 +12,7 @@ cti_symbol *cti_new_symbol(cti_trace *trace, cti_storage *storage, ct_dtype dtyp
         return NULL;
     symbol->storage = storage;
     symbol->type.dtype = dtype;
+    symbol->type.device = storage->device;
     symbol->type.count = (int64_t)(storage->bytes / cti_itemsize(dtype));
     return *slot = symbol;
 }
@@ -27,6 +28,18 @@ static cti_symbol *own_symbol(cti_trace *trace, cti_storage *storage, ct_dtype d
     return symbol;
 }
 
+static cti_ssa *constant_of(cti_trace *trace, const cti_storage *storage, ct_dtype dtype) {
+    cti_ssa *constant =
+        cti_new_value(trace->graph, dtype, (int64_t)(storage->bytes / cti_itemsize(dtype)), 0);
+    void *elements = constant ? cti_pool_alloc(trace->pool, cti_value_bytes(constant)) : NULL;
+    if (!elements || cti_copy_bytes(CTI_CPU, elements, storage->device, storage->data,
+                                    cti_value_bytes(constant)) != CT_OK)
+        return NULL;
+    constant->constant = elements;
+    constant->device = storage->device;
+    return constant;
+}
+
 cti_symbol *cti_symbol_of(cti_trace *trace, ct_tensor *tensor) {
     cti_storage *storage = tensor->storage;
     cti_symbol *symbol = cti_table_find(&trace->family->symbols, (void *)&storage, sizeof(void *));
@@ -39,12 +52,8 @@ cti_symbol *cti_symbol_of(cti_trace *trace, ct_tensor *tensor) {
     }
     if (!is_own && !tensor->weak)
         return cti_capture_storage(trace, tensor);
-    cti_ssa *constant = NULL;
     ct_dtype dtype = tensor->layout.dtype;
-    if (storage->data) {
-        int64_t count = (int64_t)(storage->bytes / cti_itemsize(dtype));
-        constant = cti_new_constant(trace->graph, dtype, count, storage->data);
-    }
+    cti_ssa *constant = storage->data ? constant_of(trace, storage, dtype) : NULL;
     symbol = constant || !storage->data ? own_symbol(trace, storage, dtype) : NULL;
     if (symbol)
         symbol->value = constant;
@@ -59,10 +68,11 @@ cti_ssa *cti_read_symbol(cti_trace *trace, cti_symbol *symbol) {
                              "place; clone one of them first");
     if (symbol->value)
         return symbol->value;
-    return cti_emit_zeros(trace, &(cti_layout){.dtype = symbol->type.dtype,
-                                               .rank = 1,
-                                               .shape = {symbol->type.count},
-                                               .strides = {1}});
+    return cti_emit_zeros(
+        trace,
+        &(cti_layout){
+            .dtype = symbol->type.dtype, .rank = 1, .shape = {symbol->type.count}, .strides = {1}},
+        symbol->type.device);
 }
 
 ct_status cti_set_value(cti_trace *trace, cti_symbol *symbol, cti_ssa *value) {
@@ -140,8 +150,9 @@ ct_status cti_trace_false_view(ct_tensor *copy, ct_tensor *source) {
     return merged && viewed ? cti_link_aliases(trace, merged, viewed) : cti_failed();
 }
 
-static cti_symbol *symbol_holding(cti_trace *trace, cti_ssa *value, ct_dtype dtype, size_t bytes) {
-    cti_storage *storage = cti_storage_without_data(CTI_CPU, bytes);
+static cti_symbol *symbol_holding(cti_trace *trace, cti_ssa *value, ct_dtype dtype, int device,
+                                  size_t bytes) {
+    cti_storage *storage = cti_storage_without_data(device, bytes);
     cti_symbol *symbol = storage ? own_symbol(trace, storage, dtype) : NULL;
     cti_storage_unref(storage);
     if (symbol)
@@ -149,9 +160,9 @@ static cti_symbol *symbol_holding(cti_trace *trace, cti_ssa *value, ct_dtype dty
     return symbol;
 }
 
-ct_tensor *cti_tensor_of(cti_trace *trace, cti_ssa *value, const cti_layout *layout) {
+ct_tensor *cti_tensor_of(cti_trace *trace, cti_ssa *value, const cti_layout *layout, int device) {
     size_t bytes = (size_t)cti_span(layout) * cti_itemsize(layout->dtype);
-    cti_symbol *symbol = value ? symbol_holding(trace, value, layout->dtype, bytes) : NULL;
+    cti_symbol *symbol = value ? symbol_holding(trace, value, layout->dtype, device, bytes) : NULL;
     return symbol ? cti_tensor_over(symbol->storage, layout) : NULL;
 }
 
@@ -169,7 +180,8 @@ cti_storage *cti_trace_saved_storage(ct_tensor *tensor) {
                                       sizeof(void *)))
                 ->value == value)
         return symbol->saved;
-    cti_symbol *saved = symbol_holding(trace, value, value->dtype, tensor->storage->bytes);
+    cti_symbol *saved =
+        symbol_holding(trace, value, value->dtype, tensor->device, tensor->storage->bytes);
     if (saved && is_watched)
         symbol->saved = saved->storage;
     return saved ? saved->storage : NULL;
@@ -209,20 +221,22 @@ ct_tensor *cti_as_weak(ct_tensor *number) {
     cti_layout layout = {.dtype = number->layout.dtype};
     if (number->layout.rank != 0)
         return cti_fail_null(CT_ERROR_SHAPE, "a number has rank 0, not %s", CTI_SHAPE(number));
+    double real;
+    int64_t integer;
+    if (cti_has_values(number) && cti_is_float(layout.dtype))
+        return cti_read_float(number, &real) == CT_OK ? cti_weak_float(real) : NULL;
     if (cti_has_values(number))
-        return cti_is_float(layout.dtype)
-                   ? cti_weak_float(cti_load_float(cti_data(number), layout.dtype))
-                   : cti_weak_int(cti_load_int(cti_data(number), layout.dtype), layout.dtype);
+        return cti_read_int(number, &integer) == CT_OK ? cti_weak_int(integer, layout.dtype) : NULL;
     if (!trace) {
         cti_refuse_leak();
         return NULL;
     }
     cti_symbol *symbol = cti_capture(number) == CT_OK ? cti_symbol_of(trace, number) : NULL;
     cti_ssa *value = symbol ? cti_reach(trace, cti_read_symbol(trace, symbol)) : NULL;
-    if (value && value->count != 1)
+    if (value && (value->count != 1 || value->device != CTI_CPU))
         value = cti_emit_map(trace, "copy", CTI_NO_OPCODE, &(cti_operand){value, &number->layout},
-                             1, &layout);
-    ct_tensor *weak = cti_tensor_of(trace, value, &layout);
+                             1, &layout, CTI_CPU);
+    ct_tensor *weak = cti_tensor_of(trace, value, &layout, CTI_CPU);
     if (weak)
         cti_make_weak(weak);
     return weak;

@@ -133,13 +133,21 @@ ct_tensor *cti_keep_in_trace(cti_trace *trace, ct_tensor *tensor) {
     return NULL;
 }
 
-ct_tensor *cti_shell(cti_trace *trace, const cti_layout *layout, cti_node *node, int output) {
+ct_tensor *cti_shell(cti_trace *trace, const cti_layout *layout, int device, cti_node *node,
+                     int output) {
     ct_tensor *shell = cti_keep_in_trace(trace, cti_tensor_over(NULL, layout));
+    if (shell)
+        shell->device = (uint8_t)device;
     if (shell && node) {
         shell->node = &cti_node_ref(node)->attachment;
         shell->node_output = output;
     }
     return shell;
+}
+
+ct_tensor *cti_shell_of(cti_trace *trace, const ct_tensor *tensor) {
+    return cti_shell(trace, &tensor->layout, tensor->device, cti_node_of(tensor),
+                     tensor->node_output);
 }
 
 void cti_trace_node(cti_node *node, uint32_t birth) {

@@ -44,7 +44,7 @@ typedef struct cti_input {
 
 typedef struct cti_symbol {
     cti_storage *storage;
-    cti_ssa type;   /* only its dtype and count */
+    cti_ssa type;   /* only its dtype, count and device */
     cti_ssa *value; /* NULL before the first write, or &cti_stale */
     cti_input *input;
     int trace;          /* for a storage from outside, the only trace that holds it; else 0 */
@@ -150,7 +150,11 @@ ct_status cti_trace_status(const cti_trace *trace);
 ct_tensor *cti_keep_in_trace(cti_trace *trace, ct_tensor *tensor);
 
 /* A kept tensor with no storage. `node` may be NULL. */
-ct_tensor *cti_shell(cti_trace *trace, const cti_layout *layout, cti_node *node, int output);
+ct_tensor *cti_shell(cti_trace *trace, const cti_layout *layout, int device, cti_node *node,
+                     int output);
+
+/* One with the layout, device and history of `tensor`. */
+ct_tensor *cti_shell_of(cti_trace *trace, const ct_tensor *tensor);
 
 uint64_t cti_next_traced_sequence(void);
 
@@ -192,7 +196,7 @@ ct_status cti_write_symbol(cti_trace *trace, cti_symbol *symbol, cti_ssa *value)
 
 /* A tensor of a dense `layout` over a new storage that holds `value`, as a reference that no scope
  * owns. */
-ct_tensor *cti_tensor_of(cti_trace *trace, cti_ssa *value, const cti_layout *layout);
+ct_tensor *cti_tensor_of(cti_trace *trace, cti_ssa *value, const cti_layout *layout, int device);
 
 /* Notes that the two may be the same memory. */
 ct_status cti_link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other);
@@ -208,9 +212,9 @@ cti_ssa *cti_scalar_constant(cti_trace *trace, ct_dtype dtype, int64_t value);
 /* Runs `last` on the operands, loaded as `last.dtype`, in the current region. With no opcode it
  * copies the one operand. `layout` is dense, and is that of the result. */
 cti_ssa *cti_emit_map(cti_trace *trace, const char *name, cti_opcode opcode,
-                      const cti_operand *operands, int count, const cti_layout *layout);
+                      const cti_operand *operands, int count, const cti_layout *layout, int device);
 
-cti_ssa *cti_emit_zeros(cti_trace *trace, const cti_layout *layout);
+cti_ssa *cti_emit_zeros(cti_trace *trace, const cti_layout *layout, int device);
 
 /* ---- lift.c ---- */
 
