@@ -106,12 +106,28 @@ int ct_device_count(const char *kind) {
     return count;
 }
 
-static ct_status start(ct_device *device, const cti_device_kind *kind, int index) {
+static void make_lock(ct_device *device) {
     pthread_mutexattr_t recursive;
     pthread_mutexattr_init(&recursive);
     pthread_mutexattr_settype(&recursive, PTHREAD_MUTEX_RECURSIVE);
     pthread_mutex_init(&device->lock, &recursive);
     pthread_mutexattr_destroy(&recursive);
+}
+
+/* The threads that held these are not in the child, which should get an error and not hang. */
+static void unlock_in_child(void) {
+    pthread_mutex_init(&registry, NULL);
+    for (int id = 1; id <= cti_open_devices; id++)
+        make_lock(cti_devices[id]);
+    cti_unlock_device_memory_in_child();
+}
+
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, unlock_in_child);
+}
+
+static ct_status start(ct_device *device, const cti_device_kind *kind, int index) {
+    make_lock(device);
     CTI_TRY(device->memory ? CT_OK : cti_start_device_memory(device));
     CTI_TRY(device->kernels ? CT_OK : cti_start_kernel_cache(device));
     return kind->open(kind, index, device);

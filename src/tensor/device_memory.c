@@ -178,6 +178,10 @@ ct_status cti_start_device_memory(ct_device *device) {
     return device->memory ? CT_OK : CT_ERROR_MEMORY;
 }
 
+void cti_unlock_device_memory_in_child(void) {
+    pthread_mutex_init(&lists, NULL);
+}
+
 char *cti_device_alloc(ct_device *device, size_t bytes) {
     if (bytes == 0)
         return address_of(0);

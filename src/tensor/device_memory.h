@@ -8,6 +8,7 @@
 #include "tensor/device.h"
 
 ct_status cti_start_device_memory(ct_device *device);
+void cti_unlock_device_memory_in_child(void); /* of a fork */
 
 /* Uninitialized memory, or NULL with the error set. */
 char *cti_device_alloc(ct_device *device, size_t bytes);

@@ -45,7 +45,7 @@ static void add_devices(cl_platform_id platform, uint64_t type) {
 }
 
 static ct_status find_devices(void) {
-    CTI_TRY(load_library());
+    CTI_TRY(cti_cl.Finish ? CT_OK : load_library()); /* the last function to be found */
     cl_platform_id platforms[MOST_PLATFORMS];
     uint32_t count = 0;
     if (cti_cl.GetPlatformIDs(MOST_PLATFORMS, platforms, &count) != CTI_CL_SUCCESS || count == 0)
