@@ -37,7 +37,8 @@ static int32_t get_devices(cl_platform_id platform, uint64_t type, uint32_t most
     return *count ? 0 : -1;
 }
 
-static int32_t give(const void *value, size_t bytes, size_t capacity, void *answer, size_t *length) {
+static int32_t give(const void *value, size_t bytes, size_t capacity, void *answer,
+                    size_t *length) {
     assert_true(bytes <= capacity);
     memcpy(answer, value, bytes);
     if (length)
@@ -72,14 +73,16 @@ static cl_context make_context(const intptr_t *properties, uint32_t count, const
     return (cl_context)ids[0];
 }
 
-static cl_command_queue make_queue(cl_context context, cl_device_id id, uint64_t flags, int32_t *code) {
+static cl_command_queue make_queue(cl_context context, cl_device_id id, uint64_t flags,
+                                   int32_t *code) {
     (void)id, (void)flags;
     *code = 0;
     return (cl_command_queue)context;
 }
 
 /* A buffer is its size. As in real drivers, a lack of memory shows only at its first use. */
-static cl_mem make_buffer(cl_context context, uint64_t flags, size_t bytes, void *host, int32_t *code) {
+static cl_mem make_buffer(cl_context context, uint64_t flags, size_t bytes, void *host,
+                          int32_t *code) {
     (void)context, (void)flags, (void)host;
     size_t *buffer = malloc(sizeof bytes);
     *buffer = bytes;
@@ -88,7 +91,8 @@ static cl_mem make_buffer(cl_context context, uint64_t flags, size_t bytes, void
     return (cl_mem)buffer;
 }
 
-static int32_t ask_buffer(cl_mem buffer, uint32_t question, size_t capacity, void *answer, size_t *length) {
+static int32_t ask_buffer(cl_mem buffer, uint32_t question, size_t capacity, void *answer,
+                          size_t *length) {
     assert_int_equal(question, CTI_CL_MEM_SIZE);
     return give(buffer, sizeof(size_t), capacity, answer, length);
 }
@@ -99,8 +103,9 @@ static int32_t release_buffer(cl_mem buffer) {
     return 0;
 }
 
-static int32_t fill(cl_command_queue queue, cl_mem buffer, const void *pattern, size_t pattern_bytes,
-                    size_t offset, size_t bytes, uint32_t waits, const cl_event *events, cl_event *event) {
+static int32_t fill(cl_command_queue queue, cl_mem buffer, const void *pattern,
+                    size_t pattern_bytes, size_t offset, size_t bytes, uint32_t waits,
+                    const cl_event *events, cl_event *event) {
     (void)queue, (void)buffer, (void)pattern, (void)pattern_bytes, (void)offset, (void)bytes;
     (void)waits, (void)events, (void)event;
     return taken > room ? CTI_CL_MEM_OBJECT_ALLOCATION_FAILURE : 0;
@@ -140,8 +145,9 @@ TEST(test_gpus_come_first) {
 TEST(test_float64_is_refused_without_support) {
     ct_scope_begin();
     ct_tensor *x = ct_to_device(DOUBLES(1, 2), ct_device_get("opencl"));
-    assert_no_result(ct_matmul(x, x), CT_ERROR_DEVICE, "matmul: opencl:0 (Narrow) does not support float64");
-    assert_no_result(ct_exp(x), CT_ERROR_DEVICE, "exp: opencl:0 (Narrow) does not support float64");
+    assert_no_result(ct_matmul(x, x), CT_ERROR_DTYPE,
+                     "matmul: opencl:0 (Narrow) does not support float64");
+    assert_no_result(ct_exp(x), CT_ERROR_DTYPE, "exp: opencl:0 (Narrow) does not support float64");
     ct_scope_end();
 }
 
@@ -150,7 +156,8 @@ TEST(test_a_late_lack_of_memory_shows_at_once) {
     assert_ok(ct_set_default_device(ct_device_get("opencl")));
     ct_tensor *first = ct_empty(CT_UINT8, SHAPE(600000));
     assert_non_null(first);
-    assert_no_result(ct_empty(CT_UINT8, SHAPE(700000)), CT_ERROR_MEMORY, "empty: opencl:0 is out of memory");
+    assert_no_result(ct_empty(CT_UINT8, SHAPE(700000)), CT_ERROR_MEMORY,
+                     "empty: opencl:0 is out of memory");
     ct_release(first);
     assert_non_null(ct_empty(CT_UINT8, SHAPE(700000)));
     ct_scope_end();

@@ -58,6 +58,12 @@ static size_t write_source(cti_buffer *source, const request *ask) {
     return printed;
 }
 
+ct_status cti_gpu_refuse_float64(void) {
+    const ct_device *device = cti_gpu_device_now();
+    return cti_fail(CT_ERROR_DTYPE, "%s (%s) does not support float64", device->name,
+                    device->description);
+}
+
 static bool names_float64(const char *text) {
     return strstr(text, "f64") || strstr(text, "double");
 }
@@ -87,8 +93,7 @@ static void *make_handle(ct_device *device, const request *ask) {
         /* The allocator has reported it. */
     } else if (!cti_gpu_limits_now()->has_float64 &&
                (names_float64(ask->definitions) || names_float64(source.text + printed))) {
-        cti_report(CT_ERROR_DEVICE, "%s (%s) does not support float64", device->name,
-                   device->description);
+        (void)cti_gpu_refuse_float64();
     } else {
         cti_gpu_dump_source(ask->code->entry, source.text);
         handle = load_or_compile(device, source.text, ask->code->entry);

@@ -32,6 +32,7 @@ typedef struct cti_gpu_limits {
 } cti_gpu_limits;
 
 const cti_gpu_limits *cti_gpu_limits_now(void);
+ct_status cti_gpu_refuse_float64(void); /* for a device without it */
 
 /* ---- Functions. They last for good, and NULL is a failure, which a launch passes on. ---- */
 

@@ -158,7 +158,7 @@ static ct_status run_plan(cti_gpu_loop_plan *plan) {
     const cti_loop_walk *walk = &plan->parameters.walk;
     cti_gpu_loop_form *form = &plan->form;
     if (!limits->has_float64 && uses_float64(form))
-        return cti_fail(CT_ERROR_DTYPE, "this device has no float64");
+        return cti_gpu_refuse_float64();
     form->spills =
         sizeof *walk + plan->table_bytes + (form->operand_count + 1U) * limits->buffer_bytes >
         limits->parameter_bytes;
