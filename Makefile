@@ -139,9 +139,9 @@ test-sanitize: setup $(VENV)/requirements.txt ## the C tests under ASan and UBSa
 test-slow: python-module ## the whole table of ops in each graph mode
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)
 
-test-random: python-module ## compare COUNT= random functions, from SEED=, compiled and eager
+test-random: python-module ## compare COUNT= random functions, from SEED=, on DEVICE=, compiled and eager
 	PYTHONPATH=python:tests/python/graph $(VENV)/bin/python -m fuzz \
-	    --count $(or $(COUNT),2000) --seed $(or $(SEED),0)
+	    --count $(or $(COUNT),2000) --seed $(or $(SEED),0) --device $(or $(DEVICE),cpu)
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)

@@ -261,7 +261,7 @@ def _rounded(value: Tensor, scale: float) -> Tensor:
 
 
 def item(tensor: Tensor) -> TracedNumber:
-    value = tensor.detach().reshape(())
+    value = tensor.detach().reshape(()).cpu()  # a number goes with the tensors of any device
     converted = value.to(DTYPES[kind_for(value.dtype)])
     return TracedNumber(value.clone() if converted is value else converted)
 

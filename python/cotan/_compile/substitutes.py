@@ -22,7 +22,7 @@ from cotan._compile.origins import is_user_class
 from cotan._compile.trace import current
 from cotan._compile.values import MISSING, is_traced_value
 from cotan._errors import CompileError
-from cotan._placement import device
+from cotan._placement import cuda_device, device, resolved
 
 # The user's code may have other things by these names.
 AssertionError = builtins.AssertionError
@@ -253,7 +253,7 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
             return lambda module: calls.callee(places.attribute(module, "train"))(False)
         if name == "Module.__setattr__":
             return places.store_attribute
-        if name in ("Module.to", "Module.cpu"):
+        if name in ("Module.to", "Module.cpu", "Module.cuda"):
             return functools.partial(_move, function)
         if name == "Module.register_buffer":
             return functools.partial(_register_buffer, function)
@@ -292,12 +292,19 @@ def _train(module: Any, mode: bool = True) -> Any:
 
 
 def _move(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """A module is on the CPU already."""
+    """A module from outside may be sent only to where it is already."""
     if current().reads.slot_of(module) is None:
         return original(module, *args, **kwargs)
     targets = [*args, *(value for name, value in kwargs.items() if name != "non_blocking")]
-    if not all(isinstance(target, str | device) and str(target) == "cpu" for target in targets):
-        raise layers.change_refusal()
+    if original.__name__ == "cpu":
+        targets = ["cpu"]
+    elif original.__name__ == "cuda":
+        targets = [cuda_device(targets[0] if targets else None)]
+    current().reads.members(module, recurse=True)
+    held = {tensor.device for tensor in (*module.parameters(), *module.buffers())}
+    for target in targets:
+        if not isinstance(target, str | device) or held - {resolved("to", target)}:
+            raise layers.change_refusal()
     return module
 
 

@@ -51,6 +51,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="that of the first function")
+    parser.add_argument("--device", default="cpu", help="on which both modes run")
     parser.add_argument("--shrink", type=int, default=1, help="failures to shrink, per symptom")
     parser.add_argument("--seconds", type=float, default=20, help="of CPU time, for one function")
     options = parser.parse_args()
@@ -58,7 +59,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         worker = Worker(Path(folder), options.seconds)
         for done, seed in enumerate(range(options.seed, options.seed + options.count), 1):
-            tree, plan = random_tree(seed), plan_for(seed)
+            tree, plan = random_tree(seed), plan_for(seed, options.device)
             run = functools.partial(worker.check, plan=plan)
             outcome = run(tree)
             counts.update([outcome.verdict, *(name for name in FEATURES if getattr(outcome, name))])

@@ -38,7 +38,7 @@ def as_loss(f, net):
 
     def loss(x, y, z):
         vector, scalar = f(net, x, y, z)
-        return (vector * WEIGHTS).sum() + scalar, [vector * 1, scalar * 1]
+        return (vector * WEIGHTS.to(x.device)).sum() + scalar, [vector * 1, scalar * 1]
 
     return loss
 
@@ -50,7 +50,7 @@ def derived(loss, net):
     def next_loss(x, y, z):
         ((dx, dy), (dp, dq, drare, dm, dk)), seen = gradients(x, y, z)
         mixed = dx + dy * 0.8 - dp * 0.7 + dq * 0.6 + drare * 0.5 + dm.mean(0)
-        return (mixed * WEIGHTS).sum() + dk, [*seen, dx, dy, dp, dq, drare, dm, dk]
+        return (mixed * WEIGHTS.to(x.device)).sum() + dk, [*seen, dx, dy, dp, dq, drare, dm, dk]
 
     return next_loss
 
@@ -124,14 +124,15 @@ class Plan(NamedTuple):
     seed: int
     way: str
     options: dict
+    device: str
 
     def __str__(self):
-        return f"seed {self.seed}, {self.way}, options {self.options}"
+        return f"seed {self.seed}, {self.way}, options {self.options}, on {self.device}"
 
 
-def plan_for(seed):
+def plan_for(seed, device="cpu"):
     source = random.Random(f"plan {seed}")
-    return Plan(seed, source.choices(list(WAYS), WAY_WEIGHTS)[0], source.choice(OPTIONS))
+    return Plan(seed, source.choices(list(WAYS), WAY_WEIGHTS)[0], source.choice(OPTIONS), device)
 
 
 _serial = itertools.count()
@@ -188,7 +189,9 @@ def observe(f, plan, compiler, watch=contextlib.nullcontext):
             # A graph makes the state of every parameter that may get a gradient.
             if state and state["step"] > 0:
                 tensors |= {f"{key} of {name}": value for key, value in state.items()}
-        arrays = {name: None if t is None else t.numpy().copy() for name, t in tensors.items()}
+        arrays = {
+            name: None if t is None else t.cpu().numpy().copy() for name, t in tensors.items()
+        }
         calls.append({"the printed text": printed.getvalue(), **arrays})
         watched.append(seen)
     return calls, watched
@@ -214,7 +217,7 @@ def first_difference(found, expected):
 
 
 def check(tree, plan, folder):
-    with contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack, ct.device(plan.device):
         try:
             f = stack.enter_context(loaded(source_of(tree), folder))
             expected, paths = observe(f, plan, lambda g: g, lambda: lines_run(f.__code__))
