@@ -17,3 +17,6 @@ foreach(source ${tests})
   add_test(NAME ${name} COMMAND ${name})
   set_tests_properties(${name} PROPERTIES TIMEOUT 300)
 endforeach()
+
+file(GLOB plugin_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/plugin/*.c)
+target_sources(test_device_graphs PRIVATE ${plugin_sources})

@@ -1,6 +1,7 @@
 /* Compiled functions on devices that record and replay. The CPU in eager mode is the reference. */
-#include "device_support.h"
 #include "recording_support.h"
+
+#include "device_support.h"
 
 enum { CALLS = 8 };
 
