@@ -47,13 +47,4 @@ static inline int close_device_scope(void **state) {
     static void name##_body(void)
 #define ON_DEVICE(name) cmocka_unit_test_setup_teardown(name, open_device_scope, close_device_scope)
 
-#ifdef COTAN_SANITIZE
-/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): LeakSanitizer's hook */
-__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) {
-    return "leak:libLLVM\nleak:libclang-cpp\n";
-}
-/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
-#endif
-
 #endif

@@ -37,6 +37,16 @@
 #define FEWER_IF_SANITIZED(count) (count)
 #endif
 
+#ifdef COTAN_SANITIZE
+/* PoCL and its compiler leak by themselves. */
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp): LeakSanitizer's hook */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) {
+    return "leak:libpocl\nleak:libLLVM\nleak:libclang-cpp\n";
+}
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp) */
+#endif
+
 /* The same sequence in every run. */
 static inline uint64_t random_bits(void) {
     static uint64_t state = 1;
