@@ -17,7 +17,6 @@ from compile_kernels import SKIPPED, find_library, find_toolkit  # noqa: E402
 
 HEADERS = ("cuda.h", "nvrtc.h", "cublas_v2.h", "cudnn.h")
 SYSTEM_HEADERS = ("/usr/include", "/usr/include/x86_64-linux-gnu", "/usr/include/aarch64-linux-gnu")
-CUDNN_PARTS = ("cudnn", "cudnn_graph", "cudnn_ops", "cudnn_cnn")
 
 
 def what_is_missing():
@@ -37,19 +36,26 @@ def run_compiler(*arguments):
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
+def link(library, *inputs):
+    flags = ["-O2", "-frounding-math", "-ffp-contract=off", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
+    built = run_compiler(*flags, *inputs, "-lm", "-o", library)
+    assert built.returncode == 0, built.stderr
+
+
 def build(folder):
     """Gives the environment to run in. The libraries are laid out as NVIDIA's wheels are."""
     driver, wheel = folder / "driver/libcuda.so.1", folder / "site/nvidia/stand_in/lib"
     driver.parent.mkdir()
     wheel.mkdir(parents=True)
-    flags = ["-O2", "-frounding-math", "-ffp-contract=off", "-fPIC", "-shared", "-Wl,-Bsymbolic"]
-    built = run_compiler(*flags, *sorted(HERE.glob("stand_in/*.c")), "-lm", "-o", driver)
-    assert built.returncode == 0, built.stderr
     nvrtc = find_library("libnvrtc.so.1[23]")
     for file in (nvrtc, *nvrtc.parent.glob("libnvrtc-builtins.so.*")):
         (wheel / file.name).symlink_to(file)
-    for name in (f"libcublas.so{nvrtc.suffix}", *(f"lib{part}.so.9" for part in CUDNN_PARTS)):
-        (wheel / name).symlink_to(driver)
+    sources = HERE / "stand_in"
+    link(driver, sources / "driver.c", sources / "narrow.c", *sources.glob("ptx_*.c"))
+    link(wheel / f"libcublas.so{nvrtc.suffix}", sources / "cublas.c", driver)
+    link(wheel / "libcudnn.so.9", sources / "cudnn.c", driver)
+    for part in ("graph", "ops", "cnn"):
+        (wheel / f"libcudnn_{part}.so.9").symlink_to("libcudnn.so.9")
 
     def ahead(name, path):
         return os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))

@@ -62,6 +62,13 @@ CUresult cuInit(unsigned flags) {
     return is_started ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+/* NVRTC asks for the driver's private cache. */
+CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+    (void)id;
+    *table = NULL;
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
 CUresult cuDriverGetVersion(int *version) {
     *version = (int)setting("STAND_IN_VERSION", CUDA_VERSION);
     return CUDA_SUCCESS;
