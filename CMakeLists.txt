@@ -28,6 +28,11 @@ if(COTAN_BUILD_PYTHON OR SKBUILD)
   add_subdirectory(python)
 endif()
 
+if(COTAN_BUILD_TESTS OR COTAN_BUILD_EXAMPLES)
+  set(COTAN_INCLUDE_DIR ${PROJECT_SOURCE_DIR}/include)
+  add_subdirectory(examples/plugin)
+endif()
+
 if(COTAN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)

@@ -11,5 +11,3 @@ target_link_libraries(pinn PRIVATE cotan::cotan m)
 if(COTAN_BUILD_TESTS)
   add_test(NAME example_pinn COMMAND pinn) # it checks its own answer
 endif()
-
-add_subdirectory(plugin)

@@ -26,10 +26,14 @@ ct_tensor *ct_pullback_output_grad(ct_pullback *pullback, int output) {
               **held = &pullback->tensors[node->input_count + output];
     if (!grad && node->skip_zeros)
         return ct_none();
+    if (!*held && grad)
+        *held = cti_ref(grad);
     if (!*held) {
         const ct_tensor *like = node->values[node->input_count + output].tensor;
         cti_scope_enter();
-        *held = cti_scope_leave(!grad ? ct_zeros(like->layout.dtype, CTI_SHAPE_OF(like)) : grad);
+        int outer = cti_enter_device(like->device);
+        *held = cti_scope_leave(ct_zeros(like->layout.dtype, CTI_SHAPE_OF(like)));
+        cti_enter_device(outer);
     }
     return *held;
 }

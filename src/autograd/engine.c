@@ -57,7 +57,7 @@ static ct_status deliver_region(cti_visit *receiver, const cti_node *node, ct_te
     if (is_first) {
         cti_layout layout;
         cti_layout_like(&layout, input->layout.dtype, &input->layout);
-        CTI_TRY(replace(sum, cti_filled(&layout, ct_scalar(0))));
+        CTI_TRY(replace(sum, cti_filled_on(input->device, &layout, ct_scalar(0))));
     } else if (!cti_is_private(*sum)) {
         CTI_TRY(replace(sum, ct_clone(*sum)));
     }

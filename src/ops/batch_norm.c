@@ -251,13 +251,16 @@ static ct_tensor *call_layer(cti_op *op, ct_tensor *x, ct_tensor *weight, ct_ten
     if (cti_check_tensor(op->name, x) != CT_OK ||
         cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
-    cti_scope_enter();
-    ct_tensor *result =
-        CTI_CALL(*op, CTI_TENSOR(x), cti_optional(weight), cti_optional(bias),
-                 cti_optional(chosen.running_mean), cti_optional(chosen.running_var),
-                 CTI_INT(chosen.training), CTI_TENSOR(ct_scalar(chosen.momentum)),
-                 CTI_FLOAT(chosen.eps), CTI_INT(false));
-    return cti_return(op->name, result, x);
+    /* In no scope of the library's, where tensors of the CPU would be let through to a device. */
+    ct_tensor *momentum = cti_weak_float(chosen.momentum);
+    ct_tensor *result = CTI_CALL(*op, CTI_TENSOR(x), cti_optional(weight), cti_optional(bias),
+                                 cti_optional(chosen.running_mean),
+                                 cti_optional(chosen.running_var), CTI_INT(chosen.training),
+                                 CTI_TENSOR(momentum), CTI_FLOAT(chosen.eps), CTI_INT(false));
+    if (!momentum)
+        cti_name_error(op->name);
+    cti_unref(momentum);
+    return result;
 }
 
 ct_tensor *ct_batch_norm(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,

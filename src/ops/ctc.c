@@ -167,6 +167,7 @@ static cti_op op_ctc_loss = {
                  "int blank=0, " CTI_REDUCTION ", bool zero_infinity=False",
     .doc = "Minus the log-probability of all paths that spell the target, once repeats and blanks "
            "are dropped.",
+    .flags = CTI_TAKES_CPU_INTEGERS,
     .decompose = ctc_loss,
 };
 

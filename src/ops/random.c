@@ -80,8 +80,10 @@ void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *d
 void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t draws) {
     if (cti_tracing()) {
         cti_scope_enter();
+        int outer = cti_enter_device(CTI_CPU);
         ct_tensor *words =
             ct_tensor_from((uint64_t[]){seed, draws}, CT_INT64, 1, &(int64_t){STATE_WORDS});
+        cti_enter_device(outer);
         cti_trace_outcome(
             cti_return_status("manual_seed", ct_copy_(cti_generator_state(generator), words)));
         return;
@@ -317,7 +319,11 @@ static ct_tensor *draw_for(ct_tensor *x, cti_op *source, ct_generator *generator
         return NULL;
     cti_arg state = cti_generator_arg(generator);
     ct_dtype dtype = x->layout.dtype;
-    return draw_floats(source, cti_shape_arg(x), cti_is_half(dtype) ? CT_FLOAT32 : dtype, &state);
+    int outer = cti_enter_device(x->device);
+    ct_tensor *numbers =
+        draw_floats(source, cti_shape_arg(x), cti_is_half(dtype) ? CT_FLOAT32 : dtype, &state);
+    cti_enter_device(outer);
+    return numbers;
 }
 
 static ct_status fill_uniformly(ct_tensor *x, double low, double high, ct_generator *generator) {

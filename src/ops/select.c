@@ -100,7 +100,7 @@ static cti_op op_index_put = {
     .name = "index_put",
     .signature = "Tensor input, Tensor[] indices, Operand values, bool accumulate=False",
     .doc = "The input after input[indices] = values. With `accumulate`, repeated positions add up.",
-    .flags = CTI_EVERYWHERE,
+    .flags = CTI_EVERYWHERE | CTI_TAKES_CPU_INTEGERS,
     .decompose = index_put,
     .decompose_in_place = index_put_in_place,
 };

@@ -1,4 +1,5 @@
 /* x[subscripts], read and written, in terms of views and the indexing primitives. */
+#include "dispatch/place.h"
 #include "dispatch/trace/hooks.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
@@ -234,6 +235,14 @@ static ct_status write_subscripts(ct_tensor *x, const ct_subscript *subscripts, 
                : blame_positions(&selected);
 }
 
+/* Positions and values may come from the CPU, but never take the work to a device of their own. */
+static ct_status check_device(const char *name, const ct_tensor *x, const ct_tensor *other) {
+    if (other->device == CTI_CPU || other->device == x->device)
+        return CT_OK;
+    cti_refuse_devices(x->device, other->device);
+    return cti_name_error(name);
+}
+
 static ct_status check_tensors(const char *name, const ct_tensor *x, const ct_subscript *subscripts,
                                int count) {
     CTI_TRY(cti_check_tensor(name, x));
@@ -243,6 +252,11 @@ static ct_status check_tensors(const char *name, const ct_tensor *x, const ct_su
     for (int i = 0; i < count; i++)
         if (subscripts[i].kind == CT_INDEX_TENSOR)
             CTI_TRY(cti_check_tensor(name, subscripts[i].tensor));
+    if (!cti_has_devices() || means_view(subscripts, count, true))
+        return CT_OK;
+    for (int i = 0; i < count; i++)
+        if (subscripts[i].kind == CT_INDEX_TENSOR)
+            CTI_TRY(check_device(name, x, subscripts[i].tensor));
     return CT_OK;
 }
 
@@ -257,6 +271,8 @@ ct_status ct_index_put_(ct_tensor *x, const ct_subscript *subscripts, int count,
                         bool accumulate) {
     CTI_TRY(check_tensors("index_put_", x, subscripts, count));
     CTI_TRY(cti_check_tensor("index_put_", values));
+    if (values->device && !means_view(subscripts, count, false))
+        CTI_TRY(check_device("index_put_", x, values));
     cti_scope_enter();
     return cti_return_status("index_put_",
                              write_subscripts(x, subscripts, count, values, accumulate));

@@ -20,3 +20,6 @@ endforeach()
 
 file(GLOB plugin_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/examples/plugin/*.c)
 target_sources(test_device_graphs PRIVATE ${plugin_sources})
+
+add_dependencies(test_plugin cotan_toy)
+target_compile_definitions(test_plugin PRIVATE TOY_PATH="$<TARGET_FILE:cotan_toy>")

@@ -13,7 +13,7 @@ TABLE double bernoulli[BERNOULLI_COUNT] = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1
 enum { ASYMPTOTIC_FROM = 12 }; /* where series in those numbers reach full precision */
 
 FUNCTION bool is_odd(double whole) {
-    return fmod(whole, 2.0) != 0;
+    return fabs(fmod(whole, 2.0)) == 1;
 }
 
 FUNCTION double digamma(double x) {

@@ -36,7 +36,8 @@ static ct_tensor *mixed(ct_tensor *product, ct_tensor *word, ct_tensor *key, uin
 static ct_tensor *words(ct_tensor *key, int64_t count, int each) {
     enum { ROUNDS = 10 };
     ct_tensor *seed = ct_select(key, 0, 0), *draw = ct_select(key, 0, 1);
-    ct_tensor *blocks = cti_iota(cti_ceil_div(count * each, 4)), *held = NULL;
+    int64_t block_count = cti_ceil_div(count * each, 4);
+    ct_tensor *blocks = cti_iota(block_count), *held = NULL;
     ct_tensor *state[] = {low_word(blocks), high_word(blocks), low_word(draw), high_word(draw)};
     for (uint64_t round = 0; round < ROUNDS; round++) {
         cti_scope_enter();
@@ -45,7 +46,7 @@ static ct_tensor *words(ct_tensor *key, int64_t count, int each) {
         ct_tensor *first = times(state[0], 0xD2511F53), *second = times(state[2], 0xCD9E8D57);
         ct_tensor *next[] = {
             mixed(second, state[1], seed, round * 0x9E3779B9),
-            ct_expand(low_word(second), 1, ct_shape(blocks)),
+            ct_expand(low_word(second), 1, &block_count),
             mixed(first, state[3], shifted_down(seed, 32), round * 0xBB67AE85),
             low_word(first),
         };

@@ -6,6 +6,7 @@ Without the option, the devices are USUAL, and only the tests in SAMPLE run ther
 """
 
 import os
+import warnings
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,12 @@ USUAL = ["toy", "opencl"]
 
 # The devices for the tests of a file, or for one test. OpenCL compiles each kernel, so it gets few.
 SAMPLE = {}
+
+# The only ops that may run on the CPU for a device. Any other's warning fails its test.
+ON_THE_CPU = (
+    "cholesky_ex|cofactors|det|eigh|gamma_slope|igamma|igammac|linalg_svd|lu_factor_ex|"
+    "matrix_exp|pivot_order|qr|random_gamma|random_poisson|slogdet|solve_square|solve_triangle"
+)
 
 
 def add_options(parser):
@@ -66,6 +73,7 @@ def opened(name):
     count, reason = ct._C.devices.count(kind)
     if not count:
         pytest.skip(f"{kind} is not available: {reason}")
+    warnings.filterwarnings("ignore", f"({ON_THE_CPU}) has no kernel")
     return ct.empty(0, device=name).device
 
 
