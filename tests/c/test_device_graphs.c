@@ -201,8 +201,11 @@ FUNCTION(has_trips_left) {
     return made(outputs[0] = ct_gt(args[1], ct_scalar(0)));
 }
 
+/* Its derivative has several launches, and reads one entry of a stack. */
 FUNCTION(take_trip) {
-    outputs[0] = ct_add(args[0], several_launches(args[0]));
+    outputs[0] = ct_sigmoid(args[0]);
+    for (int i = 0; i < 4; i++)
+        outputs[0] = ct_sub(outputs[0], ct_mul(total(outputs[0]), ct_scalar(0.1)));
     return made(outputs[1] = ct_sub(args[1], ct_scalar(1)));
 }
 
