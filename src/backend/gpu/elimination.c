@@ -155,6 +155,21 @@ static ct_status factor_lu(batch *job, int64_t beside, bool is_checked, bool nud
     return is_checked ? cti_gpu_check_fault() : CT_OK;
 }
 
+/* Replaces the upper triangle by the u with u' u = a. Even an empty matrix gets its `info`. */
+static ct_status factor_cholesky(batch *job) {
+    for (int64_t first = 0, size = job->rows; first == 0 || first < size; first += PANEL) {
+        int64_t end = cti_min(first + PANEL, size);
+        job->p.first = first;
+        job->p.depth = end - first;
+        job->p.target = part_at(job, 0, 0);
+        CTI_TRY(launch(job, &factor_corner_code, 1, 1));
+        matrix_part side = part_at(job, first, end);
+        CTI_TRY(eliminate(job, turned(part_at(job, first, first)), side, turned(side), size - end,
+                          size - end));
+    }
+    return CT_OK;
+}
+
 static ct_status set_entries(batch *job, matrix_part part, int how) {
     job->p.target = part;
     job->p.option = how;
@@ -242,17 +257,9 @@ static ct_status cholesky_ex(const cti_arg *args, ct_tensor *const *outputs) {
     matrix_part whole = part_at(&job, 0, 0), given = args[1].integer ? whole : turned(whole);
     CTI_TRY(copy_part(&job, given, args[0].tensor, false));
     job.p.is_checked = args[2].integer != 0;
-    for (int64_t first = 0, size = job.rows; first == 0 || first < size; first += PANEL) {
-        int64_t end = cti_min(first + PANEL, size);
-        job.p.first = first;
-        job.p.depth = end - first;
-        job.p.target = whole;
-        CTI_TRY(launch(&job, &factor_corner_code, 1, 1));
-        matrix_part side = part_at(&job, first, end);
-        CTI_TRY(eliminate(&job, turned(part_at(&job, first, first)), side, turned(side), size - end,
-                          size - end));
-    }
+    ct_status status = factor_cholesky(&job);
     CTI_TRY(job.p.is_checked ? cti_gpu_check_fault() : CT_OK);
+    CTI_TRY(status);
     CTI_TRY(set_entries(&job, whole, CLEAR_BELOW));
     return copy_part(&job, given, outputs[0], true);
 }

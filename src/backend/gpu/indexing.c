@@ -96,7 +96,7 @@ static ct_status find_places(const plan *job, const void *places) {
         CTI_TRY(CTI_GPU_LAUNCH(cti_gpu_find_plain(&find_places_code), cti_gpu_groups(p.walk.count),
                                buffers, &p));
     }
-    return CT_OK;
+    return cti_gpu_check_fault();
 }
 
 /* Makes the walk count in units of `width` elements, if it copies whole rows of those. */
@@ -141,7 +141,7 @@ static ct_status read_indexed(const request *ask, ct_tensor *output) {
         cti_gpu_find(&read_indexed_code, "T=%s WIDTH=%d",
                      is_wide ? "i32" : cti_gpu_bits_type(dtype), is_wide ? WIDEST_ACCESS / 4 : 1);
     CTI_TRY(CTI_GPU_LAUNCH(read, cti_gpu_groups(p.walk.count), buffers, &p));
-    return cti_gpu_check_fault();
+    return is_direct ? cti_gpu_check_fault() : CT_OK;
 }
 
 /* ---- Writing ---- */
@@ -190,7 +190,6 @@ static ct_status write_indexed(const request *ask, ct_tensor *input, ct_tensor *
     char *places = cti_gpu_hold_words(&held, job.places * (p.is_sorted ? 3 : 1)), *order = places;
     CTI_TRY(held.status);
     CTI_TRY(find_places(&job, places));
-    CTI_TRY(cti_gpu_check_fault());
     if (p.is_sorted) {
         const char *unsorted = places;
         places += 8 * job.places;

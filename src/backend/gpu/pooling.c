@@ -16,7 +16,8 @@ static int64_t plane_size(const ct_tensor *tensor, int axis) {
 /* `window` is the kernel's size, the stride and the padding, or NULL for adaptive windows. */
 static pool_parameters describe(const ct_tensor *whole, const ct_tensor *pooled,
                                 const cti_arg *window, const cti_arg *dilation) {
-    pool_parameters p = {.is_adaptive = !window};
+    pool_parameters p = {.most_elements = cti_max(whole->numel, pooled->numel),
+                         .is_adaptive = !window};
     for (int i = 0; i < 2; i++) {
         pool_axis *axis = i == 0 ? &p.down : &p.across;
         axis->size = cti_divisor_of(plane_size(whole, i));
@@ -33,6 +34,18 @@ static pool_parameters describe(const ct_tensor *whole, const ct_tensor *pooled,
     return p;
 }
 
+/* The type that holds every position, with room for a window past the last. */
+static const char *position_type(const pool_parameters *p) {
+    enum { MOST = 1 << 29 };
+    bool fits = p->most_elements < MOST;
+    for (int i = 0; i < 2 && fits; i++) {
+        const pool_axis *axis = i == 0 ? &p->down : &p->across;
+        fits = (axis->extent | axis->stride.size | axis->dilation | axis->padding) < MOST &&
+               (!p->is_adaptive || (double)axis->size.size * (double)axis->windows.size < MOST);
+    }
+    return fits ? "i32" : "i64";
+}
+
 static ct_status max_pool(const cti_arg *args, ct_tensor *const *outputs) {
     ct_dtype dtype = outputs[0]->layout.dtype;
     pool_parameters p = describe(args[0].tensor, outputs[0], &args[1], &args[4]);
@@ -44,8 +57,8 @@ static ct_status max_pool(const cti_arg *args, ct_tensor *const *outputs) {
     const void *buffers[] = {cti_gpu_hold_packed(&held, args[0].tensor), cti_data(outputs[0]),
                              cti_data(outputs[1])};
     CTI_TRY(held.status);
-    return CTI_GPU_LAUNCH(cti_gpu_find(&pool_maxima_code, "T=%s IS_FLOAT=%d", cti_gpu_type(dtype),
-                                       cti_is_float(dtype)),
+    return CTI_GPU_LAUNCH(cti_gpu_find(&pool_maxima_code, "POSITION=%s T=%s IS_FLOAT=%d",
+                                       position_type(&p), cti_gpu_type(dtype), cti_is_float(dtype)),
                           cti_gpu_groups(p.count), buffers, &p);
 }
 
@@ -61,8 +74,9 @@ static ct_status unpool(pool_parameters p, ct_tensor *grad, ct_tensor *indices, 
                              indices ? cti_gpu_hold_packed(&held, indices) : NULL,
                              cti_data(output)};
     CTI_TRY(held.status);
-    return CTI_GPU_LAUNCH(cti_gpu_find(&unpool_code, "T=%s OF_MAXIMA=%d",
-                                       cti_gpu_type(output->layout.dtype), indices != NULL),
+    return CTI_GPU_LAUNCH(cti_gpu_find(&unpool_code, "POSITION=%s T=%s OF_MAXIMA=%d",
+                                       position_type(&p), cti_gpu_type(output->layout.dtype),
+                                       indices != NULL),
                           cti_gpu_groups(p.count), buffers, &p);
 }
 
@@ -96,8 +110,9 @@ static ct_status average(const cti_arg *settings, ct_tensor *input, ct_tensor *o
     CTI_GPU_HOLD(held);
     const void *buffers[] = {cti_gpu_hold_packed(&held, input), cti_data(output)};
     CTI_TRY(held.status);
-    return CTI_GPU_LAUNCH(cti_gpu_find(&pool_averages_code, "T=%s SHARES_WINDOWS=%d",
-                                       cti_gpu_type(output->layout.dtype), p.lane_bits > 0),
+    return CTI_GPU_LAUNCH(cti_gpu_find(&pool_averages_code, "POSITION=%s T=%s SHARES_WINDOWS=%d",
+                                       position_type(&p), cti_gpu_type(output->layout.dtype),
+                                       p.lane_bits > 0),
                           cti_ceil_div(p.count << p.lane_bits, CTI_GPU_THREADS), buffers, &p);
 }
 

@@ -65,6 +65,7 @@ static ct_status run_scan(const scan *job, cti_along along, const void *output, 
     const void *totals = cti_gpu_hold_words(&held, p.pieces.size > 1 ? p.count : 0);
     const void *buffers[] = {is_first || job->finds_extremes ? job->input : output, totals, output};
     CTI_TRY(held.status);
+    p.is_aligned = cti_gpu_is_aligned(buffers[0], 16) && cti_gpu_is_aligned(output, 16);
     if (p.pieces.size > 1) {
         p.gives_totals = true;
         CTI_TRY(CTI_GPU_LAUNCH(function, cti_gpu_groups(p.count), buffers, &p));

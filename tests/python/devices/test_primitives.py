@@ -85,6 +85,13 @@ def trial(device, request):
     return Trial(device, bool(request.config.getoption("--device")))
 
 
+@pytest.fixture
+def whole_trial(trial):
+    if not trial.is_whole:
+        pytest.skip("it compiles many kernels, so it runs only with --device")
+    return trial
+
+
 def test_the_generator_gives_the_numbers_of_the_cpu(trial):
     key = ct.tensor([-0x123456789ABCDEF, 2**33 + 5])
     for size in ([], [3], [7, 1001]):
@@ -98,14 +105,14 @@ def test_the_generator_gives_the_numbers_of_the_cpu(trial):
     assert ct.arange(3000, device=trial.device).tolist() == list(range(3000))
 
 
-def test_rejection_sampling(trial):
+def test_rejection_sampling(whole_trial):
+    trial = whole_trial
     key, means = ct.tensor([7, 3]), trial.tensor(np.geomspace(0.05, 1e6, 600), ct.float64)
     trial.check(ops.random_poisson, means, key)
     trial.check_error(ops.random_poisson, ct.tensor([1, -2.5], dtype=ct.float64), key)
-    if trial.is_whole:
-        trial.check(ops.random_gamma, means, key, rtol=1e-11)
-        trial.check(ops.gamma_slope, means, ops.random_gamma(means, key), rtol=1e-8)
-        trial.check_error(ops.random_gamma, ct.zeros(1, dtype=ct.float64), key)
+    trial.check(ops.random_gamma, means, key, rtol=1e-11)
+    trial.check(ops.gamma_slope, means, ops.random_gamma(means, key), rtol=1e-8)
+    trial.check_error(ops.random_gamma, ct.zeros(1, dtype=ct.float64), key)
 
 
 def test_categories(trial):
@@ -136,7 +143,7 @@ def test_gather_and_scatter(trial):
 
 
 def test_take_and_put(trial):
-    for dtype in trial.each([ct.float32, ct.int64, *FLOATS[1:], *EVERY[5:]], usual=2):
+    for dtype in trial.each(EVERY):
         for _ in range(25):
             shape = [[1, 3, 5, 16][trial.below(4)] for _ in range(trial.below(5, 1))]
             dim = trial.below(len(shape))
@@ -172,9 +179,12 @@ def test_a_write_reads_its_own_memory_as_it_was(trial):
     trial.check(shuffled, trial.indices(0, 3000, 3000))
 
 
-def test_folds(trial):
-    for dtype in trial.each([ct.float32, ct.float64, ct.int64]):
-        for reduce in trial.each(["amax", "amin", "prod"]):
+def test_folds(whole_trial):
+    trial = whole_trial
+    for dtype in [ct.float32, ct.float64, ct.int64]:
+        for reduce in ["amax", "amin", "prod"]:
+            if reduce == "prod" and dtype == ct.float32:  # the ops multiply in float64
+                continue
             for count, rest in [(5, ()), (1500, ()), (40, (3,))]:
                 x, values = (trial.values((n, *rest), dtype, True) for n in (30, count))
                 for include_self in (False, True):
@@ -223,8 +233,15 @@ def test_average_pooling(trial):
             trial.check(with_gradient(ops.adaptive_avg_pool), x, size, **close)
 
 
+def test_pooling_where_positions_pass_32_bits(whole_trial):
+    trial = whole_trial
+    x = trial.values((1, 2, 50000), ct.float32)
+    trial.check(with_gradient(ops.adaptive_avg_pool), x, [1, 60001], rtol=2e-6, atol=2e-6)
+    trial.check(with_gradient(ops.max_pool), x, [2, 5], [2**31 - 1, 3], [1, 2], [1, 1], True)
+
+
 def test_sorting(trial):
-    for dtype in trial.each([ct.float32, ct.int8, *EVERY[1:7], *EVERY[8:]], usual=2):
+    for dtype in trial.each(EVERY, usual=3):
         for shape in LINES:
             x = trial.values(shape, dtype, True)
             for count in (None, 1, trial.below(shape[1] + 1)):
@@ -271,7 +288,8 @@ def test_rare_functions(trial):
             trial.check(ct.gcd, trial.values((30, 20), dtype), trial.values(20, ct.int8))
 
 
-def test_linear_systems(trial):
+def test_linear_systems(whole_trial):
+    trial = whole_trial
     close = {"rtol": 1e-8, "atol": 1e-9}
     for batch, size in [((), 0), ((), 1), ((300,), 3), ((2, 3), 17), ((), 70)]:
         a, b = (trial.values((*batch, size, n), ct.float64) for n in (size, 5))
@@ -280,19 +298,15 @@ def test_linear_systems(trial):
         tame = a / (size + 1) + ct.eye(size)
         for upper in (False, True):
             trial.check(ops.solve_triangle, tame, b, upper, bool(trial.below(2)), **close)
-        if trial.is_whole:
-            trial.check(ops.det, tame, **close)
-            trial.check(ops.cofactors, tame, **close)
-            for wide in (a[..., : size // 2], a[..., : size // 2, :]):
-                trial.check(ct.linalg.lu, wide, **close)
-            for upper in (False, True):
-                spoiled = a @ a.mT + ct.eye(size) + (a.tril(-1) if upper else a.triu(1))
-                trial.check(
-                    lambda x, upper=upper: ops.cholesky_ex(x, upper=upper), spoiled, **close
-                )
+        trial.check(ops.det, tame, **close)
+        trial.check(ops.cofactors, tame, **close)
+        for wide in (a[..., : size // 2], a[..., : size // 2, :]):
+            trial.check(ct.linalg.lu, wide, **close)
+        for upper in (False, True):
+            spoiled = a @ a.mT + ct.eye(size) + (a.tril(-1) if upper else a.triu(1))
+            trial.check(lambda x, upper=upper: ops.cholesky_ex(x, upper=upper), spoiled, **close)
     singular = ct.stack([ct.eye(20), ct.eye(20).roll(1, 0) * (ct.arange(20) != 18)]).double()
     trial.check_error(ops.solve_square, singular, singular, True)
     trial.check(ops.lu_factor_ex, singular)
-    if trial.is_whole:
-        trial.check(ops.cofactors, singular, **close)
-        trial.check_error(ct.linalg.cholesky, singular)
+    trial.check(ops.cofactors, singular, **close)
+    trial.check_error(ct.linalg.cholesky, singular)

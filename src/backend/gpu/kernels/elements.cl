@@ -2,18 +2,23 @@
 #define GREATEST(a, b) ((a) > (b) ? (a) : (b))
 #define LAST_KEY (~(u64)0)
 
+/* A kernel whose positions all fit 32 bits may say so. */
+#ifndef POSITION
+#define POSITION i64
+#endif
+
 /* For a >= 0. */
-FUNCTION i64 quotient(i64 a, cti_divisor b) {
-    if ((a | b.size) >> 31)
-        return a / b.size;
+FUNCTION POSITION quotient(POSITION a, cti_divisor b) {
+    if (sizeof a == 8 && (a | b.size) >> 31)
+        return (POSITION)(a / b.size);
     return (MUL_HIGH_U32((u32)a, b.multiplier) + (u32)a) >> b.shift;
 }
 
 /* Gives `*rest` modulo the divisor, and leaves the quotient there. */
-FUNCTION i64 split_off(i64 *rest, cti_divisor divisor) {
-    i64 whole = *rest;
+FUNCTION POSITION split_off(POSITION *rest, cti_divisor divisor) {
+    POSITION whole = *rest;
     *rest = quotient(whole, divisor);
-    return whole - *rest * divisor.size;
+    return whole - *rest * (POSITION)divisor.size;
 }
 
 /* Declares `at`, the cursors at an item of a walk. A function would copy the walk. */

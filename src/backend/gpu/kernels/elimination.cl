@@ -5,7 +5,7 @@
     KERNEL(name, elimination_parameters, BUFFER(work), BUFFER(pivots), BUFFER(info),               \
            BUFFER(results))
 #define AT(part, i, j)                                                                             \
-    POINTER(double, work)[matrix * p.entries + p.part.start + (i) * p.part.down + (j) * p.part.across]
+    POINTER(double, work)[matrix * p.entries + p.part.start + (i)*p.part.down + (j)*p.part.across]
 #define RESULT(number) POINTER(double, results)[(number) * p.matrices + matrix]
 
 #if defined(ENTRY_substitute)

@@ -10,7 +10,8 @@ typedef struct pool_axis {
 } pool_axis;
 
 typedef struct pool_parameters {
-    int64_t count; /* of results */
+    int64_t count;         /* of results */
+    int64_t most_elements; /* in any of the tensors */
     pool_axis down, across;
     int64_t divisor; /* of an average, or 0 for the window's area */
     int64_t least;   /* of an integer dtype */

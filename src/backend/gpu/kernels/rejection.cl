@@ -3,7 +3,8 @@ KERNEL(reject, rejection_parameters, BUFFER(first), BUFFER(second), BUFFER(outpu
     BEGIN;
     FOR_EACH(i, p.count) {
         double parameter = POINTER(const double, first)[i * p.first_stride];
-        if (!(parameter < INFINITY && (parameter > 0 || (parameter == 0 && FLAW == CTI_BAD_RATE)))) {
+        if (!(parameter < INFINITY &&
+              (parameter > 0 || (parameter == 0 && FLAW == CTI_BAD_RATE)))) {
             RAISE_WITH_REAL(FLAW, parameter);
             continue;
         }

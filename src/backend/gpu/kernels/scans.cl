@@ -8,6 +8,12 @@
                       (outer * p.input_length + (position)) * inner + column, BYTES),              \
             p.order)
 
+#if IS_FLOAT
+typedef WIDEST wide;
+#else
+typedef u64 wide;
+#endif
+
 #if defined(ENTRY_count_up)
 KERNEL(count_up, i64, BUFFER(output)) {
     BEGIN;
@@ -17,11 +23,7 @@ KERNEL(count_up, i64, BUFFER(output)) {
 }
 
 #elif defined(ENTRY_scan_sums)
-#if IS_FLOAT
-typedef WIDEST wide;
-#else
-typedef u64 wide;
-#endif
+typedef PACK(T, 8) eight;
 
 /* `totals` is written, or else it holds its own running sums. `output` may be `input`. */
 KERNEL(scan_sums, scan_parameters, BUFFER(input), BUFFER(totals), BUFFER(output)) {
@@ -31,15 +33,24 @@ KERNEL(scan_sums, scan_parameters, BUFFER(input), BUFFER(totals), BUFFER(output)
         i64 first = piece * p.piece_length, end = LEAST(first + p.piece_length, p.length);
         wide sum = piece > 0 && !p.gives_totals ? POINTER(const wide, totals)[item - inner] : 0;
         for (i64 i = first; i < end; i += 8) {
-            VALUE(T) terms[8];
-            UNROLL for (int k = 0; k < 8; k++) {
-                terms[k] = i + k < end ? LOAD(T, POINTER(const T, input), start + (i + k) * inner) : 0;
+            i64 at = start + i * inner;
+            int is_packed = p.is_aligned && inner == 1 && (at & 7) == 0 && i + 8 <= end;
+            eight x;
+            if (is_packed) {
+                x = *(GLOBAL const eight *)(POINTER(const T, input) + at);
+            } else {
+                UNROLL for (int k = 0; k < 8; k++) {
+                    x.at[k] = i + k < end ? POINTER(const T, input)[at + k * inner] : 0;
+                }
             }
             UNROLL for (int k = 0; k < 8; k++) {
-                sum += (wide)terms[k];
-                if (i + k < end && !p.gives_totals)
-                    STORE(T, POINTER(T, output), start + (i + k) * inner, (VALUE(T))sum);
+                sum += (wide)WIDEN(T, x.at[k]);
+                x.at[k] = NARROW(T, (VALUE(T))sum);
+                if (!is_packed && !p.gives_totals && i + k < end)
+                    POINTER(T, output)[at + k * inner] = x.at[k];
             }
+            if (is_packed && !p.gives_totals)
+                *(GLOBAL eight *)(POINTER(T, output) + at) = x;
         }
         if (p.gives_totals)
             POINTER(wide, totals)[item] = sum;
@@ -88,12 +99,6 @@ KERNEL(find_extremes, scan_parameters, BUFFER(input), BUFFER(candidates), BUFFER
 }
 
 #elif defined(ENTRY_recur)
-#if IS_FLOAT
-typedef WIDEST wide;
-#else
-typedef u64 wide;
-#endif
-
 /* A line is one piece: a product of many factors could overflow where no step does. */
 KERNEL(recur, scan_parameters, BUFFER(factors), BUFFER(terms), BUFFER(output)) {
     BEGIN;
@@ -102,7 +107,7 @@ KERNEL(recur, scan_parameters, BUFFER(factors), BUFFER(terms), BUFFER(output)) {
         GLOBAL const T *RESTRICT factors = POINTER(const T, factors);
         GLOBAL const T *RESTRICT terms = POINTER(const T, terms);
         GLOBAL T *RESTRICT output = POINTER(T, output);
-        i64 step = p.reverse ? -inner : inner, at = start + (p.reverse ? p.length - 1 : piece) * inner;
+        i64 step = p.reverse ? -inner : inner, at = start + (p.reverse ? p.length - 1 : 0) * inner;
         i64 lag = (outer + !p.reverse) * inner; /* a line has one factor fewer */
         wide sum = (wide)LOAD(T, terms, at);
         output[at] = terms[at];

@@ -10,7 +10,8 @@ typedef struct scan_parameters {
     cti_divisor pieces, inner;
     int32_t gives_totals; /* of the pieces, instead of the running results */
     int32_t is_first;     /* it reads the op's input, and not the results of another pass */
-    int32_t reverse, unused;
+    int32_t is_aligned;   /* both the input and the output, to 16 bytes */
+    int32_t reverse;
     int64_t input_length;
     cti_ordering order;
 } scan_parameters;

@@ -24,15 +24,15 @@ KERNEL(sort_tiles, sort_parameters, BUFFER(input), BUFFER(keys), BUFFER(position
     for (int width = 1; width < (int)p.span; width *= 2) {
         UNROLL for (int k = 0; k < SORTED_EACH; k++) tile[place[k]] = key[k];
         BARRIER();
-        UNROLL for (int k = 0; k < SORTED_EACH; k++) {
-            int is_later = (place[k] & width) != 0, other = (place[k] & -width) ^ width, before = 0;
-            for (int step = width; step > 0; step >>= 1) {
-                int stride = step > 1 ? step >> 1 : 1;
-                u64 met = tile[other + before + stride - 1];
-                before += met < key[k] || (is_later && met == key[k]) ? stride : 0;
+        int before[SORTED_EACH] = {0};
+        for (int step = width; step > 0; step >>= 1) {
+            int stride = step > 1 ? step >> 1 : 1;
+            UNROLL for (int k = 0; k < SORTED_EACH; k++) {
+                u64 met = tile[((place[k] & -width) ^ width) + before[k] + stride - 1];
+                before[k] += met < key[k] || (met == key[k] && place[k] & width) ? stride : 0;
             }
-            place[k] = (place[k] & ~width) + before;
         }
+        UNROLL for (int k = 0; k < SORTED_EACH; k++) place[k] = (place[k] & ~width) + before[k];
         BARRIER();
     }
     UNROLL for (int k = 0; k < SORTED_EACH; k++) {
