@@ -5,6 +5,7 @@ option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
 option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
 option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
+option(COTAN_PYTHON_ONLY "Build the Python module and no C library, which needs no Jansson" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
@@ -20,11 +21,11 @@ endif()
 
 include(cmake/library.cmake)
 
-if(COTAN_INSTALL AND NOT SKBUILD)
+if(COTAN_INSTALL AND NOT SKBUILD AND NOT COTAN_PYTHON_ONLY)
   include(cmake/install.cmake)
 endif()
 
-if(COTAN_BUILD_PYTHON OR SKBUILD)
+if(COTAN_BUILD_PYTHON OR COTAN_PYTHON_ONLY OR SKBUILD)
   add_subdirectory(python)
 endif()
 

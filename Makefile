@@ -7,6 +7,8 @@ DEBIAN_DATA := /usr/share/datasets/fashion-mnist
 DATA_URL := http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export CCACHE_BASEDIR ?= $(CURDIR)
+# PoCL would otherwise compile each kernel again for the size of its launch.
+export POCL_WORK_GROUP_SPECIALIZATION ?= 0
 export PYTHON DATA DEBIAN_DATA CMAKE_ARGS
 
 VENV := build/venv
@@ -16,17 +18,19 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
         test-packaging test-demo test-slow test-random conformance lint format bench clean help setup data \
-        python-module test-build bytecode
+        python-module test-build bytecode test-devices device-module
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
 data_needs := $(if $(DATA)$(wildcard build/data/t10k-labels-idx1-ubyte.gz),,dataset)
+opencl := opencl clblast
+device_needs := $(if $(filter opencl%,$(DEVICE)),$(opencl))
 needs.all := cc cmake jansson
 needs.install := $(needs.all)
 needs.python-module := $(needs.all) python
-needs.demo := $(needs.all) zlib $(data_needs)
-needs.demo-python := $(needs.all) python $(data_needs)
-needs.test := $(needs.all) zlib python pkg-config cmocka
+needs.demo := $(needs.all) zlib $(data_needs) $(device_needs)
+needs.demo-python := $(needs.all) python $(data_needs) $(device_needs)
+needs.test := $(needs.all) zlib python pkg-config cmocka $(opencl)
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
@@ -39,7 +43,8 @@ needs.test-demo := $(needs.test) $(data_needs)
 needs.conformance := $(needs.python-module)
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
-needs.bench := $(needs.all) python c++
+needs.bench := $(needs.all) python c++ $(device_needs)
+needs.test-devices := $(needs.python-module) $(opencl)
 
 setup:
 	@tools/setup.sh $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$(needs.$(goal))))
@@ -106,19 +111,39 @@ python-module: bytecode setup ## build the Python package in place, for PYTHONPA
 test-build: bytecode setup
 	$(call build,release,$(with_everything))
 
+# A machine with an NVIDIA driver, and NumPy and pytest in its Python, may have no network. So the
+# device goals take it as it is, and install nothing. OFFLINE=1 or OFFLINE= decides instead.
+OFFLINE ?= $(shell command -v nvidia-smi >/dev/null && $(PYTHON) -c 'import numpy, pytest' \
+                   2>/dev/null && echo 1)
+on_device := $(filter-out cpu,$(DEVICE))
+offline := $(and $(or $(on_device),$(filter test-devices,$(MAKECMDGOALS))),$(OFFLINE))
+device_python := $(if $(offline),$(PYTHON),$(VENV)/bin/python)
+
+device-module: $(if $(offline),,python-module)
+	$(if $(offline),$(call build,offline,-DCOTAN_PYTHON_ONLY=ON \
+	    -DPython_EXECUTABLE="$$($(PYTHON) -c 'import sys; print(sys.executable)')"))
+
 # ---- Running ----
 
-demo: data ## train a network on Fashion-MNIST, from C; DATA= names a folder that has the files
+demo_arguments := $(data_folder) $(if $(DEVICE),$(or $(EPOCHS),3) $(DEVICE),$(EPOCHS))
+
+demo: data ## train a network on Fashion-MNIST, from C; see DATA=, EPOCHS= and DEVICE=
 	$(call build,release,$(with_examples),fashion_mnist)
-	@build/release/examples/fashion_mnist $(data_folder) $(EPOCHS)
+	@build/release/examples/fashion_mnist $(demo_arguments)
 
 demo-python: data python-module ## the same, from Python
-	@PYTHONPATH=python $(VENV)/bin/python examples/fashion_mnist.py $(data_folder) $(EPOCHS)
+	@PYTHONPATH=python $(VENV)/bin/python examples/fashion_mnist.py $(demo_arguments)
 
-bench: python-module $(peers) ## time Cotan beside PyTorch and JAX; see ARGS=--help
-	@PYTHONPATH=python $(VENV)/bin/python bench/run.py --peers-python $(peers_python) $(ARGS)
+bench: device-module $(if $(offline),,$(peers)) ## time Cotan beside its peers; see DEVICE= and ARGS=--help
+	@PYTHONPATH=python $(device_python) bench/$(if $(on_device),on_device.py $(DEVICE),run.py) \
+	    --peers-python $(if $(offline),"$(or $(PEERS_PYTHON),$(PYTHON))",$(peers_python)) $(ARGS)
 
 # ---- Checks ----
+
+# The tests keep their compiled kernels out of the user's caches.
+tests_of_devices := test-c test-python test-sanitize test-devices
+$(tests_of_devices): export COTAN_CACHE_DIR ?= $(CURDIR)/build/kernel-cache
+$(tests_of_devices): export POCL_CACHE_DIR ?= $(CURDIR)/build/pocl-cache
 
 test: test-c test-python ## run the next two
 
@@ -138,6 +163,12 @@ test-sanitize: setup $(VENV)/requirements.txt ## the C tests under ASan and UBSa
 
 test-slow: python-module ## the whole table of ops in each graph mode
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)
+
+test-devices: device-module ## the tests on CUDA or OpenCL and on the example plug-in, or on DEVICE=
+	@cmake -S examples/plugin -B build/devices/examples/plugin -DCMAKE_BUILD_TYPE=Release >/dev/null
+	@MAKEFLAGS=--no-print-directory cmake --build build/devices/examples/plugin
+	@COTAN_BUILD=build/devices PYTHONPATH=python $(device_python) tools/test_devices.py \
+	    --jobs $(JOBS) $(addprefix --device=,$(DEVICE)) $(ARGS)
 
 test-random: python-module ## compare COUNT= random functions, from SEED=, on DEVICE=, compiled and eager
 	PYTHONPATH=python:tests/python/graph $(VENV)/bin/python -m fuzz \

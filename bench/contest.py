@@ -19,7 +19,7 @@ from contestants import CONTESTANTS
 from sizes import LARGE_STEPS, kind_of, work_of
 
 # What a contestant is known to say when it cannot run a row. Any other failure ends the run.
-REFUSALS = {("torch-compile", "pinn"): "double backward"}
+REFUSALS = {(name, "pinn"): "double backward" for name in ("torch-compile", "torch-graphs")}
 # ct.grad_norm gives Python floats from one kernel, so there is nothing to compile.
 NOT_ENTERED = {("cotan-compile", "grad_norm"), *(("jax", row) for row in LARGE_STEPS)}
 MEASURE_LIMITS = ("cotan", "torch")
@@ -94,6 +94,7 @@ class Contest:
     peers_python: str
     rounds: int
     seconds: float
+    device: str = "cpu"
 
     def interpreter(self, contestant: str) -> str:
         # NumPy is the one beside Cotan: pip's has OpenBLAS, where conda's shares PyTorch's MKL.
@@ -114,8 +115,9 @@ class Contest:
     def start(
         self, contestant: str, condition: Condition = USUAL, **variables: str
     ) -> Iterator[Process]:
+        worker = Path(__file__).with_name("worker.py")
         with subprocess.Popen(
-            [self.interpreter(contestant), Path(__file__).with_name("worker.py"), contestant],
+            [self.interpreter(contestant), worker, contestant, self.device],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

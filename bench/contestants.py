@@ -7,6 +7,7 @@ class Contestant(NamedTuple):
     title: str
     framework: str  # the module
     compiles: bool = False
+    mode: str | None = None  # of its compiler
 
 
 CONTESTANTS = {
@@ -14,6 +15,7 @@ CONTESTANTS = {
     "cotan-compile": Contestant("ct.compile", "cotan", compiles=True),
     "torch": Contestant("PyTorch", "torch"),
     "torch-compile": Contestant("torch.compile", "torch", compiles=True),
+    "torch-graphs": Contestant("with CUDA graphs", "torch", True, "reduce-overhead"),
     "jax": Contestant("jax.jit", "jax", compiles=True),
     "numpy": Contestant("NumPy", "numpy"),
 }

@@ -1,6 +1,7 @@
 """Times Cotan beside PyTorch, JAX and NumPy, and prints the results as Markdown.
 
 A quick look: make bench ARGS="--rows tiny mlp --contestants cotan torch --rounds 2"
+With DEVICE=, make runs on_device.py instead.
 """
 
 import argparse
@@ -65,7 +66,7 @@ def parse_arguments() -> argparse.Namespace:
 
     add_subset("--rows", DEFAULT_ROWS, "ops")
     add_subset("--variants", ("usual",), *VARIANTS, "all")
-    add_subset("--contestants", tuple(CONTESTANTS))
+    add_subset("--contestants", tuple(dict.fromkeys(STEP_CONTESTANTS + MATMUL_CONTESTANTS)))
     add_subset("--ops", tuple(ops.OPS))
     parser.add_argument(
         "--shapes", nargs="+", type=op_shape, default=ops.SHAPES, help="of the ops: ROWSxCOLUMNS"

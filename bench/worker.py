@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+import kernels
 import limits
 import ops
 import problems
@@ -40,10 +41,23 @@ def restart_peak() -> float:
 
 
 class Worker:
-    def __init__(self, contestant: str) -> None:
+    def __init__(self, contestant: str, device: str = "cpu") -> None:
         self.contestant = CONTESTANTS[contestant]
         self.framework = import_module(self.contestant.framework)
-        self.idle_mib = restart_peak()
+        is_shared = self.contestant.framework == "cotan" or device.startswith("cuda")
+        self.device = device if is_shared else "cpu"
+        if self.device != "cpu":
+            self.framework.empty(0, device=device)
+            self.framework.backends.cudnn.allow_tf32 = False
+        self.idle_mib = self.restart_peak()
+
+    def restart_peak(self) -> float:
+        """The process's size says nothing of a device's memory."""
+        return restart_peak() if self.device == "cpu" else 0
+
+    def wait(self) -> None:
+        if self.device != "cpu":
+            self.framework.accelerator.synchronize(self.device)
 
     def make(self, row: str) -> problems.Workload:
         match self.contestant.framework:
@@ -54,11 +68,20 @@ class Worker:
                 return problems.Workload(partial(operator.matmul, *operands))
         if row.startswith("op "):
             return ops.make(self.framework, row)
-        return workloads.make(self.framework, row, self.contestant.compiles)
+        accelerate = None
+        if self.contestant.compiles:
+            mode = {"mode": self.contestant.mode} if self.contestant.mode else {}
+            accelerate = partial(self.framework.compile, **mode)
+        if row.startswith("kernel "):
+            return kernels.make(self.framework, row, accelerate or workloads.as_is, self.device)
+        return workloads.make(self.framework, row, accelerate, self.device)
 
     def version(self) -> str:
         version = self.framework.__version__
-        if self.contestant.framework == "cotan":
+        if self.contestant.framework == "cotan" and self.device != "cpu":
+            devices = self.framework._C.devices
+            version += f" on {devices.opened()[1]}, {devices.description(1)}"
+        elif self.contestant.framework == "cotan":
             version += f" ({self.framework.get_isa()}, threads: {self.framework.get_num_threads()})"
         return version
 
@@ -66,11 +89,12 @@ class Worker:
         """Sets a row up and makes its first calls, which compile it where there is a compiler."""
         self.workload = self.plain_work = None  # their memory is free for the next
         self.workload = self.make(row)
-        restart_peak()
+        self.restart_peak()
         seconds, results = [], []
         for _ in range(CHECKED_CALLS):
             start = time.perf_counter()
             result = self.workload.run()
+            self.wait()
             seconds.append(time.perf_counter() - start)
             results.append(sample(self.workload.read(result)))
         self.estimate = min(seconds)
@@ -84,7 +108,10 @@ class Worker:
 
     def time_calls(self, seconds: float) -> float:
         calls = max(1, round(seconds / self.estimate))
-        self.estimate = timeit.timeit(self.workload.run, number=calls) / calls
+        self.wait()
+        launching = timeit.timeit(self.workload.run, number=calls)
+        waiting = 0 if self.device == "cpu" else timeit.timeit(self.wait, number=1)
+        self.estimate = (launching + waiting) / calls
         return self.estimate
 
     def round(self, seconds: float) -> float:
@@ -102,7 +129,7 @@ def main() -> None:
     for line in sys.stdin:
         method, *args = json.loads(line)
         try:
-            worker = worker or Worker(sys.argv[1])
+            worker = worker or Worker(*sys.argv[1:])
             reply = {"value": getattr(worker, method)(*args)}
         except Exception:
             reply = {"error": traceback.format_exc()}

@@ -32,7 +32,7 @@ def loop(fw, size):
         return h + dt * fw.tanh(linear(h)), t + dt
 
     def loss(h):
-        t = fw.zeros(())
+        t = fw.zeros((), device=h.device)
         while t < 1:
             h, t = advance(h, t)
         return h.square().mean()
@@ -146,7 +146,8 @@ def gpt(fw, size):
             self.head = nn.Linear(width, size.vocabulary)
 
         def forward(self, tokens):
-            x = self.tokens(tokens) + self.positions(fw.arange(tokens.shape[1]))
+            places = fw.arange(tokens.shape[1], device=tokens.device)
+            x = self.tokens(tokens) + self.positions(places)
             return self.head(self.norm(self.blocks(x)))
 
     model = Transformer()
@@ -157,15 +158,16 @@ MODELS = {model.__name__: model for model in (tiny, loop, pinn, mlp, cnn, gpt, r
 MODELS["gpt_large"] = gpt
 
 
-def training_step(fw, compiled, row):
+def training_step(fw, accelerate, row, device):
     model, loss_of = MODELS[sizes.kind_of(row)](fw, sizes.MODELS[row])
+    model.to(device)
     weights = {
-        name: fw.tensor(p.initial_value(name, tuple(value.shape)))
+        name: fw.tensor(p.initial_value(name, tuple(value.shape)), device=device)
         for name, value in model.named_parameters()
     }
     rewind = partial(model.load_state_dict, weights, strict=False)
     rewind()
-    batch = [fw.tensor(array) for array in p.batch(row)]
+    batch = [fw.tensor(array, device=device) for array in p.batch(row)]
     if row == "tiny":
         optimizer = fw.optim.Adamax(model.parameters(), p.LEARNING_RATE)
     else:
@@ -179,10 +181,10 @@ def training_step(fw, compiled, row):
         update()
         return loss
 
-    if compiled and fw.__name__ == "cotan":
-        step = fw.compile(step)
-    elif compiled:  # torch.compile takes a step in pieces, and has no fused Adamax to beat
-        loss_of = fw.compile(loss_of)
+    if accelerate and fw.__name__ == "cotan":
+        step = accelerate(step)
+    elif accelerate:  # torch.compile takes a step in pieces, and has no fused Adamax to beat
+        loss_of = accelerate(loss_of)
         update = fw.compile(update) if row == "tiny" else update
     spare_bytes = sizes.FLOAT_BYTES * sum(weight.numel() for weight in weights.values())
     return Workload(lambda: step(*batch).item(), rewind=rewind, spare_bytes=spare_bytes)
@@ -192,7 +194,7 @@ def training_step(fw, compiled, row):
 
 
 def to_numpy(tensor):
-    return tensor.detach().numpy()
+    return tensor.detach().cpu().numpy()
 
 
 def single_op(fw, accelerate, row):
@@ -227,10 +229,15 @@ def grad_norm(fw, accelerate):
     return Workload(partial(accelerate(fw.nn.utils.get_total_norm), grads), to_numpy)
 
 
-def make(fw, row, compiled):
-    accelerate = fw.compile if compiled else lambda function: function
+def as_is(function):
+    return function
+
+
+def make(fw, row, accelerate, device):
+    """`accelerate` is the contestant's compiler, or None. Only the steps heed `device`."""
     if row in sizes.MODELS:
-        return training_step(fw, compiled, row)
+        return training_step(fw, accelerate, row, device)
+    accelerate = accelerate or as_is
     if row.startswith("matmul"):
         return Workload(partial(operator.matmul, *p.matmul_operands(row, fw.tensor)), to_numpy)
     if row == "adamax":

@@ -96,7 +96,7 @@ foreach(isa ${cotan_isas})
                     -DCTI_BUILD_FLOAT64)
 endforeach()
 
-if(SKBUILD)
+if(SKBUILD OR COTAN_PYTHON_ONLY)
   return() # a wheel holds the extension module alone
 endif()
 

@@ -1,6 +1,6 @@
 /* Trains a small convolutional network on Fashion-MNIST, with Adamax and a compiled step.
  *
- * usage: fashion_mnist FOLDER [EPOCHS]
+ * usage: fashion_mnist FOLDER [EPOCHS [DEVICE]]
  *
  * Two habits keep it short. A scope owns the tensors made inside it, so nothing is released one by
  * one. And an op that is handed NULL fails too, so one check covers a whole expression. */
@@ -135,15 +135,28 @@ static double accuracy(ct_tensor *const *params, const dataset *data) {
     return correct / (double)data->count;
 }
 
-static bool run(const char *folder, int epochs) {
+static bool move_to(ct_device *device, dataset *data) {
+    data->images = ct_to_device(data->images, device);
+    data->labels = ct_to_device(data->labels, device);
+    return data->images && data->labels;
+}
+
+static bool run(const char *folder, int epochs, ct_device *device) {
     dataset train, test;
     ct_tensor *params[PARAMS];
     ct_manual_seed(1);
-    if (!ct_get_isa() || dataset_read(&train, folder, "train") != CT_OK ||
-        dataset_read(&test, folder, "t10k") != CT_OK || !init_network(params))
+    if (!device || !ct_get_isa() || dataset_read(&train, folder, "train") != CT_OK ||
+        dataset_read(&test, folder, "t10k") != CT_OK)
         return false;
-    printf("Cotan %s (%s, threads: %d), %d training and %d test images\n", ct_version(),
-           ct_get_isa(), ct_get_num_threads(), (int)train.count, (int)test.count);
+    /* From here on, new tensors are made on the device. */
+    if (!move_to(device, &train) || !move_to(device, &test) ||
+        ct_set_default_device(device) != CT_OK || !init_network(params))
+        return false;
+    if (device == ct_device_get("cpu"))
+        printf("Cotan %s (%s, threads: %d)", ct_version(), ct_get_isa(), ct_get_num_threads());
+    else
+        printf("Cotan %s (%s)", ct_version(), ct_device_name(device));
+    printf(", %d training and %d test images\n", (int)train.count, (int)test.count);
 
     trainer t = {params, ct_optimizer_new(CT_ADAMAX, params, PARAMS, NULL), &train, NULL};
     t.step = ct_compile(learn, &t, 1, 1, NULL);
@@ -162,14 +175,14 @@ static bool run(const char *folder, int epochs) {
 
 int main(int argc, char **argv) {
     char *rest = "";
-    long epochs = argc == 3 ? strtol(argv[2], &rest, 10) : DEFAULT_EPOCHS;
-    if (argc < 2 || argc > 3 || argv[1][0] == '-' || *rest || epochs < 1 || epochs > MAX_EPOCHS) {
-        fprintf(stderr, "usage: %s FOLDER [EPOCHS, 1 to %d]\n", argv[0], MAX_EPOCHS);
+    long epochs = argc >= 3 ? strtol(argv[2], &rest, 10) : DEFAULT_EPOCHS;
+    if (argc < 2 || argc > 4 || argv[1][0] == '-' || *rest || epochs < 1 || epochs > MAX_EPOCHS) {
+        fprintf(stderr, "usage: %s FOLDER [EPOCHS, 1 to %d [DEVICE]]\n", argv[0], MAX_EPOCHS);
         return 2;
     }
 
     ct_scope_begin();
-    bool ok = run(argv[1], (int)epochs);
+    bool ok = run(argv[1], (int)epochs, ct_device_get(argc == 4 ? argv[3] : "cpu"));
     if (!ok)
         fprintf(stderr, "error: %s\n", ct_error());
     ct_scope_end();

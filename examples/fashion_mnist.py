@@ -82,6 +82,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="has the data set's four files")
     parser.add_argument("epochs", type=int, nargs="?", default=3)
+    parser.add_argument("device", nargs="?", default="cpu", help="such as cuda or opencl")
     args = parser.parse_args()
     if args.epochs < 1:
         parser.error("epochs must be at least 1")
@@ -91,15 +92,22 @@ def main() -> None:
         test_images, test_labels = read_dataset(args.folder, "t10k")
     except DatasetError as error:
         sys.exit(f"error: {error}")
+    try:
+        ct.set_default_device(args.device)
+    except RuntimeError as error:
+        sys.exit(f"error: {error}")
+    device = ct.get_default_device()
+    place = f"threads: {ct.get_num_threads()}" if device.type == "cpu" else device
     print(
-        f"Cotan {ct.__version__} (threads: {ct.get_num_threads()}), "
+        f"Cotan {ct.__version__} ({place}), "
         f"{len(train_labels)} training and {len(test_labels)} test images"
     )
 
     ct.manual_seed(1)
     network = Network()
-    train(network, train_images, train_labels, args.epochs)
-    print(f"test accuracy {accuracy(network, test_images, test_labels):.1%}")
+    train(network, train_images.to(device), train_labels.to(device), args.epochs)
+    share = accuracy(network, test_images.to(device), test_labels.to(device))
+    print(f"test accuracy {share:.1%}")
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ missing_packages() {
     jansson) has_header jansson.h || echo libjansson-dev ;;
     cmocka) has_header cmocka.h || echo libcmocka-dev ;;
     simde) has_header simde/simde-common.h || echo libsimde-dev ;;
+    opencl) ls /etc/OpenCL/vendors/*.icd >/dev/null 2>&1 || echo pocl-opencl-icd ;;
+    clblast) has_header clblast_c.h || echo libclblast-dev ;;
     dataset) [ -d "$DEBIAN_DATA" ] || echo $DATASET ;;
     python)
         python_says "import ensurepip" || echo python3-venv

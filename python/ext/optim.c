@@ -241,7 +241,16 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
         if (!ctp_is_tensor(value))
             return ctp_wrong_type(value, "a Tensor", "the state %R", names[i]);
         slot->state[i] = cti_ref(ctp_unwrap(value));
-        owner->had_state |= 1U << i;
+        if (slot->state[i]->device == slot->param->device) {
+            owner->had_state |= 1U << i;
+            continue;
+        }
+        /* The parameter has moved, and its state follows for good. */
+        void *paused = cti_pause_tracing();
+        slot->state[i] = ctp_moved(slot->state[i], slot->param->device);
+        cti_resume_tracing(paused);
+        if (!slot->state[i])
+            return false;
     }
     return true;
 }

@@ -177,7 +177,7 @@ def test_wrong_content(demo, folder, name, change, reason):
     assert_refused(demo(folder), path, reason)
 
 
-@pytest.mark.parametrize("args", [[], [".", "0"], [".", "2x"], [".", "1", "1"]])
+@pytest.mark.parametrize("args", [[], [".", "0"], [".", "2x"], [".", "1", "cpu", "1"]])
 def test_bad_arguments(demo, args):
     result = demo(*args)
     assert result.returncode == 2

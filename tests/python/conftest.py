@@ -5,7 +5,7 @@ import http.server
 import threading
 
 import pytest
-from devices import placing
+from devices import placing, sharing
 from devices.placing import device, placed  # noqa: F401  (fixtures)
 
 import cotan as ct
@@ -13,9 +13,17 @@ from cotan.testing._check_op import MODES
 
 ct._C.set_verifying(True)
 
-pytest_addoption = placing.add_options
 pytest_generate_tests = placing.give_devices
 pytest_collection_modifyitems = placing.select_tests
+
+
+def pytest_addoption(parser):
+    placing.add_options(parser)
+    sharing.add_options(parser)
+
+
+def pytest_configure(config):
+    config.pluginmanager.register(sharing.Sharing(config))
 
 
 @pytest.fixture(params=["eager", "compiled", "decomposed"])

@@ -60,7 +60,9 @@ class UninitializedTensorMixin(Tensor):
         dtype: ct.dtype | None = None,
     ) -> None:
         """Gives it memory for `shape`, with no values yet, and makes it an ordinary member."""
-        self.data = ct.empty(shape, device=device, dtype=dtype or self.dtype)
+        self.data = ct.empty(
+            shape, device=self.device if device is None else device, dtype=dtype or self.dtype
+        )
         self.__class__ = self.cls_to_become  # type: ignore[assignment]
 
     def __repr__(self) -> str:

@@ -1,8 +1,8 @@
 """Which tests run on which devices.
 
 A test that takes `device` runs once for each device, and puts its tensors there itself. With
-`--device NAME`, every other test runs with that as the default device, unless it is `cpu_only`.
-Without the option, the devices are USUAL, and only the tests in SAMPLE run there as well.
+`--device NAME`, the tests outside this folder run with that as the default device, unless they are
+`cpu_only`. Without the option, the devices are USUAL, and only those in SAMPLE run there as well.
 """
 
 import os
@@ -35,7 +35,6 @@ def add_options(parser):
         default=[],
         help="run the tests on this device, such as cuda, opencl or toy; may be repeated",
     )
-    parser.addoption("--share", default="0/1", help="K/N: run every Nth test, from the Kth")
 
 
 def give_devices(metafunc):
@@ -44,7 +43,7 @@ def give_devices(metafunc):
     if "device" in metafunc.fixturenames:
         only = metafunc.definition.get_closest_marker("usual_devices")
         metafunc.parametrize("device", named or (only.args if only else USUAL), indirect=True)
-    elif named:
+    elif named and Path(metafunc.module.__file__).parent != Path(__file__).parent:
         metafunc.parametrize("placed", named, indirect=True)
     elif sampled := SAMPLE.get(file, []) + SAMPLE.get(f"{file}::{name}", []):
         metafunc.parametrize("placed", ["cpu", *sampled], indirect=True)
@@ -58,9 +57,8 @@ def _only_suits_the_cpu(item):
     return is_other_isa or item.get_closest_marker("cpu_only") is not None
 
 
-def select_tests(config, items):
-    first, step = map(int, config.getoption("--share").split("/"))
-    items[:] = [item for item in items if not _only_suits_the_cpu(item)][first::step]
+def select_tests(items):
+    items[:] = [item for item in items if not _only_suits_the_cpu(item)]
 
 
 def opened(name):
