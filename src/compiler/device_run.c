@@ -12,19 +12,26 @@
 enum {
     SETTLED_CALLS = 64, /* memory that moves again within these gets a shadow */
     LEAST_RECORDED_STEPS = 3,
-    LAUNCH_BYTES = 1 << 20, /* copying as many takes about as long as a launch */
+    PAYING_REPLAYS = 16, /* a recording that has fewer was not worth making */
+    MOST_WASTED = 3,
+    MOST_KEPT_BYTES = 16 << 20, /* of an arena, between calls */
+    LAUNCH_BYTES = 1 << 20,     /* copying as many takes about as long as a launch */
 };
 
 /* What is known of a cti_loose_base. */
 typedef struct whereabouts {
     cti_spot spot;
     int64_t moved_at; /* the call, or 0 before the first */
+    bool keeps_moving;
     char *shadow, *real;
 } whereabouts;
 
 typedef struct replayer {
     cti_device_recording *recording;
-    bool has_run, has_given_up, has_uploaded;
+    int64_t replays, wasted;   /* of this recording; recordings in a row that did not pay */
+    int64_t resumes_at, pause; /* in calls: it launches step by step until then */
+    bool has_uploaded, has_arena;
+    cti_spot arena;
     whereabouts *loose;
 } replayer;
 
@@ -45,7 +52,8 @@ static ct_status fill_areas(const cti_device_run *run) {
     for (const cti_device_area *area = own->areas.items; area < own->areas.items + own->areas.count;
          area++) {
         ct_device *device = cti_devices[area->device];
-        if (!(run->bases[area->base].data = cti_device_alloc(device, area->bytes)) ||
+        if (!(run->bases[area->constants_base].data =
+                  cti_device_alloc(device, area->constant_bytes)) ||
             !(run->bases[area->staged_base].data = cti_device_alloc(device, own->staged_bytes)))
             return cti_failed();
     }
@@ -79,13 +87,13 @@ ct_status cti_start_device_run(cti_frame *frame, const cti_executable *executabl
     return fill_areas(run);
 }
 
-static void give_up(replayer *own, const cti_segment *segment) {
+static void forget(replayer *own, const cti_segment *segment) {
     cti_recording_free(own->recording);
     own->recording = NULL;
-    own->has_given_up = true;
+    own->has_arena = false;
     for (int i = 0; i < segment->loose.count; i++) {
         cti_device_free(cti_devices[segment->device], own->loose[i].shadow);
-        own->loose[i].shadow = NULL;
+        own->loose[i] = (whereabouts){0};
     }
 }
 
@@ -94,18 +102,37 @@ void cti_device_run_free(cti_device_run *run) {
         return;
     const cti_executable *own = run->executable;
     for (int i = 0; run->replayers && i < own->segments.count; i++)
-        give_up(&run->replayers[i], own->segments.items[i]);
+        forget(&run->replayers[i], own->segments.items[i]);
     for (int i = 0; i < own->areas.count; i++) {
         const cti_device_area *area = &own->areas.items[i];
-        cti_device_free(cti_devices[area->device], run->bases[area->base].data);
+        cti_device_free(cti_devices[area->device], run->bases[area->arena_base].data);
+        cti_device_free(cti_devices[area->device], run->bases[area->constants_base].data);
         cti_device_free(cti_devices[area->device], run->bases[area->staged_base].data);
     }
     cti_pool_free(&run->pool);
     cti_free(run, sizeof *run);
 }
 
-void cti_count_device_call(cti_device_run *run) {
+ct_status cti_begin_device_call(cti_device_run *run) {
     run->calls++;
+    for (int i = 0; i < run->executable->areas.count; i++) {
+        const cti_device_area *area = &run->executable->areas.items[i];
+        char **arena = &run->bases[area->arena_base].data;
+        if (!*arena && !(*arena = cti_device_alloc(cti_devices[area->device], area->arena_bytes)))
+            return cti_failed();
+    }
+    return CT_OK;
+}
+
+/* The graphs for many shapes would otherwise fill the device. The cache mostly gives it back. */
+void cti_end_device_call(cti_device_run *run) {
+    for (int i = 0; i < run->executable->areas.count; i++) {
+        const cti_device_area *area = &run->executable->areas.items[i];
+        if (area->arena_bytes <= MOST_KEPT_BYTES)
+            continue;
+        cti_device_free(cti_devices[area->device], run->bases[area->arena_base].data);
+        run->bases[area->arena_base].data = NULL;
+    }
 }
 
 /* ---- Steps ---- */
@@ -172,36 +199,62 @@ static ct_status launch(void *context) {
     return CT_OK;
 }
 
-/* True if the memory is where the last run had it. Gives up if shadows would cost too much. */
-static bool follow_memory(const segment_run *r) {
+/* Stores where an address is, and gives whether that is new. */
+static bool has_moved(cti_spot *known, const char *address) {
+    cti_spot last = *known;
+    *known = cti_spot_of(address);
+    return known->block != last.block || known->offset != last.offset;
+}
+
+typedef enum outlook { SETTLED, MOVED, TOO_COSTLY } outlook;
+
+static outlook follow_memory(const segment_run *r) {
     const cti_segment *segment = r->segment;
-    int64_t now = r->frame->on_devices->calls, launches = 1;
-    bool is_settled = true, can_shadow = true;
+    const cti_device_run *run = r->frame->on_devices;
+    const char *arena = run->bases[cti_area_of(run->executable, segment->device)->arena_base].data;
+    outlook found =
+        has_moved(&r->replayer->arena, arena) || !r->replayer->has_arena ? MOVED : SETTLED;
+    r->replayer->has_arena = true;
+    int64_t launches = 1;
     for (int i = 0; i < segment->loose.count; i++) {
         const cti_loose_base *loose = &segment->loose.items[i];
         whereabouts *known = &r->replayer->loose[i];
-        known->real = r->frame->bases[loose->base].data;
-        cti_spot spot = cti_spot_of(known->real);
-        bool has_moved = !known->shadow && (!known->moved_at || spot.block != known->spot.block ||
-                                            spot.offset != known->spot.offset);
-        if (has_moved) {
-            if (known->moved_at && now - known->moved_at < SETTLED_CALLS) {
-                known->shadow = cti_device_alloc(cti_devices[segment->device], loose->bytes);
-                /* After a fault, what was written before it would not be copied back. */
-                can_shadow &=
-                    known->shadow && !(segment->may_fault && loose->is_input && loose->goes_out);
-            }
-            known->spot = spot;
-            known->moved_at = now;
-            is_settled = false;
+        known->real = run->bases[loose->base].data;
+        if (!known->shadow && has_moved(&known->spot, known->real)) {
+            /* Much moves once after the first call, in which an optimizer makes its state. */
+            known->keeps_moving =
+                known->moved_at > 1 && run->calls - known->moved_at < SETTLED_CALLS;
+            known->moved_at = run->calls;
+            found = MOVED;
         }
-        if (known->shadow)
-            launches +=
-                (loose->comes_in + loose->goes_out) * (1 + (int64_t)(loose->bytes / LAUNCH_BYTES));
+        if (!known->keeps_moving)
+            continue;
+        /* After a fault, what was written before it would not be copied back. */
+        if (segment->may_fault && loose->is_input && loose->goes_out)
+            return TOO_COSTLY;
+        launches +=
+            (loose->comes_in + loose->goes_out) * (1 + (int64_t)(loose->bytes / LAUNCH_BYTES));
     }
-    if (!can_shadow || launches >= segment->length)
-        give_up(r->replayer, segment);
-    return is_settled;
+    return launches < segment->length ? found : TOO_COSTLY;
+}
+
+static bool make_shadows(const segment_run *r) {
+    for (int i = 0; i < r->segment->loose.count; i++) {
+        whereabouts *known = &r->replayer->loose[i];
+        if (known->keeps_moving && !known->shadow &&
+            !(known->shadow = cti_device_alloc(cti_devices[r->segment->device],
+                                               r->segment->loose.items[i].bytes)))
+            return false;
+    }
+    return true;
+}
+
+/* Each pause is longer, so that trying again costs less and less. */
+static void pause_recording(const segment_run *r) {
+    replayer *own = r->replayer;
+    forget(own, r->segment);
+    own->pause = 2 * own->pause + 2;
+    own->resumes_at = r->frame->on_devices->calls + own->pause;
 }
 
 static ct_status copy_shadows(const segment_run *r, bool inward) {
@@ -223,32 +276,42 @@ static ct_status copy_shadows(const segment_run *r, bool inward) {
 
 static ct_status launch_or_replay(segment_run *r, bool is_settled) {
     replayer *own = r->replayer;
-    if (!is_settled) {
-        cti_recording_free(own->recording);
-        own->recording = NULL;
-    } else if (!own->recording && !own->has_given_up) {
+    if (is_settled && !own->recording) {
         own->recording = cti_record(cti_devices[r->segment->device], launch, r);
-        own->has_given_up = !own->recording;
+        own->replays = 0;
     }
     if (!own->recording)
         return launch(r);
+    own->replays++;
     r->frame->on_devices->unchecked |= (uint64_t)r->segment->may_fault << r->segment->device;
     return cti_replay(own->recording);
 }
 
 ct_status cti_run_segment(const cti_frame *frame, const cti_step *step) {
     const cti_segment *segment = step->segment;
-    segment_run r = {frame, step, segment, &frame->on_devices->replayers[segment->number]};
+    replayer *own = &frame->on_devices->replayers[segment->number];
+    segment_run r = {frame, step, segment, own};
     CTI_TRY(cti_upload_staged(frame, segment));
-    if (r.replayer->has_given_up || segment->length < LEAST_RECORDED_STEPS)
+    if (frame->on_devices->calls < own->resumes_at || segment->length < LEAST_RECORDED_STEPS)
         return launch(&r);
-    bool is_settled = follow_memory(&r) && r.replayer->has_run;
-    r.replayer->has_run = true;
+    outlook found = follow_memory(&r);
+    if (found == MOVED && own->recording) {
+        own->wasted = own->replays < PAYING_REPLAYS ? own->wasted + 1 : 0;
+        found = own->wasted > MOST_WASTED ? TOO_COSTLY : found;
+        cti_recording_free(own->recording);
+        own->recording = NULL;
+    }
+    if (found == TOO_COSTLY || (found == MOVED && !make_shadows(&r))) {
+        pause_recording(&r);
+        return launch(&r);
+    }
     CTI_TRY(copy_shadows(&r, true));
-    ct_status status = launch_or_replay(&r, is_settled);
+    ct_status status = launch_or_replay(&r, found == SETTLED);
     /* What was written before a failure stays written. */
     ct_status copied = copy_shadows(&r, false);
-    if (r.replayer->has_given_up)
-        give_up(r.replayer, segment);
+    if (found == SETTLED && !own->recording) {
+        forget(own, segment);
+        own->resumes_at = INT64_MAX;
+    }
     return status == CT_OK ? copied : status;
 }

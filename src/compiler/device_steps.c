@@ -19,9 +19,11 @@ ct_status cti_add_device_areas(cti_step_maker *l, const cti_schedule *schedule) 
     for (int device = 1; device < CTI_MAX_DEVICES; device++) {
         if (!(schedule->devices >> device & 1))
             continue;
-        cti_device_area area = {device, made->base_count, made->base_count + 1,
-                                schedule->device_arena_bytes[device]};
-        made->base_count += 2;
+        cti_device_area area = {.device = device,
+                                .arena_bytes = schedule->device_arena_bytes[device]};
+        area.arena_base = made->base_count++;
+        area.constants_base = made->base_count++;
+        area.staged_base = made->base_count++;
         CTI_TRY(CTI_PUSH(l->pool, made->areas, area));
     }
     made->gathered_base = schedule->devices ? made->base_count++ : 0;
@@ -43,8 +45,8 @@ ct_status cti_constant_on(cti_step_maker *l, int device, const void *data, size_
         return CT_ERROR_MEMORY;
     if (!kept->base) {
         cti_device_area *area = cti_area_of(l->made, device);
-        *kept = (cti_address){(int64_t)area->bytes, area->base};
-        area->bytes += (size_t)cti_round_up((int64_t)bytes, CTI_DEVICE_ALIGNMENT);
+        *kept = (cti_address){(int64_t)area->constant_bytes, area->constants_base};
+        area->constant_bytes += (size_t)cti_round_up((int64_t)bytes, CTI_DEVICE_ALIGNMENT);
         CTI_TRY(CTI_PUSH(l->pool, l->made->device_constants,
                          (cti_device_constant){device, *kept, data, bytes}));
     }

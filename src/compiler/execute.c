@@ -329,12 +329,19 @@ static __attribute__((cold, noinline)) ct_status run_profiled(cti_frame *frame,
     return status;
 }
 
+static __attribute__((noinline)) ct_status run_with_devices(cti_frame *frame,
+                                                            const cti_step *steps) {
+    ct_status status = cti_begin_device_call(frame->on_devices);
+    if (status == CT_OK)
+        status = cti_profiling() ? run_profiled(frame, steps) : run_unwatched(frame, steps);
+    cti_end_device_call(frame->on_devices);
+    return status;
+}
+
 ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs) {
     cti_frame *frame = atomic_exchange_explicit(&executable->idle, NULL, memory_order_acquire);
     if (!frame && !(frame = new_frame(executable)))
         return cti_failed();
-    if (CTI_UNLIKELY(frame->on_devices != NULL))
-        cti_count_device_call(frame->on_devices);
     cti_storage *bases = frame->bases, *next = bases + CTI_BASE_INPUTS;
     for (int i = 0; i < executable->routine.top->params.count; i++)
         next++->data = inputs[i];
@@ -344,8 +351,10 @@ ct_status cti_execute(cti_executable *executable, void *const *inputs, void **ou
     frame->polled_at = 0;
     frame->limits = cti_current_limits;
 
-    ct_status status = cti_profiling() ? run_profiled(frame, executable->steps)
-                                       : run_unwatched(frame, executable->steps);
+    ct_status status = CTI_UNLIKELY(frame->on_devices != NULL)
+                           ? run_with_devices(frame, executable->steps)
+                       : cti_profiling() ? run_profiled(frame, executable->steps)
+                                         : run_unwatched(frame, executable->steps);
 
     const int *pairs = executable->stack_outputs.items;
     for (int i = 0; status == CT_OK && i < executable->stack_outputs.count; i += 2)

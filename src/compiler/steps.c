@@ -23,7 +23,7 @@ ct_status cti_add_step(cti_step_maker *l, cti_step step) {
 static ct_status assign_base(cti_step_maker *l, cti_place *place) {
     cti_executable *made = l->made;
     if (place->kind == CTI_IN_ARENA && place->device != CTI_CPU)
-        place->base = cti_area_of(made, place->device)->base;
+        place->base = cti_area_of(made, place->device)->arena_base;
     if (place->kind == CTI_IN_ARENA || place->base != CTI_BASE_ARENA)
         return CT_OK;
     if (place->kind == CTI_IN_INPUT || place->kind == CTI_IN_OUTPUT) {

@@ -71,8 +71,8 @@ typedef struct cti_segment {
 /* What a run has on a device. */
 typedef struct cti_device_area {
     int device;
-    int base, staged_base;
-    size_t bytes; /* its arena, and then its constants */
+    int arena_base, constants_base, staged_base;
+    size_t arena_bytes, constant_bytes;
 } cti_device_area;
 
 typedef struct cti_device_constant {

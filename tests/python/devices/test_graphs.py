@@ -197,6 +197,17 @@ def test_constants_stay_on_their_device(device, capsys):
 
 
 @on_plugin
+def test_graphs_keep_no_large_arena_between_calls(device):
+    f = ct.compile(lambda x: (x + 1).sum(), fuse=False)
+    rows = [ct.ones((), device=device).expand(size) for size in (4_300_000, 4_400_000)]
+    ct.accelerator.reset_peak_memory_stats(device)
+    before = ct.accelerator.memory_allocated(device)
+    assert [f(x).item() for x in rows] == [8_600_000, 8_800_000]
+    assert ct.accelerator.memory_allocated(device) - before < 1 << 20
+    assert 16 << 20 < ct.accelerator.max_memory_allocated(device) - before < 32 << 20
+
+
+@on_plugin
 def test_refusals(device):
     x, layer = ct.ones(2, device=device), nn.Linear(2, 2).to(device)
     with pytest.raises(ct.DeviceError, match="same device"):
