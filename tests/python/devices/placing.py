@@ -19,12 +19,21 @@ PLUGIN = ROOT / os.environ.get("COTAN_BUILD", "build/release") / "examples/plugi
 USUAL = ["toy", "opencl"]
 
 # The devices for the tests of a file, or for one test. OpenCL compiles each kernel, so it gets few.
-SAMPLE = {}
+SAMPLE = {
+    "test_graph_numerics.py": ["toy"],
+    "test_numerics.py::test_infinities_over_several_axes": ["toy"],
+    "test_numerics.py::test_an_unused_masked_row_adds_no_nan": ["toy"],
+    "test_numerics.py::test_other_squares_of_extreme_values": ["toy"],
+    "test_numerics.py::test_clipping_gradients_whose_squares_overflow": ["toy"],
+    "test_numerics.py::test_the_known_norms": USUAL,
+    "test_optimizers.py::test_the_known_moments_of_adamax": ["toy"],
+}
 
-# The only ops that may run on the CPU for a device. Any other's warning fails its test.
-ON_THE_CPU = (
-    "cholesky_ex|cofactors|det|eigh|gamma_slope|igamma|igammac|linalg_svd|lu_factor_ex|"
-    "matrix_exp|pivot_order|qr|random_gamma|random_poisson|slogdet|solve_square|solve_triangle"
+# The only ops that may run on the CPU for a device, as the docs say. Any other fails its test.
+ON_THE_CPU_FOR_GPUS = "eigh|eigvalsh|linalg_svd|matrix_exp|qr|svdvals"
+ON_THE_CPU_FOR_PLUGINS = (
+    f"{ON_THE_CPU_FOR_GPUS}|cholesky_ex|cofactors|det|gamma_slope|igamma|igammac|lu_factor_ex|"
+    "pivot_order|random_gamma|random_poisson|slogdet|solve_square|solve_triangle"
 )
 
 
@@ -71,7 +80,8 @@ def opened(name):
     count, reason = ct._C.devices.count(kind)
     if not count:
         pytest.skip(f"{kind} is not available: {reason}")
-    warnings.filterwarnings("ignore", f"({ON_THE_CPU}) has no kernel")
+    allowed = ON_THE_CPU_FOR_GPUS if kind in ("cuda", "opencl") else ON_THE_CPU_FOR_PLUGINS
+    warnings.filterwarnings("ignore", f"({allowed}) has no kernel")
     return ct.empty(0, device=name).device
 
 

@@ -99,7 +99,7 @@ def test_an_initializer(device, fill):
 @pytest.mark.parametrize("name", TABLE)
 def test_a_distribution(device, name):
     def compute(where):
-        x, p = ct.randn(2, 3, device=where).double(), ct.tensor([0.2, 0.5, 0.7]).to(where).double()
+        x, p = (each.to(where, ct.float64) for each in (ct.randn(2, 3), ct.tensor([0.2, 0.5, 0.7])))
         made = TABLE[name](distributions, x, p)
         draws = made.sample([2])
         return draws, made.log_prob(draws), made.has_enumerate_support and made.enumerate_support()

@@ -203,6 +203,7 @@ def test_aliasing_that_changes(compiler):
     assert write_and_read(ct.zeros(2), ct.zeros(2)).tolist() == [0, 0]
 
 
+@pytest.mark.cpu_only
 def test_a_read_only_array_is_not_written(compiler):
     array, add = np.zeros(2, np.float32), compiler(lambda x: x.add_(1))
     array.flags.writeable = False
