@@ -232,6 +232,47 @@ DEVICE_TEST(test_the_trips_of_a_loop_and_of_its_derivative_are_replayed) {
     ct_compiled_free(f);
 }
 
+/* ---- The host's memory ---- */
+
+static int64_t until_failure = -1;
+
+static void *allocate_or_fail(void *context, size_t bytes, size_t alignment) {
+    (void)context;
+    void *memory = NULL;
+    return until_failure-- == 0 || posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+}
+
+static void deallocate(void *context, void *memory, size_t bytes) {
+    (void)context;
+    (void)bytes;
+    free(memory);
+}
+
+DEVICE_TEST(test_compiling_and_recording_survive_each_failed_allocation) {
+    ct_tensor *x = there(batch(0)), *expected = several_launches(batch(0));
+    size_t reserved = 0;
+    for (int64_t position = 0, left = -1; left < 0; position++) {
+        ct_scope_begin();
+        ct_compiled *f = ct_compile(squash, NULL, 1, 1, NULL);
+        left = position;
+        for (int i = 0; i < 5; i++) {
+            ct_tensor *y;
+            until_failure = left;
+            ct_status status = ct_compiled_call(f, &x, &y);
+            left = until_failure;
+            until_failure = -1;
+            if (status != CT_OK)
+                assert_int_equal(status, CT_ERROR_MEMORY);
+            assert_same(status == CT_OK ? y : CALL(f, x), expected);
+        }
+        ct_compiled_free(f);
+        ct_scope_end();
+        reserved = reserved ? reserved : ct_memory_reserved();
+        assert_int_equal(ct_memory_reserved(), reserved);
+    }
+    assert_true(counted.replays > 0);
+}
+
 /* ---- Faults ---- */
 
 /* `context` has a tensor for before the index, one for after it, and maybe one on the CPU. */
@@ -319,10 +360,18 @@ int main(void) {
         ON_PLUGIN(test_memory_that_seldom_moves_is_recorded_again_and_not_copied),
         ON_PLUGIN(test_a_call_that_runs_out_of_memory_changes_nothing),
         ON_PLUGIN(test_the_trips_of_a_loop_and_of_its_derivative_are_replayed),
+        ON_PLUGIN(test_compiling_and_recording_survive_each_failed_allocation),
         ON_PLUGIN(test_a_kernel_that_waits_is_not_recorded),
         ON_GPU(test_a_warm_step_is_one_upload_its_copies_and_one_replay),
         ON_GPU(test_the_next_read_reports_the_fault_of_a_replay),
         ON_GPU(test_a_write_on_the_cpu_waits_for_the_faults_before_it),
     };
+    ct_allocator allocator;
+    ct_allocator_init(&allocator);
+    allocator.allocate = allocate_or_fail;
+    allocator.deallocate = deallocate;
+    if (ct_set_allocator(&allocator) != CT_OK)
+        return 1;
+    ct_set_cache_limit(0);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
