@@ -86,7 +86,7 @@ if(NOT COTAN_SANITIZE)
                               PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-O2>)
   # These only string calls together.
   file(GLOB cotan_calling_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/ops/lowered/*.c
-       ${PROJECT_SOURCE_DIR}/src/backend/plugin/*.c)
+       ${PROJECT_SOURCE_DIR}/src/backend/plugin/*.c ${PROJECT_SOURCE_DIR}/src/io/saved/*.c)
   set_source_files_properties(${cotan_calling_sources}
                               PROPERTIES COMPILE_OPTIONS $<$<OR:$<CONFIG:Release>,$<CONFIG:>>:-Os>)
 endif()

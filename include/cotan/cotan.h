@@ -29,6 +29,7 @@
 #include <cotan/plugin.h>
 #include <cotan/print.h>
 #include <cotan/profile.h>
+#include <cotan/program.h>
 #include <cotan/random.h>
 #include <cotan/reduce.h>
 #include <cotan/sequence.h>

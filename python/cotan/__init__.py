@@ -82,6 +82,8 @@ if _typing.TYPE_CHECKING:
     from cotan._compile.function import set_mode as set_mode
     from cotan._grad_norm import grad_norm as grad_norm
     from cotan._model import Model as Model
+    from cotan._program.loaded import Program as Program
+    from cotan._program.loaded import load_program as load_program
     from cotan.func import vmap as vmap
     from cotan.serialization import load as load
     from cotan.serialization import save as save
@@ -97,6 +99,7 @@ else:
             "_compile.function": "compile set_mode",
             "_grad_norm": "grad_norm",
             "_model": "Model",
+            "_program.loaded": "Program load_program",
             "nn.functional": "conv1d conv2d conv3d max_pool1d max_pool2d max_pool3d",
             "_switches": (
                 "are_deterministic_algorithms_enabled get_float32_matmul_precision "

@@ -16,7 +16,7 @@ usage: cotan SCRIPT [ARG ...]
 
 Runs a PyTorch program on Cotan: `torch` and `torchvision` then import Cotan.
 `info` lists the CPU's features, the threads and the devices.
-`inspect` lists the tensors in a file of weights or a checkpoint.
+`inspect` lists the tensors in a file of weights or a checkpoint, or prints a saved program.
 """
 
 

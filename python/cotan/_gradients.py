@@ -11,9 +11,5 @@ def clear_gradients(params: Sequence[Tensor], set_to_none: bool) -> None:
     """Removes each gradient, or else fills it with zeros and drops its history."""
     if set_to_none:
         _C.zero_grad(params)
-        return
-    for param in params:
-        if (grad := param.grad) is not None:
-            if grad.requires_grad:
-                param.grad = grad = grad.detach()
-            grad.zero_()
+    else:
+        _C.fill_grads_with_zeros(params)

@@ -1,4 +1,5 @@
-"""`cotan inspect`: what a file holds. It reads no tensor, and needs no class to be allowed."""
+"""`cotan inspect`: what a file holds. It needs no class to be allowed, and reads tensors only to
+verify a program."""
 
 from __future__ import annotations
 
@@ -6,9 +7,11 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from cotan._placement import device
+from cotan._program.loaded import TEXT_KEY, Program
 from cotan.serialization import _build, _reading
 from cotan.serialization._modules import MEMBER_LISTS
-from cotan.serialization._nodes import Recipe, Stored, deeper
+from cotan.serialization._nodes import Contents, Recipe, Stored, deeper
 
 _MAX_METADATA_SHOWN = 200
 
@@ -41,9 +44,25 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else ascii(text)
 
 
+def _describe_program(contents: Contents) -> None:
+    program = Program(contents, device("cpu"))
+    print(f"program, version {contents.metadata['cotan.program.version']}: verified")
+    groups = {"input": program.inputs, "output": program.outputs, "state": program.state}
+    rows = [(kind, _printable(e.name), e) for kind, group in groups.items() for e in group]
+    width = max((len(name) for _, name, _ in rows), default=0)
+    for kind, name, entry in rows:
+        print(f"{kind:6}  {name:{width}}  {entry.dtype.name:8}  {list(entry.shape)}")
+    for name, rate in program.learning_rates().items():
+        print(f"rate    {_printable(name):{width}}  {rate}")
+    print(f"\n{program}", end="")
+
+
 def inspect(path: str) -> None:
-    """Prints the file's kind, its metadata, the classes that it needs, and its tensors."""
+    """Prints a program, or else a file's kind, metadata, classes and tensors."""
     with _reading.contents("inspect", path) as contents:
+        if TEXT_KEY in contents.metadata:
+            _describe_program(contents)
+            return
         tensors = list(_tensors(contents.root, (), set()))
         refused = [name for name, found in _build.look_up_names(contents.root).items() if not found]
     elements = sum(math.prod(stored.shape) for _, stored in tensors)

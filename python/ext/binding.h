@@ -233,5 +233,6 @@ bool ctp_init_autocast(PyObject *module);
 bool ctp_init_profiler(PyObject *module);
 bool ctp_init_dlpack(PyObject *module);
 bool ctp_init_files(PyObject *module);
+bool ctp_init_programs(PyObject *module);
 
 #endif

@@ -248,10 +248,6 @@ static PyObject *entry_text(PyObject *self, PyObject *given) {
 
 /* ---- Tracing ---- */
 
-typedef struct tracing {
-    PyObject *function, *args; /* a tuple of tensors */
-} tracing;
-
 static ct_status append_outputs(cti_tensor_list *outputs, PyObject *returned) {
     ctp_tensor_list list;
     if (!ctp_tensor_list_read(&list, returned, false, "the outputs"))
@@ -267,8 +263,8 @@ static ct_status append_outputs(cti_tensor_list *outputs, PyObject *returned) {
     return status;
 }
 
-static ct_status call_traced(void *context, ct_tensor *const *args, cti_tensor_list *outputs) {
-    const tracing *request = context;
+ct_status ctp_call_traced(void *context, ct_tensor *const *args, cti_tensor_list *outputs) {
+    const ctp_tracing *request = context;
     Py_ssize_t count = PyTuple_Size(request->args);
     PyObject *stand_ins = PyTuple_New(count);
     for (Py_ssize_t i = 0; stand_ins && i < count; i++) {
@@ -284,7 +280,7 @@ static ct_status call_traced(void *context, ct_tensor *const *args, cti_tensor_l
 }
 
 static PyObject *trace(PyObject *Py_UNUSED(module), PyObject *args) {
-    tracing request;
+    ctp_tracing request;
     int decompose = 0, fuse = 0;
     ctp_tensor_list tensors;
     if (!PyArg_ParseTuple(args, "OO!pp:trace", &request.function, &PyTuple_Type, &request.args,
@@ -296,7 +292,7 @@ static PyObject *trace(PyObject *Py_UNUSED(module), PyObject *args) {
     options.decompose = decompose;
     options.fuse = fuse;
     cti_program *program =
-        cti_program_trace(call_traced, &request, tensors.items, tensors.count, &options);
+        cti_program_trace(ctp_call_traced, &request, tensors.items, tensors.count, &options);
     PyObject *entry = program ? PyType_GenericAlloc(ctp_entry_type, 0) : ctp_raise();
     if (entry)
         ((ctp_entry *)entry)->program = program;

@@ -48,6 +48,13 @@ extern PyTypeObject *ctp_entry_type;
  * names, or NULL. */
 bool ctp_try_entry(ctp_entry *entry, ctp_given given, PyObject *keywords, PyObject **result);
 
+typedef struct ctp_tracing {
+    PyObject *function, *args; /* a tuple of tensors */
+} ctp_tracing;
+
+/* A cti_traced_function, whose context is one of those. */
+ct_status ctp_call_traced(void *context, ct_tensor *const *args, cti_tensor_list *outputs);
+
 /* For a callback whose Python function raised. */
 static inline ct_status ctp_callback_failed(void) {
     return ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");

@@ -66,7 +66,7 @@ PyMODINIT_FUNC PyInit__C(void) {
         ctp_init_optim,   ctp_init_autograd, ctp_init_settings, ctp_init_writes,
         ctp_init_guards,  ctp_init_entry,    ctp_init_compiled, ctp_init_regions,
         ctp_init_tracing, ctp_init_draft,    ctp_init_autocast, ctp_init_profiler,
-        ctp_init_dlpack,  ctp_init_files,    ctp_init_devices,
+        ctp_init_dlpack,  ctp_init_files,    ctp_init_programs, ctp_init_devices,
     };
     PyObject *module = PyModule_Create(&definition);
     for (int i = 0; module && i < CTI_COUNT(parts); i++)

@@ -3,6 +3,7 @@
 #include "lbfgs.h"
 
 #include "dispatch/control.h"
+#include "dispatch/history.h"
 #include "ir/update.h"
 #include "optim/step.h"
 
@@ -374,6 +375,28 @@ static PyObject *zero_grad(PyObject *Py_UNUSED(module), PyObject *given) {
     return ok ? Py_NewRef(Py_None) : NULL;
 }
 
+/* In a graph, a gradient that exists on only some paths goes on existing on those. */
+static ct_status fill_grad_with_zeros(ct_tensor *param) {
+    ct_tensor *grad = cti_grad_of(param);
+    if (grad && grad->node) {
+        cti_node *slot = cti_slot_of(param);
+        grad = ct_detach(grad);
+        CTI_TRY(grad ? cti_set_grad(slot, grad, slot->defined) : cti_failed());
+    }
+    return grad ? ct_zero_(grad) : CT_OK;
+}
+
+static PyObject *fill_grads_with_zeros(PyObject *Py_UNUSED(module), PyObject *given) {
+    ctp_tensor_list params;
+    bool ok = ctp_tensor_list_read(&params, given, false, "zero_grad");
+    ct_scope_begin();
+    for (int i = 0; ok && i < params.count; i++)
+        ok = ctp_check(fill_grad_with_zeros(params.items[i]));
+    ct_scope_end();
+    ctp_tensor_list_free(&params);
+    return ok ? Py_NewRef(Py_None) : NULL;
+}
+
 static PyObject *grad_norm(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *given = NULL;
     double p = 0;
@@ -418,6 +441,9 @@ static PyMethodDef functions[] = {
      "A copy of `value`, with the dtype and layout that this state of `param` has."},
     {"zero_grad", zero_grad, METH_O,
      "zero_grad($module, params, /)\n--\n\nSets each .grad to None."},
+    {"fill_grads_with_zeros", fill_grads_with_zeros, METH_O,
+     "fill_grads_with_zeros($module, params, /)\n--\n\n"
+     "Zeroes each .grad that exists, and drops its history."},
     {"grad_norm", grad_norm, METH_VARARGS,
      "grad_norm($module, params, p, /)\n--\n\n"
      "The p-norm of all the gradients together, and a vector of each parameter's own."},

@@ -24,6 +24,7 @@ ct_status cti_add_device_areas(cti_step_maker *l, const cti_schedule *schedule) 
         area.arena_base = made->base_count++;
         area.constants_base = made->base_count++;
         area.staged_base = made->base_count++;
+        made->facts.device_bytes += area.arena_bytes;
         CTI_TRY(CTI_PUSH(l->pool, made->areas, area));
     }
     made->gathered_base = schedule->devices ? made->base_count++ : 0;

@@ -33,6 +33,7 @@ const cti_routine *cti_executable_routine(const cti_executable *executable);
 
 typedef struct cti_executable_facts {
     size_t arena_bytes;
+    size_t device_bytes;    /* of the arenas on devices */
     size_t most_live_bytes; /* of the arena's values, at any one time */
     bool may_take_long;     /* it has a loop or much work, so a binding should let others run */
 } cti_executable_facts;

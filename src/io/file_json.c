@@ -1,4 +1,6 @@
 /* The public functions for files. They need the JSON step, so only the C libraries have them. */
+#include "io/file_json.h"
+
 #include "base/memory.h"
 #include "dispatch/write.h"
 #include "io/header_json.h"
@@ -19,7 +21,7 @@ struct ct_file {
 };
 
 /* Starts the message with the function and the path. */
-static ct_status locate_failure(const char *function, const char *path) {
+ct_status cti_locate_failure(const char *function, const char *path) {
     if (path)
         cti_add_error_context("%s", cti_quoted(path).text);
     return cti_name_error(function);
@@ -75,7 +77,6 @@ static ct_status write_file(const char *path, const cti_buffer *header, const ct
 static ct_status save(const char *path, const char *const *names, ct_tensor *const *tensors,
                       int count, const ct_save_options *options) {
     CTI_TRY(check_path(path));
-    CTI_TRY(check_metadata(options));
     cti_contents table;
     CTI_TRY(cti_contents_init(&table, (size_t)count));
     for (int i = 0; i < count; i++)
@@ -97,8 +98,16 @@ ct_status ct_save(const char *path, const char *const *names, ct_tensor *const *
     ct_save_options_init(&chosen);
     CTI_TRY(cti_read_options("save", &chosen, sizeof chosen, options));
     CTI_TRY(check_lists("save", names, tensors, count));
-    return save(path, names, tensors, count, &chosen) == CT_OK ? CT_OK
-                                                               : locate_failure("save", path);
+    return check_metadata(&chosen) == CT_OK && save(path, names, tensors, count, &chosen) == CT_OK
+               ? CT_OK
+               : cti_locate_failure("save", path);
+}
+
+ct_status cti_save_contents(const char *path, const cti_program_contents *contents) {
+    ct_save_options options = {sizeof options, cti_program_keys, contents->metadata,
+                               CTI_PROGRAM_KEY_COUNT};
+    return save(path, contents->names.items, contents->tensors.items, contents->names.count,
+                &options);
 }
 
 /* ---- Opening ---- */
@@ -130,7 +139,7 @@ static ct_status read_header(ct_file *file, const char *path) {
     return result;
 }
 
-static ct_file *open_file(const char *path) {
+ct_file *cti_open_file(const char *path) {
     ct_file *file = check_path(path) == CT_OK ? cti_alloc(sizeof *file) : NULL;
     if (!file)
         return NULL;
@@ -142,9 +151,9 @@ static ct_file *open_file(const char *path) {
 }
 
 ct_file *ct_file_open(const char *path) {
-    ct_file *file = open_file(path);
+    ct_file *file = cti_open_file(path);
     if (!file)
-        locate_failure("file_open", path);
+        cti_locate_failure("file_open", path);
     return file;
 }
 
@@ -178,6 +187,10 @@ const char *ct_file_name(const ct_file *file, int index) {
     return file->header.table.entries[index].name;
 }
 
+const char *cti_file_metadata(const ct_file *file, const char *key) {
+    return cti_header_metadata(&file->header, key);
+}
+
 const char *ct_file_metadata(const ct_file *file, const char *key) {
     if (!is_open(file))
         return NULL;
@@ -189,14 +202,19 @@ const char *ct_file_metadata(const ct_file *file, const char *key) {
                                  cti_quoted(key).text);
 }
 
-static ct_tensor *read_named(const ct_file *file, const char *name) {
+ct_tensor *cti_read_entry(void *context, const char *name) {
+    const ct_file *file = context;
     const cti_entry *entry = name ? cti_find_entry(&file->header.table, name)
                                   : cti_fail_null(CT_ERROR_VALUE, "the name is NULL");
     ct_dtype dtype;
     if (!entry || cti_entry_dtype(entry, &dtype) != CT_OK)
         return NULL;
-    return cti_scoped(cti_read_elements(&file->source, file->data_start + entry->begin, dtype,
-                                        (int)entry->rank, entry->shape));
+    return cti_read_elements(&file->source, file->data_start + entry->begin, dtype,
+                             (int)entry->rank, entry->shape);
+}
+
+static ct_tensor *read_named(const ct_file *file, const char *name) {
+    return cti_scoped(cti_read_entry((void *)file, name));
 }
 
 ct_tensor *ct_file_read(const ct_file *file, const char *name) {
@@ -229,7 +247,7 @@ static ct_status load(const ct_file *file, const char *const *names, ct_tensor *
 ct_status ct_load(const char *path, const char *const *names, ct_tensor *const *tensors,
                   int count) {
     CTI_TRY(check_lists("load", names, tensors, count));
-    ct_file *file = open_file(path);
+    ct_file *file = cti_open_file(path);
     size_t bytes = (size_t)count * sizeof *tensors;
     ct_tensor **values = file ? (ct_tensor **)cti_alloc(bytes) : NULL;
     bool was_enabled = ct_set_grad_enabled(false);
@@ -239,5 +257,5 @@ ct_status ct_load(const char *path, const char *const *names, ct_tensor *const *
     ct_set_grad_enabled(was_enabled);
     cti_free((void *)values, bytes);
     ct_file_close(file);
-    return status == CT_OK ? CT_OK : locate_failure("load", path);
+    return status == CT_OK ? CT_OK : cti_locate_failure("load", path);
 }

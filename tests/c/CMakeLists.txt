@@ -23,3 +23,4 @@ target_sources(test_device_graphs PRIVATE ${plugin_sources})
 
 add_dependencies(test_plugin cotan_toy)
 target_compile_definitions(test_plugin PRIVATE TOY_PATH="$<TARGET_FILE:cotan_toy>")
+target_compile_definitions(test_api_program PRIVATE FILES="${PROJECT_SOURCE_DIR}/tests/programs/")

@@ -72,6 +72,11 @@ def call_when_run(name: str, function: Callable[..., Any], /, *args: Any, **kwar
     """Has each run make this call at this point, with the real values."""
     trace = current()
     trace.reads.use((args, kwargs))
+    if trace.is_saved:
+        from cotan._program import text
+
+        text.trace_effect(name, function, args, kwargs)
+        return
     recipes = _Copies(trace)
     positional = [recipes.write(arg) for arg in args]
     named = {key: recipes.write(arg) for key, arg in kwargs.items()}
@@ -100,10 +105,15 @@ def _refuse(self: Any, *args: Any) -> NoReturn:
 class TracedText(Traced):
     """A string that each run makes at the point where it was traced."""
 
-    __slots__ = ("_latest",)
+    __slots__ = ("_latest", "parts")
 
     def __init__(self, function: Callable[..., str], /, *args: Any, **kwargs: Any) -> None:
         self._latest = latest = _Latest()
+        if current().is_saved:
+            from cotan._program import text
+
+            self.parts = text.parts_of(function, args, kwargs)
+            return
 
         def make(*args: Any, **kwargs: Any) -> None:
             latest.text = function(*args, **kwargs)
@@ -261,6 +271,11 @@ def _raise_at(where: origins.Location | None, error: BaseException) -> None:
 
 def raise_when_run(error: BaseException, where: origins.Location | None = None) -> None:
     """Has a run that gets here raise a copy of the exception."""
+    if current().is_saved:
+        from cotan._program import text
+
+        text.trace_raise(error)
+        return
     cls, cause = type(error), error.__cause__
     where = where or origins.raising_location(error)
 

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from cotan import _C, _runner
 from cotan._C import Tensor
@@ -16,6 +16,9 @@ from cotan._compile.origins import Location
 from cotan._compile.trace import PathEnds, Trace, active
 from cotan._compile.values import is_module, is_plain
 from cotan._errors import ArgumentError, CompileError
+
+if TYPE_CHECKING:
+    from cotan.serialization._source import File
 
 _MOST_GRAPHS = 64
 _TRACES_BEFORE_WARNING = 8
@@ -49,8 +52,10 @@ class Graph:
         return self._text
 
 
-class _Call:
+class Call:
     """One call that is traced. The library may ask for several attempts."""
+
+    is_saved = False
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function = function
@@ -66,13 +71,19 @@ class _Call:
     def attempt(self, *stand_ins: Tensor) -> list[Tensor]:
         self.trace = trace = Trace()
         trace.new_state, trace.repeats_changes = self.new_state, True
+        trace.is_saved = self.is_saved
         try:
             with trace:
                 remaining = iter(stand_ins)
                 seen = [self._enter(position, remaining) for position in range(len(self.given))]
-                outputs, self.recipe = recipes.finish(trace, self._result(seen))
+                outputs = self.finish(trace, self._result(seen))
         finally:
             trace.writes.undo()
+        return outputs
+
+    def finish(self, trace: Trace, result: Any) -> list[Tensor]:
+        """The outputs of the graph."""
+        outputs, self.recipe = recipes.finish(trace, result)
         return outputs
 
     def _enter(self, position: int, stand_ins: Iterator[Tensor]) -> Any:
@@ -88,7 +99,7 @@ class _Call:
             seen = self._nests[position].enter(self.trace, slot, stand_ins)
         return seen
 
-    def _tensors(self) -> Iterator[Tensor]:
+    def tensors(self) -> Iterator[Tensor]:
         met: set[int] = set()
         for position, given in enumerate(self.given):
             if isinstance(given, Tensor):
@@ -122,10 +133,10 @@ class _Call:
 
     def compile(self, decompose: bool, fuse: bool) -> _C.Entry:
         try:
-            entry = _C.trace(self.attempt, tuple(self._tensors()), decompose, fuse)
+            entry = _C.trace(self.attempt, tuple(self.tensors()), decompose, fuse)
         except BaseException as error:
             self.remove_new_state()
-            failure = origins.for_user(error, _definition(self.function))
+            failure = origins.for_user(error, definition(self.function))
         else:
             reads = self.trace.reads
             sources = [slot.index for slot, _ in reads.stand_ins]
@@ -146,7 +157,7 @@ class _Call:
 
         finished = self.trace
         try:
-            _C.trace(rehearse, tuple(self._tensors()), False, False)
+            _C.trace(rehearse, tuple(self.tensors()), False, False)
         except PathEnds:
             pass
         except BaseException:
@@ -163,7 +174,7 @@ class _Call:
 class _Precedent:
     """What is kept of one trace, to say why the next call needs another."""
 
-    def __init__(self, call: _Call, entry: _C.Entry) -> None:
+    def __init__(self, call: Call, entry: _C.Entry) -> None:
         self._entry = entry
         self._guards = [
             (slot.describe(), repr(slot.value)[:40] if slot.check == _C.CHECK_EQUAL else "")
@@ -171,7 +182,7 @@ class _Precedent:
         ]
         self._names = [slot.describe() for slot, _ in call.trace.reads.stand_ins]
 
-    def change_in(self, call: _Call) -> str:
+    def change_in(self, call: Call) -> str:
         change, position = self._entry.mismatch(call.given, call.keywords) or ("a tensor", -1)
         if change is not None:
             return change + (f" of {self._names[position]}" if position >= 0 else "")
@@ -195,7 +206,7 @@ def _parameter_names(function: Any, count: int) -> list[str]:
     return [names[place] if place < len(names) else f"args[{place}]" for place in range(count)]
 
 
-def _definition(function: Any) -> Location | None:
+def definition(function: Any) -> Location | None:
     entered = _python_function(function)[0]
     if not origins.is_user_function(entered) or origins.is_cotan_function(entered):
         return origins.running_location()
@@ -226,7 +237,7 @@ class CompiledFunction(_C.CompiledBase):
         function = calls.callee(self.__wrapped__) if active() else self.__wrapped__
         return function(*args, **kwargs)
 
-    def _trace(self, call: _Call) -> _C.Entry:
+    def _trace(self, call: Call) -> _C.Entry:
         if self._latest is not None:
             latest, self._latest = self._latest, None
             warnings.warn(
@@ -257,7 +268,7 @@ class CompiledFunction(_C.CompiledBase):
             self._give_up(f"its {_MOST_GRAPHS} graphs do not fit this call")
         if self._runs_eagerly:
             return self.__wrapped__(*args, **kwargs)
-        call, refusal = _Call(self.__wrapped__, args, kwargs), None
+        call, refusal = Call(self.__wrapped__, args, kwargs), None
         try:
             entry = self._trace(call)
             if may_give_up and call.trace.has_custom_gradients:
@@ -282,7 +293,7 @@ class CompiledFunction(_C.CompiledBase):
         """The optimized graph for these arguments. Nothing runs, and nothing changes."""
         if _C.is_tracing():
             raise CompileError("graph() cannot be called from a function that is being traced")
-        call = _Call(self.__wrapped__, args, kwargs)
+        call = Call(self.__wrapped__, args, kwargs)
         for entry in list(self._entries):
             if entry.mismatch(call.given, call.keywords) is None:
                 return Graph(entry)
@@ -293,6 +304,15 @@ class CompiledFunction(_C.CompiledBase):
         if call.raised is not None:
             raise origins.for_user(call.raised, None)
         return Graph(entry)
+
+    def save(self, f: File, /, *args: Any, **kwargs: Any) -> None:
+        """Writes a program for arguments like these, with all the state that the function reaches.
+
+        Nothing runs, and nothing changes. `load_program` and the C library read the file.
+        """
+        from cotan._program import saving
+
+        saving.save(self.__wrapped__, self._options.decompose, f, args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None or not isinstance(self.__wrapped__, FunctionType):
@@ -336,6 +356,9 @@ class _BoundFunction(functools.partial[Any]):
         graph: Graph = self.func.graph(*self.args, *args, **kwargs)
         return graph
 
+    def save(self, f: File, /, *args: Any, **kwargs: Any) -> None:
+        self.func.save(f, *self.args, *args, **kwargs)
+
 
 def compile(
     f: Callable[..., Any] | None = None,
@@ -356,7 +379,8 @@ def compile(
     training step compiles. The function is traced again when a shape or a Python value that it read
     has changed. Other Python work, in which no tensor takes part, happens only then.
 
-    The result has `graph(*args)` and `trace_count`. That of a module is still a module.
+    The result has `graph(*args)`, `save(path, *args)` and `trace_count`. That of a module is still
+    a module.
 
     Args:
         f: what to compile.

@@ -37,6 +37,10 @@ class _Compiled:
         graph: Graph = self._compiled.graph(*args, **kwargs)
         return graph
 
+    def save(self, f: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Writes a program for arguments like these, with the module's parameters and buffers."""
+        self._compiled.save(f, *args, **kwargs)
+
     def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
         """Also takes the keys that PyTorch gives a compiled module, which all have a prefix."""
         keys = state_dict if isinstance(state_dict, Mapping) else ()
@@ -72,6 +76,8 @@ def compiled_module(module: Any, *options: bool) -> Any:
     compiled, base = CompiledFunction(module, *options), type(module)
     # PyTorch programs count on other methods staying eager: `generate` has a new shape each time.
     members = _own_methods(module) if _runner.is_active else {}
+    if hasattr(base, "save"):  # the module's own method keeps its meaning
+        members.setdefault("save", inspect.getattr_static(base, "save"))
     members |= dict.fromkeys(("_compiled", "__call__", "forward"), compiled)
     members |= {"__module__": base.__module__, "__doc__": base.__doc__}
     twin: Any = object.__new__(

@@ -157,6 +157,9 @@ class Reads:
         source.is_read = True
         return slot
 
+    def loaded(self, source: Slot, how: int, key: Any) -> Slot | None:
+        return self._places.get(place_key(source, how, key))
+
     def has_loaded(self, source: Slot, how: int, key: Any) -> bool:
         return place_key(source, how, key) in self._places
 

@@ -56,6 +56,7 @@ class Trace:
         self.picked: dict[int, tuple[Tensor, Tensor, Any]] = {}
         self.repeats_changes = False  # whether each run makes the changes in `writes`
         self.has_custom_gradients = False
+        self.is_saved = False  # the graph will run without Python
         self._outer: Trace | None = None
 
     def __enter__(self) -> Self:
