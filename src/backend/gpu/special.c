@@ -49,7 +49,7 @@ static ct_status run_map(const cti_gpu_code *code, const char *definition, const
     KERNEL(igamma, 2, "BINARY=lower_gamma", true)                                                  \
     KERNEL(igammac, 2, "BINARY=upper_gamma", true)                                                 \
     KERNEL(hypot, 2, "BINARY=hypot", false)                                                        \
-    KERNEL(copysign, 2, "BINARY=copysign", false)                                                  \
+    KERNEL(copysign, 2, "TAKES_SIGN", false)                                                       \
     KERNEL(nextafter, 2, "ON_BITS=next_bits", false)                                               \
     KERNEL(gcd, 2, "ON_INTEGERS=common_divisor", false)
 /* clang-format on */

@@ -37,7 +37,7 @@ KERNEL(scan_sums, scan_parameters, BUFFER(input), BUFFER(totals), BUFFER(output)
             int is_packed = p.is_aligned && inner == 1 && (at & 7) == 0 && i + 8 <= end;
             eight x;
             if (is_packed) {
-                x = *(GLOBAL const eight *)(POINTER(const T, input) + at);
+                x = POINTER(const eight, input)[at >> 3];
             } else {
                 UNROLL for (int k = 0; k < 8; k++) {
                     x.at[k] = i + k < end ? POINTER(const T, input)[at + k * inner] : 0;
@@ -46,11 +46,17 @@ KERNEL(scan_sums, scan_parameters, BUFFER(input), BUFFER(totals), BUFFER(output)
             UNROLL for (int k = 0; k < 8; k++) {
                 sum += (wide)WIDEN(T, x.at[k]);
                 x.at[k] = NARROW(T, (VALUE(T))sum);
-                if (!is_packed && !p.gives_totals && i + k < end)
-                    POINTER(T, output)[at + k * inner] = x.at[k];
             }
-            if (is_packed && !p.gives_totals)
-                *(GLOBAL eight *)(POINTER(T, output) + at) = x;
+            if (p.gives_totals)
+                continue;
+            if (is_packed) {
+                POINTER(eight, output)[at >> 3] = x;
+            } else {
+                UNROLL for (int k = 0; k < 8; k++) {
+                    if (i + k < end)
+                        POINTER(T, output)[at + k * inner] = x.at[k];
+                }
+            }
         }
         if (p.gives_totals)
             POINTER(wide, totals)[item] = sum;

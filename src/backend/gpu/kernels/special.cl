@@ -63,6 +63,9 @@ KERNEL(map_special, special_parameters, BUFFER(first), BUFFER(second), BUFFER(ou
         b = bytes == 8 ? b : (WIDEST)(float)b;
 #if defined(ON_BITS)
         u64 result = ON_BITS(a, b, p.formats[2]);
+#elif defined(TAKES_SIGN) /* from the bits, since a conversion may drop the sign of a NaN */
+        u64 sign = p.formats[2].sign;
+        u64 result = (bits_of(a, p.formats[2]) & ~sign) | (y & p.formats[1].sign ? sign : 0);
 #elif defined(UNARY)
         u64 result = bits_of(UNARY(a), p.formats[2]);
 #else
