@@ -11,6 +11,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 
 import kernels
 import report
@@ -95,12 +96,14 @@ def steps_table(results: dict[str, Result], names: list[str]) -> str:
     return report.table(["µs", *map(report.TITLES.get, names), *header], rows)
 
 
-def kernels_table(results: dict[str, Result], names: list[str]) -> str:
+def kernels_table(results: dict[str, Result], names: list[str], copiers: set[str]) -> str:
+    """`copiers` are the contestants that run on the device."""
+
     def speed(row: str, among: set[str]) -> float | None:
         seconds = report.fastest(results[row].rounds, among)
         return seconds and kernels.bytes_moved(row) / seconds
 
-    copy = next((speed(row, set(names)) for row in results if kernels.name_of(row) == "copy"), None)
+    copy = next((speed(row, copiers) for row in results if kernels.name_of(row) == "copy"), None)
     rows = []
     for row, result in results.items():
         own = speed(row, OURS)
@@ -137,8 +140,13 @@ def main() -> None:
     steps = [row for row in STEP_FLOORS if row in args.rows]
     chosen = [name for name in kernels.KERNELS if name in args.rows]
     kernel_rows = [f"kernel {name} {args.side}" for name in dict.fromkeys(["copy", *chosen])]
+    copiers = set(KERNEL_CONTESTANTS) if args.device.startswith("cuda") else OURS
     for rows, contestants, tabulate in (
-        (kernel_rows if chosen else [], KERNEL_CONTESTANTS, kernels_table),
+        (
+            kernel_rows if chosen else [],
+            KERNEL_CONTESTANTS,
+            partial(kernels_table, copiers=copiers),
+        ),
         (steps, STEP_CONTESTANTS, steps_table),
     ):
         names = [name for name in contestants if name in args.contestants]

@@ -203,11 +203,13 @@ class Reporter(Stateful):
 REPORT = "a: tensor([2.])\nb: tensor([5.])\n"
 
 
+@pytest.mark.cpu_only
 def test_differentiation_prints_once(differentiate, capsys):
     assert differentiate(Reporter(a=2, b=5), 7, cotangent=3) == [16, [6], [3, 0]]
     assert capsys.readouterr().out == REPORT
 
 
+@pytest.mark.cpu_only
 def test_each_call_prints_its_own_path_to_the_file(mode, tmp_path, capsys):
     module, path = mode(Reporter(a=2, b=5)), tmp_path / "report.txt"
     ct.set_print_file(path)

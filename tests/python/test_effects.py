@@ -128,6 +128,7 @@ def test_a_branch_on_parameters_gives_them_no_gradient():
     assert g(ct.tensor([-1.0, 1.0]))[0].tolist() == [1, 1]
 
 
+@pytest.mark.cpu_only
 def test_print_writes_to_the_current_stdout(monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.StringIO())
     ct.print("{} é {{", ct.tensor([1, 2]), None, 1.5)
@@ -156,6 +157,7 @@ def test_a_file_that_cannot_be_made_is_an_error(tmp_path):
         ct.set_print_file(tmp_path / "missing" / "lines.txt")
 
 
+@pytest.mark.cpu_only
 def test_differentiation_repeats_no_effect(print_file):
     count = ct.zeros(1, dtype=ct.int64)
 
