@@ -192,16 +192,16 @@ static ct_tensor *evaluate(const cti_instruction *step, ct_tensor *const *inputs
             return cti_plugin_store(out, x) == CT_OK ? out : NULL;
         return cti_plugin_convert(x, dtype);
     }
-    ct_tensor *operands[3];
+    ct_tensor *operands[3] = {0};
     int arity = cti_opcode_arity(opcode);
-    for (int i = 0; i < 3; i++) {
-        operands[i] = i >= arity
-                          ? operands[0]
-                          : cti_plugin_convert(values[step->source[i]],
-                                               opcode == CTI_WHERE && i == 0 ? CT_BOOL : dtype);
+    for (int i = 0; i < arity; i++) {
+        operands[i] = cti_plugin_convert(values[step->source[i]],
+                                         opcode == CTI_WHERE && i == 0 ? CT_BOOL : dtype);
         if (!operands[i])
             return NULL;
     }
+    if (arity == 0)
+        return cti_fail_null(CT_ERROR_VALUE, "an instruction has no opcode");
     if (dtype == CT_INT64 && opcode >= CTI_FLOOR_DIV && opcode <= CTI_FMOD &&
         check_divisors(operands[1]) != CT_OK)
         return NULL;

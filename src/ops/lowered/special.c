@@ -36,11 +36,14 @@ static ct_tensor *is_whole(ct_tensor *x) {
 
 /* The sum of coefficients[k] * x^k. */
 static ct_tensor *polynomial(ct_tensor *x, const double *coefficients, int count) {
-    cti_scope_enter();
-    ct_tensor *sum = ct_scalar(coefficients[count - 1]);
-    for (int k = count - 2; k >= 0; k--)
-        sum = ct_addcmul(ct_scalar(coefficients[k]), sum, x);
-    return cti_scoped(cti_scope_leave(sum));
+    ct_tensor *sum = cti_weak_float(coefficients[count - 1]);
+    for (int k = count - 2; k >= 0 && sum; k--) {
+        cti_scope_enter();
+        ct_tensor *next = cti_scope_leave(ct_addcmul(ct_scalar(coefficients[k]), sum, x));
+        cti_unref(sum);
+        sum = next;
+    }
+    return cti_scoped(sum);
 }
 
 /* ---- Elementary functions ---- */
@@ -70,15 +73,19 @@ ct_tensor *cti_lower_hypot(cti_lowering *call) {
 
 /* Euclid's, for as many steps as neighbouring Fibonacci numbers of the widest operand take. */
 ct_tensor *cti_lower_gcd(cti_lowering *call) {
-    ct_tensor *a = flat_operand(call, 0, CT_INT64), *b = flat_operand(call, 1, CT_INT64);
+    ct_tensor *operands[] = {flat_operand(call, 0, CT_INT64), flat_operand(call, 1, CT_INT64)};
+    cti_scope_enter();
+    ct_tensor *pair = cti_scope_leave(ct_stack(operands, 2, 0));
     size_t bytes = cti_itemsize(
         ct_promote_types(call->args[0].tensor->layout.dtype, call->args[1].tensor->layout.dtype));
-    for (size_t step = 0; step < 12 * bytes + 2; step++) {
-        ct_tensor *is_done = cti_is_zero(b), *rest = ct_fmod(a, ct_add(b, is_done));
-        a = ct_where(is_done, a, b);
-        b = rest;
+    for (size_t step = 0; step < 12 * bytes + 2 && pair; step++) {
+        cti_scope_enter();
+        ct_tensor *a = ct_select(pair, 0, 0), *b = ct_select(pair, 0, 1), *is_done = cti_is_zero(b);
+        ct_tensor *next[] = {ct_where(is_done, a, b), ct_fmod(a, ct_add(b, is_done))};
+        cti_unref(pair);
+        pair = cti_scope_leave(ct_stack(next, 2, 0));
     }
-    return ct_abs(a);
+    return ct_abs(ct_select(cti_scoped(pair), 0, 0));
 }
 
 /* ---- The gamma family ---- */
@@ -223,11 +230,14 @@ ct_tensor *cti_lower_log_ndtr(cti_lowering *call) {
 /* ---- Bessel functions ---- */
 
 static ct_tensor *bessel(const cti_lowering *call, bool is_scaled) {
-    ct_tensor *x = operand(call, 0), *size = ct_abs(x), *one = ct_scalar(1);
+    ct_tensor *x = operand(call, 0), *size = ct_abs(x);
     double order = (double)call->args[1].integer, limit = 25 + order * order;
-    ct_tensor *square = ct_square(x), *near = one;
-    for (int k = (int)(limit / 2 + 6 * sqrt(limit)); k > 0; k--)
-        near = ct_addcmul(one, near, cti_times(square, 0.25 / (k * (k + order))));
+    /* The series is in (x / limit)^2, whose coefficients do not vanish. 480 do for order 25. */
+    double rising[480] = {1};
+    int count = (int)fmin(limit / 2 + 6 * sqrt(limit), CTI_COUNT(rising));
+    for (int k = 1; k < count; k++)
+        rising[k] = rising[k - 1] * (limit * limit / (4 * k * (k + order)));
+    ct_tensor *near = polynomial(ct_square(ct_div(x, ct_scalar(limit))), rising, count);
     near =
         ct_mul(near, cti_times(ct_pow(cti_times(x, 0.5), ct_scalar(order)), 1 / tgamma(order + 1)));
     double coefficients[24] = {1 / sqrt(2 * M_PI)};
