@@ -24,7 +24,7 @@ typedef struct cti_gpu_product {
     product_factor a_steps, b_steps;
 } cti_gpu_product;
 
-ct_status cti_gpu_multiply(const cti_gpu_product *product);
+ct_status cti_gpu_multiply(const cti_gpu_product *given);
 
 /* True if the library would take the product, were its factors row-major, and that pays. */
 bool cti_gpu_prefers_packed(const cti_gpu_product *product);
