@@ -110,6 +110,15 @@ def test_an_unusable_machine_says_why(settings, reason):
     assert reason in output_of("attempt(lambda: ct.empty(1, device='cuda'))", **settings)
 
 
+def test_a_cudnn_for_another_cuda_is_left_out_and_named():
+    program = (
+        "x = ct.tensor([[[[3.0]]]]).cuda()\n"
+        "print(ct.cuda.get_device_name(), ct.nn.functional.conv2d(x, x).item())"
+    )
+    expected = "Stand-in 0, no cuDNN (built for another CUDA) 9.0\n"
+    assert output_of(program, STAND_IN_CUDNN_VERSION="14000") == expected
+
+
 def test_a_card_that_nvrtc_knows_gets_a_cubin():
     """The stand-in loads it, and refuses only the launch."""
     program = "attempt(lambda: ct.tensor([1.0]).cuda().neg())"
@@ -320,6 +329,7 @@ def test_a_compiled_training_step_is_recorded_and_replayed():
         if turn % 2:
             ct.cuda.empty_cache()  # which must not take a graph's workspace
     assert (counts.graph_launches - 1, counts.gemms, counts.convolutions) == before
+    assert min(before) > 0
     for ours, theirs in zip(moved.parameters(), model.parameters()):
         assert_close(ours.cpu(), theirs, rtol=1e-9, atol=1e-12)
     del compiled

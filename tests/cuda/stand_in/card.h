@@ -16,6 +16,7 @@ _Noreturn void broken(const char *format, ...) __attribute__((format(printf, 1, 
 #define REQUIRE(condition, ...) ((condition) ? (void)0 : broken(__VA_ARGS__))
 
 void *zeroed(size_t bytes);
+long setting(const char *name, long usual); /* from the environment */
 
 /* ---- driver.c ---- */
 

@@ -27,7 +27,7 @@ struct cudnnConvolutionStruct {
 };
 
 size_t cudnnGetCudartVersion(void) {
-    return CUDA_VERSION;
+    return (size_t)setting("STAND_IN_CUDNN_VERSION", CUDA_VERSION);
 }
 
 const char *cudnnGetErrorString(cudnnStatus_t status) {

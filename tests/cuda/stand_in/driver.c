@@ -32,7 +32,7 @@ void *zeroed(size_t bytes) {
     return memory;
 }
 
-static long setting(const char *name, long usual) {
+long setting(const char *name, long usual) {
     return getenv(name) ? strtol(getenv(name), NULL, 10) : usual;
 }
 

@@ -178,19 +178,28 @@ static bool meet(unsigned count) {
     return first.state != ENDED;
 }
 
+static void *room_for(size_t bytes) {
+    static void *room;
+    static size_t room_bytes;
+    if (bytes > room_bytes) {
+        free(room);
+        room = zeroed(room_bytes = bytes);
+    }
+    return room;
+}
+
 void run_kernel(const function *kernel, unsigned groups, unsigned threads, const char *parameters) {
     static bool is_reversed;
     is_reversed = !is_reversed;
     now.kernel = kernel, now.module = kernel->module, now.parameters = parameters;
     size_t register_count = (size_t)now.module->registers, local_bytes = now.module->local_bytes;
-    uint64_t *registers = zeroed(threads * register_count * sizeof(uint64_t));
-    char *local = zeroed(threads * local_bytes + 1);
-    memset(now.threads, 0, sizeof now.threads);
+    uint64_t *registers = room_for(threads * (register_count * sizeof(uint64_t) + local_bytes));
+    char *local = (char *)(registers + threads * register_count);
     for (unsigned group = 0; group < groups; group++) {
         memset(now.shared, 0xff, (size_t)now.module->shared_bytes);
         for (unsigned i = 0; i < threads; i++) {
             uint64_t *own = registers + i * register_count;
-            own[TID] = i, own[NTID] = threads, own[LANEID] = i % WARP;
+            own[ZERO] = 0, own[TID] = i, own[NTID] = threads, own[LANEID] = i % WARP;
             own[CTAID] = is_reversed ? groups - 1 - group : group, own[NCTAID] = groups;
             now.threads[i] = (thread){.next = &now.module->instructions[kernel->start],
                                       .registers = own,
@@ -203,8 +212,6 @@ void run_kernel(const function *kernel, unsigned groups, unsigned threads, const
                     step(each);
         } while (meet(threads));
     }
-    free(registers);
-    free(local);
 }
 
 const char *running_kernel(void) {

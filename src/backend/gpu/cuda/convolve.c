@@ -143,12 +143,16 @@ static bool is_refusal(unsigned result) {
 }
 
 /* A cuDNN that cannot start, as on a card that it does not know, is left alone from then on. */
-static ct_status start(cti_cuda *cuda) {
+static ct_status start(ct_device *device) {
+    cti_cuda *cuda = device->state;
     plans *all = cti_alloc(sizeof *all);
     if (!all)
         return CT_ERROR_MEMORY;
     memset(all, 0, sizeof *all);
-    bool is_made = cti_cudnn.cudnnCreate(&all->dnn) == 0;
+    /* The allocator's cache may hold the memory that it needs. */
+    bool is_made =
+        cti_cudnn.cudnnCreate(&all->dnn) == 0 ||
+        (ct_device_empty_cache(device) == CT_OK && cti_cudnn.cudnnCreate(&all->dnn) == 0);
     if (is_made && cti_cudnn.cudnnSetStream(all->dnn, cuda->stream) == 0) {
         cuda->plans = all;
         return CT_OK;
@@ -160,9 +164,10 @@ static ct_status start(cti_cuda *cuda) {
     return CT_OK;
 }
 
-static ct_status run(cti_cuda *cuda, const problem *wanted, const cti_gpu_convolution *convolution,
-                     bool *done) {
-    CTI_TRY(cuda->plans ? CT_OK : start(cuda));
+static ct_status run(ct_device *device, const problem *wanted,
+                     const cti_gpu_convolution *convolution, bool *done) {
+    const cti_cuda *cuda = device->state;
+    CTI_TRY(cuda->plans ? CT_OK : start(device));
     plan *found = cuda->plans ? plan_for(cuda->plans, wanted) : NULL;
     if (!found || !found->is_supported)
         return CT_OK;
@@ -184,5 +189,5 @@ ct_status cti_cuda_convolve(ct_device *device, const cti_gpu_convolution *convol
     if (!cuda->has_cudnn || !state_problem(&wanted, convolution))
         return CT_OK;
     CTI_TRY(cti_cuda_enter(cuda));
-    return cti_cuda_leave(run(cuda, &wanted, convolution, done));
+    return cti_cuda_leave(run(device, &wanted, convolution, done));
 }

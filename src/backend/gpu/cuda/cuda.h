@@ -20,9 +20,10 @@ ct_status cti_add_cuda_folder(const char *path);
 /* The driver and NVRTC, for one thread at a time. A failure says why CUDA cannot be used. */
 ct_status cti_load_cuda(int *device_count);
 
-/* After that, and also for one thread at a time. CUDA works without these. */
-bool cti_load_cublas(void);
-bool cti_load_cudnn(void);
+/* After that, and also for one thread at a time. CUDA works without these, which give NULL or a few
+ * words on what is wrong. */
+const char *cti_load_cublas(void);
+const char *cti_load_cudnn(void);
 
 /* Turns what the driver's `call` gave into a status, with a message for a failure. */
 ct_status cti_cuda_status(const char *call, unsigned result);

@@ -175,10 +175,18 @@ static int count_cards(const cti_device_kind *kind) {
     return cti_gpu_check_process() == CT_OK && cti_load_cuda(&count) == CT_OK ? count : 0;
 }
 
+/* Going without a library is only slower, so the description is where that shows. */
+static bool is_usable(ct_device *device, const char *library, const char *problem) {
+    size_t length = strlen(device->description);
+    if (problem)
+        (void)snprintf(device->description + length, sizeof device->description - length,
+                       ", no %s (%s)", library, problem);
+    return !problem;
+}
+
 static ct_status describe(ct_device *device, cti_cuda *cuda, int card) {
-    char name[80];
     int major, minor, units;
-    CTI_TRY(CTI_CU(cuDeviceGetName, name, sizeof name, card));
+    CTI_TRY(CTI_CU(cuDeviceGetName, device->description, sizeof device->description, card));
     CTI_TRY(CTI_CU(cuDeviceTotalMem, &device->total_bytes, card));
     CTI_TRY(
         CTI_CU(cuDeviceGetAttribute, &units, CTI_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, card));
@@ -195,11 +203,8 @@ static ct_status describe(ct_device *device, cti_cuda *cuda, int card) {
         .parameter_bytes = MOST_PARAMETER_BYTES - sizeof(cu_address), /* less the fault record */
         .buffer_bytes = sizeof(cu_address),
     };
-    cuda->has_cublas = cti_load_cublas();
-    cuda->has_cudnn = cti_load_cudnn();
-    (void)snprintf(device->description, sizeof device->description, "%.79s%s%s", name,
-                   cuda->has_cublas ? "" : ", no usable cuBLAS",
-                   cuda->has_cudnn ? "" : ", no usable cuDNN");
+    cuda->has_cublas = is_usable(device, "cuBLAS", cti_load_cublas());
+    cuda->has_cudnn = is_usable(device, "cuDNN", cti_load_cudnn());
     return CT_OK;
 }
 

@@ -191,39 +191,48 @@ static void *find_cublas(int newest, int oldest) {
     return find(&wanted);
 }
 
-bool cti_load_cublas(void) {
-    static bool is_loaded;
-    if (!is_loaded) {
-        void *library = find_cublas(newest_usable, OLDEST_CUDA);
-        is_loaded =
-            library && cti_find_functions(library, CTI_CUBLAS_CALLS(SYMBOL), &cti_cublas) == CT_OK;
-    }
-    return is_loaded;
+static const char *load_cublas(void) {
+    void *library = find_cublas(newest_usable, OLDEST_CUDA);
+    if (!library)
+        return "none found for this driver";
+    return cti_find_functions(library, CTI_CUBLAS_CALLS(SYMBOL), &cti_cublas) ? "too old" : NULL;
 }
 
-/* cuDNN aborts the process when it misses a part or cuBLAS, so they are all loaded before it runs.
- */
-static bool load_cudnn(void) {
+/* cuDNN aborts the process if it misses a part or cuBLAS, so they are all loaded before it runs. */
+static const char *load_cudnn(void) {
     static const char *const parts[][5] = {{"ops_infer", "ops_train", "cnn_infer", "cnn_train"},
                                            {"graph", "ops", "cnn"}};
     search wanted = {.stem = "cudnn", .newest = 9, .oldest = 8};
     void *library = find(&wanted);
-    if (!library || cti_find_functions(library, CTI_CUDNN_CALLS(SYMBOL), &cti_cudnn) != CT_OK)
-        return false;
+    if (!library)
+        return "version 8 or 9 not found";
+    if (cti_find_functions(library, CTI_CUDNN_CALLS(SYMBOL), &cti_cudnn) != CT_OK)
+        return "it lacks a function";
     for (const char *const *part = parts[wanted.version - wanted.oldest]; *part; part++) {
         char name[LONGEST_NAME];
         (void)snprintf(name, sizeof name, "libcudnn_%s.so.%d", *part, wanted.version);
         if (!open_part(library, "cudnnCreate", name))
-            return false;
+            return "a part of it is missing";
     }
     int built_for = (int)(cti_cudnn.cudnnGetCudartVersion() / 1000);
-    return built_for >= OLDEST_CUDA && built_for <= newest_usable &&
-           find_cublas(built_for, built_for);
+    if (built_for < OLDEST_CUDA || built_for > newest_usable)
+        return "built for another CUDA";
+    return find_cublas(built_for, built_for) ? NULL : "its cuBLAS is missing";
 }
 
-bool cti_load_cudnn(void) {
+/* Once a card uses a library, its calls are never written again. */
+static const char *load_once(bool *is_loaded, const char *(*load)(void)) {
+    const char *problem = *is_loaded ? NULL : load();
+    *is_loaded = !problem;
+    return problem;
+}
+
+const char *cti_load_cublas(void) {
     static bool is_loaded;
-    if (!is_loaded)
-        is_loaded = load_cudnn();
-    return is_loaded;
+    return load_once(&is_loaded, load_cublas);
+}
+
+const char *cti_load_cudnn(void) {
+    static bool is_loaded;
+    return load_once(&is_loaded, load_cudnn);
 }
