@@ -175,20 +175,22 @@ TEST(test_readers_never_see_a_part) {
 enum { NO_DEVICE = 100, WRONG };
 
 /* Its exit code is the number of kernels that it compiled. */
-static int run_as_child(void) {
+static int run_as_child(bool waits) {
     device = ct_device_get(test_device_name());
     if (!device)
         return NO_DEVICE;
     ct_scope_begin();
     ct_tensor *x = ct_to_device(FLOATS(1, 2, 3), device);
-    bool is_right = ct_item(ct_matmul(x, x)) == 14;
+    ct_tensor *product = ct_matmul(x, x);
+    bool is_right = waits ? ct_item(product) == 14 : product != NULL;
     ct_scope_end();
     return is_right ? (int)cti_gpu_functions_compiled : WRONG;
 }
 
-static pid_t start_child(void) {
+static pid_t start_child(char *order) {
     pid_t child;
-    assert_int_equal(posix_spawn(&child, program, NULL, NULL, (char *[]){program, "child", NULL}, environ), 0);
+    assert_int_equal(
+        posix_spawn(&child, program, NULL, NULL, (char *[]){program, order, NULL}, environ), 0);
     return child;
 }
 
@@ -196,21 +198,33 @@ TEST(test_processes_share_kernels) {
 #ifdef COTAN_EMULATED
     skip();
 #endif
-    pid_t first = start_child(), second = start_child();
+    pid_t first = start_child("wait"), second = start_child("wait");
     int compiled = exit_code_of(first) + exit_code_of(second);
     if (compiled == 2 * NO_DEVICE)
         skip();
     assert_in_range(compiled, 1, 2);
-    assert_int_equal(exit_code_of(start_child()), 0);
+    assert_int_equal(exit_code_of(start_child("wait")), 0);
     char path[256];
     struct stat status;
     assert_int_equal(count_files("kernels/*", path), 1);
     assert_int_equal(stat(path, &status), 0);
     flip(path, status.st_size - 100);
-    assert_int_equal(exit_code_of(start_child()), 1);
-    assert_int_equal(exit_code_of(start_child()), 0);
+    assert_int_equal(exit_code_of(start_child("wait")), 1);
+    assert_int_equal(exit_code_of(start_child("wait")), 0);
     (void)setenv("COTAN_CACHE_DIR", path, 1);
-    assert_int_equal(exit_code_of(start_child()), 1);
+    assert_int_equal(exit_code_of(start_child("wait")), 1);
+}
+
+TEST(test_a_process_may_exit_with_work_queued) {
+#ifdef COTAN_EMULATED
+    skip();
+#endif
+    (void)setenv("POCL_CACHE_DIR", inside("pocl"), 1);
+    (void)setenv("POCL_WORK_GROUP_SPECIALIZATION", "1", 1);
+    int compiled = exit_code_of(start_child("leave"));
+    if (compiled == NO_DEVICE)
+        skip();
+    assert_int_equal(compiled, 1);
 }
 
 #define IN_FOLDER(name) cmocka_unit_test_setup_teardown(name, make_folder, remove_folder)
@@ -218,11 +232,15 @@ TEST(test_processes_share_kernels) {
 int main(int count, char **arguments) {
     program = arguments[0];
     if (count > 1)
-        return run_as_child();
+        return run_as_child(strcmp(arguments[1], "wait") == 0);
     const struct CMUnitTest tests[] = {
-        IN_FOLDER(test_the_oldest_entries_go),   IN_FOLDER(test_the_key_is_identity_and_source),
-        IN_FOLDER(test_any_damage_is_a_miss),    IN_FOLDER(test_it_is_private),
-        IN_FOLDER(test_readers_never_see_a_part), IN_FOLDER(test_processes_share_kernels),
+        IN_FOLDER(test_the_oldest_entries_go),
+        IN_FOLDER(test_the_key_is_identity_and_source),
+        IN_FOLDER(test_any_damage_is_a_miss),
+        IN_FOLDER(test_it_is_private),
+        IN_FOLDER(test_readers_never_see_a_part),
+        IN_FOLDER(test_processes_share_kernels),
+        IN_FOLDER(test_a_process_may_exit_with_work_queued),
         IN_FOLDER(test_the_choice_of_folder), /* last, as it moves HOME */
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -74,6 +74,7 @@ typedef struct _cl_event *cl_event;
     X(int32_t, GetProgramBuildInfo, cl_program, cl_device_id, CTI_CL_ANSWER)                       \
     X(int32_t, ReleaseProgram, cl_program)                                                         \
     X(cl_kernel, CreateKernel, cl_program, const char *, int32_t *)                                \
+    X(int32_t, ReleaseKernel, cl_kernel)                                                           \
     X(int32_t, SetKernelArg, cl_kernel, uint32_t, size_t, const void *)                            \
     X(int32_t, EnqueueNDRangeKernel, cl_command_queue, cl_kernel, uint32_t, const size_t *,        \
       const size_t *, const size_t *, CTI_CL_EVENTS)                                               \

@@ -103,6 +103,11 @@ static ct_status download(ct_device *device, void *to, cti_spot from, size_t byt
 
 /* ---- Programs ---- */
 
+typedef struct function {
+    cl_kernel kernel;
+    uint64_t sizes_launched; /* a bit for each power of two */
+} function;
+
 static void report_log(const cti_opencl *cl, cl_program program, const char *entry) {
     size_t bytes = 0;
     (void)cti_cl.GetProgramBuildInfo(program, cl->id, CTI_CL_PROGRAM_BUILD_LOG, 0, NULL, &bytes);
@@ -125,7 +130,7 @@ static void add_binary(cl_program program, cti_buffer *binary) {
 }
 
 /* It releases the program, which the kernel then keeps. */
-static cl_kernel build(const cti_opencl *cl, cl_program program, const char *entry,
+static function *build(const cti_opencl *cl, cl_program program, const char *entry,
                        cti_buffer *binary) {
     int32_t code = cti_cl.BuildProgram(program, 1, &cl->id, cl->options, NULL, NULL);
     cl_kernel kernel = code == CTI_CL_SUCCESS ? cti_cl.CreateKernel(program, entry, &code) : NULL;
@@ -134,7 +139,12 @@ static cl_kernel build(const cti_opencl *cl, cl_program program, const char *ent
     else if (cti_opencl_check(code, "make a kernel") == CT_OK && binary)
         add_binary(program, binary);
     (void)cti_cl.ReleaseProgram(program);
-    return kernel;
+    function *built = kernel ? cti_alloc(sizeof *built) : NULL;
+    if (built)
+        *built = (function){.kernel = kernel};
+    else if (kernel)
+        (void)cti_cl.ReleaseKernel(kernel);
+    return built;
 }
 
 static void *compile(ct_device *device, const char *source, const char *entry, cti_buffer *binary) {
@@ -153,10 +163,12 @@ static void *load(ct_device *device, const char *binary, size_t bytes, const cha
     return program ? build(cl, program, entry, NULL) : NULL;
 }
 
-static ct_status launch(ct_device *device, void *kernel, int64_t groups, int threads,
+static ct_status launch(ct_device *device, void *handle, int64_t groups, int threads,
                         const cti_spot *buffers, int buffer_count, const void *parameters,
                         size_t parameter_bytes) {
     const cti_opencl *cl = device->state;
+    function *built = handle;
+    cl_kernel kernel = built->kernel;
     uint32_t place = 0;
     int32_t code = CTI_CL_SUCCESS;
     for (int i = 0; i < buffer_count && code == CTI_CL_SUCCESS; i++) {
@@ -172,7 +184,12 @@ static ct_status launch(ct_device *device, void *kernel, int64_t groups, int thr
     CTI_TRY(cti_opencl_check(
         cti_cl.EnqueueNDRangeKernel(cl->queue, kernel, 1, NULL, &all, &group, 0, NULL, NULL),
         "launch a kernel"));
-    return count_queued(device);
+    /* PoCL compiles again at a kernel's first launch on a small or a large grid. Its thread would
+     * crash if the process exited meanwhile, since LLVM is torn down before any handler of ours. */
+    uint64_t size = (uint64_t)1 << __builtin_clzll(all);
+    bool may_compile = cl->gpu.limits.is_cpu && !(built->sizes_launched & size);
+    built->sizes_launched |= size;
+    return may_compile ? synchronize(device) : count_queued(device);
 }
 
 const cti_gpu_dialect cti_opencl_dialect = {
