@@ -192,11 +192,11 @@ static ct_status add_transfer(cti_step_maker *l, const cti_action *action) {
     if (to->bytes == 0)
         return CT_OK;
     CTI_TRY(choose_segment(l, action, to->device));
-    cti_view source = {.start = cti_address_in(from, NULL)};
+    cti_view source = {.start = cti_address_of(from)};
     source.start.offset += (int64_t)to->skipped;
     CTI_TRY(locate(l, to->device, from, to->bytes, &source));
     return add_or_put_off(l, (cti_step){.work = CTI_WORK_TRANSFER,
-                                        .to = cti_address_in(to, NULL),
+                                        .to = cti_address_of(to),
                                         .from = {source.start},
                                         .transfer = {to->bytes, to->device, source.device}});
 }
@@ -249,14 +249,15 @@ static bool computes(const cti_action *action) {
 /* The CPU's work goes ahead of the open segment, unless the order could be seen. A draw does all
  * the same, or each dropout would end a segment. */
 static ct_status keep_order(cti_step_maker *l, const cti_action *action) {
-    const cti_statement *statement = action->kind == CTI_ACT_RUN ? action->statement : NULL;
-    if (action->kind == CTI_ACT_RESERVE || (statement && statement->kind == CTI_DO_GET) ||
-        (statement && statement->op && strcmp(statement->op->name, "next_key") == 0))
+    const cti_statement *statement = action->statement;
+    bool runs = action->kind == CTI_ACT_RUN;
+    if (action->kind == CTI_ACT_RESERVE || (runs && statement->kind == CTI_DO_GET) ||
+        (runs && statement->op && strcmp(statement->op->name, "next_key") == 0))
         return CT_OK;
-    bool is_seen = statement && statement->kind == CTI_DO_EFFECT;
+    bool is_seen = runs && statement->kind == CTI_DO_EFFECT;
     for (int i = 0; i < action->count && computes(action); i++)
         is_seen |= is_written(action, i) && cti_settled(action->places[i])->kind == CTI_IN_INPUT;
-    if (is_seen || !computes(action) || (statement && cti_may_fail(statement)))
+    if (is_seen || !computes(action) || (runs && cti_may_fail(statement)))
         CTI_TRY(cti_close_segment(l));
     return is_seen && l->made->segments.count + l->depth > 0
                ? cti_add_step(l, (cti_step){.work = CTI_WORK_WAIT})

@@ -364,7 +364,7 @@ static cti_place *place_for_yields(planner *p, const cti_statement *statement, i
     for (int side = 0; side < 2; side++) {
         const cti_ssa *yield = statement->regions[side]->yields.items[number];
         cti_place *place = yield ? p->places[yield->id] : NULL;
-        if (!is_free(p, place, result))
+        if (!place || !is_free(p, place, result))
             continue;
         if (place->made_at < start)
             return place;

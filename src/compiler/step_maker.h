@@ -33,7 +33,9 @@ typedef struct cti_step_maker {
 
 ct_status cti_add_step(cti_step_maker *l, cti_step step);
 
-/* Of the first element that `layout` names, or of the whole place if that is NULL. */
+cti_address cti_address_of(cti_place *place);
+
+/* Of the first element. */
 cti_address cti_address_in(cti_place *place, const cti_layout *layout);
 
 /* Appends to the tensors of the calls. */

@@ -37,14 +37,14 @@ static ct_status assign_base(cti_step_maker *l, cti_place *place) {
     return CTI_PUSH(l->pool, made->constants, (cti_preset){place->base, place->first->constant});
 }
 
-static cti_address address_of(cti_place *place) {
+cti_address cti_address_of(cti_place *place) {
     place = cti_settled(place);
     return (cti_address){(int64_t)place->offset, place->base};
 }
 
 cti_address cti_address_in(cti_place *place, const cti_layout *layout) {
-    cti_address address = address_of(place);
-    if (layout && cti_layout_elements(layout) > 0)
+    cti_address address = cti_address_of(place);
+    if (cti_layout_elements(layout) > 0)
         address.offset += cti_first_byte(layout) - (int64_t)place->skipped;
     return address;
 }
@@ -192,10 +192,11 @@ static ct_status add_call(cti_step_maker *l, const cti_action *action) {
 
 static ct_status add_get(cti_step_maker *l, const cti_action *action) {
     cti_place *const *places = action->places, *entry = places[2];
-    cti_step step = {.work = CTI_WORK_GET,
-                     .to = address_of(entry),
-                     .from = {address_of(places[0]), address_of(places[1]), {0, CTI_BASE_ZEROS}},
-                     .stack.nested = entry->first->stack_depth > 0};
+    cti_step step = {
+        .work = CTI_WORK_GET,
+        .to = cti_address_of(entry),
+        .from = {cti_address_of(places[0]), cti_address_of(places[1]), {0, CTI_BASE_ZEROS}},
+        .stack.nested = entry->first->stack_depth > 0};
     l->made->zero_bytes = entry->bytes > l->made->zero_bytes ? entry->bytes : l->made->zero_bytes;
     if (entry->device != CTI_CPU && !step.stack.nested)
         CTI_TRY(cti_constant_on(l, entry->device, NULL, entry->bytes, &step.from[2]));
@@ -204,8 +205,8 @@ static ct_status add_get(cti_step_maker *l, const cti_action *action) {
 
 static ct_status add_copy(cti_step_maker *l, cti_place *to, cti_place *from) {
     cti_step step = {.work = to->kind == CTI_IN_POINTER ? CTI_WORK_SHARE : CTI_WORK_COPY,
-                     .to = address_of(to),
-                     .from = {address_of(from)},
+                     .to = cti_address_of(to),
+                     .from = {cti_address_of(from)},
                      .bytes = to->bytes};
     step.from[0].offset += (int64_t)to->skipped;
     l->nanoseconds += (double)to->bytes / 16;
@@ -234,8 +235,8 @@ static ct_status add_product(cti_step_maker *l, const cti_action *action) {
 static ct_status add_to_total(cti_step_maker *l, cti_place *total, cti_place *part) {
     return cti_add_step(
         l, (cti_step){.work = CTI_WORK_MAP,
-                      .to = address_of(total),
-                      .from = {address_of(total), address_of(part)},
+                      .to = cti_address_of(total),
+                      .from = {cti_address_of(total), cti_address_of(part)},
                       .map = {cti_find_map(CTI_ADD, part->first->dtype), part->first->count, 0}});
 }
 
@@ -256,12 +257,12 @@ static ct_status describe_bands(cti_step_maker *l, cti_band_plan *plan, const ct
     for (int i = 0; i < bands->windows.count; i++) {
         const cti_band_window *window = &bands->windows.items[i];
         CTI_TRY(CTI_PUSH(l->pool, plan->windows,
-                         (cti_moving_address){address_of(window->outer), window->row_bytes}));
+                         (cti_moving_address){cti_address_of(window->outer), window->row_bytes}));
     }
     for (int i = 0; i < bands->totals.count; i++) {
         const cti_band_total *total = &bands->totals.items[i];
         CTI_TRY(CTI_PUSH(l->pool, plan->sums,
-                         (cti_band_sum){address_of(total->outer), total->offset,
+                         (cti_band_sum){cti_address_of(total->outer), total->offset,
                                         total->value->count, total->value->dtype}));
     }
     for (const cti_action *each = bands->whole; each; each = each->next)
@@ -314,7 +315,7 @@ static cti_step loop_step(cti_work work, const cti_action *action) {
                      .jump = {.counted = action->statement->kind == CTI_DO_FOR,
                               .reversed = action->statement->reversed}};
     for (int i = 0; i < CTI_REPEAT_STACKS; i++)
-        step.from[i] = address_of(action->places[i]);
+        step.from[i] = cti_address_of(action->places[i]);
     return step;
 }
 
@@ -322,7 +323,7 @@ static ct_status add_entry(cti_step_maker *l, const cti_action *action) {
     for (int i = CTI_REPEAT_STACKS; i < action->count; i++) {
         const cti_ssa *stack = action->places[i]->first;
         cti_step step = {.work = CTI_WORK_START,
-                         .to = address_of(action->places[i]),
+                         .to = cti_address_of(action->places[i]),
                          .stack = {cti_value_bytes(stack), stack->stack_depth > 1,
                                    action->statement->reversed, stack->device}};
         CTI_TRY(CTI_PUSH(l->pool, l->made->made_stacks, step.to.base));
@@ -353,8 +354,8 @@ static ct_status add_action(cti_step_maker *l, const cti_action *action) {
         return action->statement->loop ? add_loop(l, action) : add_call(l, action);
     case CTI_ACT_COPY: return add_copy(l, places[0], places[1]);
     case CTI_ACT_IF:
-        return open_with(l,
-                         (cti_step){.work = CTI_WORK_JUMP_UNLESS, .from = {address_of(places[0])}});
+        return open_with(
+            l, (cti_step){.work = CTI_WORK_JUMP_UNLESS, .from = {cti_address_of(places[0])}});
     case CTI_ACT_ELSE: return add_else(l);
     case CTI_ACT_BANDS: return add_bands(l, action->bands);
     case CTI_ACT_END_IF: close_region(l); return CT_OK;
@@ -362,8 +363,8 @@ static ct_status add_action(cti_step_maker *l, const cti_action *action) {
     case CTI_ACT_COLLECT:
         l->nanoseconds += (double)places[1]->bytes / 16;
         return cti_add_step(l, (cti_step){.work = CTI_WORK_COLLECT,
-                                          .to = address_of(places[0]),
-                                          .from = {address_of(places[1])},
+                                          .to = cti_address_of(places[0]),
+                                          .from = {cti_address_of(places[1])},
                                           .stack = {.nested = places[1]->first->stack_depth > 0,
                                                     .device = places[1]->device}});
     case CTI_ACT_END_REPEAT: return add_repeat(l, action);

@@ -42,8 +42,8 @@ static block *block_at(uint32_t number) {
 }
 
 static char *address_of(uint32_t number) {
-    return (char *)(MARK | (uintptr_t)number
-                               << OFFSET_BITS); /* NOLINT(performance-no-int-to-ptr) */
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return (char *)(MARK | (uintptr_t)number << OFFSET_BITS);
 }
 
 static uint32_t number_in(const void *address) {

@@ -219,7 +219,7 @@ DEVICE_TEST(test_the_trips_of_a_loop_and_of_its_derivative_are_replayed) {
     ct_compiled *f = ct_compile(go_round, NULL, 2, 1, NULL);
     for (int trips = 0; trips < CALLS; trips++) {
         ct_tensor *start = ct_to(batch(trips), CT_FLOAT64), *count = total(DOUBLES(trips));
-        ct_tensor *x = leaf(there(start)), *expected;
+        ct_tensor *x = leaf(there(start)), *expected = NULL;
         assert_ok(go_round(NULL, TENSOR_ARRAY(leaf(start), count), &expected));
         assert_ok(ct_backward(expected));
         counted.replays = 0;
