@@ -20,6 +20,7 @@ cotan_list_tables(cpu_kernel_tables.h src/backend/cpu "const cti_kernel (cti_cpu
 cotan_list_tables(gpu_kernel_tables.h src/backend/gpu "const cti_kernel (cti_gpu_[a-z0-9_]+_kernels)\\[")
 
 # Writes generated/gpu_sources.h, which has each NAME.cl as a string, after NAME.h if there is one.
+# That may include one header of ir/ that has only constants.
 # Each header of SCALAR_FOLDER is there too, as scalar_NAME.
 function(cotan_embed_gpu_sources folder scalar_folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cl ${scalar_folder}/*.h)
@@ -33,6 +34,12 @@ function(cotan_embed_gpu_sources folder scalar_folder)
       set(name scalar_${name})
     elseif(EXISTS ${folder}/${name}.h)
       file(READ ${folder}/${name}.h shared)
+      if(shared MATCHES "#include \"(ir/[a-z_]+\\.h)\"")
+        set(included ${PROJECT_SOURCE_DIR}/src/${CMAKE_MATCH_1})
+        set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${included})
+        file(READ ${included} constants)
+        string(PREPEND shared "${constants}")
+      endif()
     endif()
     file(READ ${source} code)
     string(REGEX REPLACE "/\\*[^*]*\\*+([^/*][^*]*\\*+)*/" " " code "${shared}${code}")

@@ -132,11 +132,11 @@ static ct_tensor *normalize(const cti_arg *args) {
     return ct_div(x, ct_maximum(norm, ct_div(ct_scalar(args[3].real), scale)));
 }
 
-static ct_tensor *normalize_grad(cti_vjp *vjp) {
-    double p = vjp->args[1].real;
-    const cti_arg *dim = &vjp->args[2];
-    ct_tensor *x = cti_widen(vjp->args[0].tensor), *grad = cti_widen(vjp->grad),
-              *eps = ct_scalar(vjp->args[3].real);
+static ct_tensor *clamped_quotient_grad(ct_tensor *grad, ct_tensor *x, double p, const cti_arg *dim,
+                                        double least_norm) {
+    ct_tensor *eps = ct_scalar(least_norm);
+    x = cti_widen(x);
+    grad = cti_widen(grad);
     if (!x || x->numel == 0)
         return grad && x ? grad : NULL;
     ct_tensor *norm = ct_norm(x, p, CTI_DIMS(*dim), true),
@@ -147,6 +147,51 @@ static ct_tensor *normalize_grad(cti_vjp *vjp) {
     return ct_div(p == 2 ? ct_addcmul(grad, output, radial)
                          : ct_add(grad, along_norm_slope(radial, x, norm, p, dim)),
                   divisor);
+}
+
+static ct_tensor *l2_quotient_grad(ct_tensor *grad, ct_tensor *output, ct_tensor *norm,
+                                   const cti_arg *dim) {
+    grad = cti_widen(grad);
+    ct_tensor *radial = ct_neg(ct_sum(ct_mul(grad, output), CTI_DIMS(*dim), true));
+    return ct_div(ct_addcmul(grad, output, radial), norm);
+}
+
+static ct_status infer_normalize_backward(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[1].tensor;
+    CTI_TRY(check_order(x, 2, &args[2]));
+    CTI_TRY(cti_require_dtype("grad", args[0].tensor, x->layout.dtype));
+    CTI_TRY(cti_require_shape("grad", args[0].tensor, CTI_SHAPE_OF(x)));
+    if (args[4].integer && !(args[3].real >= 0))
+        return cti_fail(CT_ERROR_VALUE, "eps must be at least 0, not %g", args[3].real);
+    return cti_layout_init(output, x->layout.dtype, CTI_SHAPE_OF(x));
+}
+
+static ct_tensor *normalize_backward(const cti_arg *args) {
+    ct_dtype dtype = args[1].tensor->layout.dtype;
+    if (!args[4].integer)
+        return ct_to(
+            clamped_quotient_grad(args[0].tensor, args[1].tensor, 2, &args[2], args[3].real),
+            dtype);
+    ct_tensor *norm,
+        *output = cti_l2_normalize(cti_widen(args[1].tensor), args[2], args[3].real, &norm);
+    return ct_to(l2_quotient_grad(args[0].tensor, output, norm, &args[2]), dtype);
+}
+
+static cti_op op_normalize_backward = {
+    .name = "normalize_backward",
+    .signature = "Tensor grad, Tensor input, int[]? dim, float eps, bool eps_inside",
+    .doc = "The gradient of the input of normalize with p=2, or with `eps_inside` of l2_normalize.",
+    .infer = infer_normalize_backward,
+    .decompose = normalize_backward,
+};
+
+static ct_tensor *normalize_grad(cti_vjp *vjp) {
+    const cti_arg *args = vjp->args;
+    if (args[1].real != 2)
+        return clamped_quotient_grad(vjp->grad, args[0].tensor, args[1].real, &args[2],
+                                     args[3].real);
+    return CTI_CALL(op_normalize_backward, CTI_TENSOR(vjp->grad), args[0], args[2], args[3],
+                    CTI_INT(false));
 }
 
 static cti_op op_normalize = {
@@ -187,13 +232,14 @@ static ct_status l2_normalize(const cti_arg *args, ct_tensor **outputs) {
 static ct_tensor *l2_normalize_grad(cti_vjp *vjp) {
     const cti_arg *dim = &vjp->args[1];
     ct_tensor *output = vjp->outputs[0], *norm = vjp->outputs[1], *result = NULL;
+    /* A GPU's kernel measures the norm again for free. */
+    if (!vjp->grads[1] && output->device != CTI_CPU)
+        return CTI_CALL(op_normalize_backward, CTI_TENSOR(vjp->grads[0]), vjp->args[0], *dim,
+                        vjp->args[2], CTI_INT(true));
     if (cti_is_half(output->layout.dtype))
         output = cti_l2_normalize(cti_widen(vjp->args[0].tensor), *dim, vjp->args[2].real, &norm);
-    if (vjp->grads[0]) {
-        ct_tensor *grad = cti_widen(vjp->grads[0]);
-        ct_tensor *radial = ct_neg(ct_sum(ct_mul(grad, output), CTI_DIMS(*dim), true));
-        result = ct_div(ct_addcmul(grad, output, radial), norm);
-    }
+    if (vjp->grads[0])
+        result = l2_quotient_grad(vjp->grads[0], output, norm, dim);
     if (!vjp->grads[1])
         return result;
     return vjp->grads[0] ? ct_addcmul(result, output, vjp->grads[1])
@@ -258,5 +304,11 @@ ct_tensor *cti_tensor_norms(ct_tensor *const *tensors, int count, double p) {
 }
 
 cti_op *const cti_norm_ops[] = {
-    &op_p_norm, &op_vector_norm, &op_normalize, &op_l2_normalize_with_norm, &op_tensor_norms, NULL,
+    &op_p_norm,
+    &op_vector_norm,
+    &op_normalize,
+    &op_normalize_backward,
+    &op_l2_normalize_with_norm,
+    &op_tensor_norms,
+    NULL,
 };

@@ -165,11 +165,36 @@ static ct_tensor *logsumexp(const cti_arg *args) {
     return sum ? ct_add(ct_log(sum), ct_reshape(ct_to(peak, CT_FLOAT64), CTI_SHAPE_OF(sum))) : NULL;
 }
 
+static ct_status infer_logsumexp_backward(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[1].tensor;
+    cti_layout kept;
+    CTI_TRY(infer_along(args + 1, output));
+    CTI_TRY(cti_reduced_layout(x, &args[2], true, x->layout.dtype, &kept));
+    CTI_TRY(cti_require_dtype("grad", args[0].tensor, x->layout.dtype));
+    return args[0].tensor->layout.rank == 0 && cti_product(kept.shape, kept.rank) == 1
+               ? CT_OK
+               : cti_require_shape("grad", args[0].tensor, kept.rank, kept.shape);
+}
+
 /* The weights come from the input: exp(x - result) would carry the result's rounding. */
+static ct_tensor *logsumexp_backward(const cti_arg *args) {
+    ct_tensor *weights = CTI_CALL(op_softmax_along, CTI_TENSOR(cti_widen(args[1].tensor)), args[2]);
+    return ct_to(ct_mul(weights, args[0].tensor), args[1].tensor->layout.dtype);
+}
+
+static cti_op op_logsumexp_backward = {
+    .name = "logsumexp_backward",
+    .signature = "Tensor grad, Tensor input, int[]? dim",
+    .doc = "The gradient of logsumexp's input. `grad` has its dimensions kept, or is a scalar.",
+    .infer = infer_logsumexp_backward,
+    .decompose = logsumexp_backward,
+};
+
 static ct_tensor *logsumexp_grad(cti_vjp *vjp) {
-    ct_tensor *x = vjp->args[0].tensor;
-    ct_tensor *weights = CTI_CALL(op_softmax_along, CTI_TENSOR(cti_widen(x)), vjp->args[1]);
-    return ct_mul(weights, cti_with_axes_kept(vjp->grad, x, &vjp->args[1]));
+    const cti_arg *args = vjp->args;
+    return CTI_CALL(op_logsumexp_backward,
+                    CTI_TENSOR(cti_with_axes_kept(vjp->grad, args[0].tensor, &args[1])), args[0],
+                    args[1]);
 }
 
 static cti_op op_logsumexp = {
@@ -189,6 +214,7 @@ ct_tensor *ct_logsumexp(ct_tensor *x, const int64_t *dims, int count, bool keepd
 }
 
 cti_op *const cti_softmax_ops[] = {
-    &op_softmax_along,        &op_softmax_backward, &op_softmax,   &op_log_softmax_along,
-    &op_log_softmax_backward, &op_log_softmax,      &op_logsumexp, NULL,
+    &op_softmax_along,     &op_softmax_backward,     &op_softmax,
+    &op_log_softmax_along, &op_log_softmax_backward, &op_log_softmax,
+    &op_logsumexp,         &op_logsumexp_backward,   NULL,
 };

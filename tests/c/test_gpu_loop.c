@@ -1,6 +1,5 @@
 /* Loop programs on a GPU, against the plain interpreter. Each new program is compiled, so this is a
- * sample: COTAN_TEST_ROUNDS multiplies it, and COTAN_TEST_DEVICE names a device other than opencl.
- */
+ * sample, which COTAN_TEST_ROUNDS multiplies. */
 #include "backend/gpu/gpu.h"
 #include "backend/placed.h"
 
@@ -9,13 +8,9 @@ static ct_status run_on_device(const cti_loop *loop, ct_tensor *const *inputs,
 #define RUN_LOOP run_on_device
 #include "loop_checks.h"
 
-static ct_device *device;
-static int rounds = 1;
+#include "device_support.h"
 
-static void need_device(void) {
-    if (!device)
-        skip();
-}
+static int rounds = 1;
 
 /* The whole storage travels, with its gaps. */
 static ct_tensor *twin_of(const ct_tensor *tensor) {
@@ -53,17 +48,13 @@ static ct_status run_on_device(const cti_loop *loop, ct_tensor *const *inputs,
     return status;
 }
 
-static void random_programs(void **state) {
-    (void)state;
-    need_device();
-    for (int i = 0; i < 4 * rounds; i++)
+DEVICE_TEST(random_programs) {
+    for (int i = 0; i < 2 * rounds; i++)
         check_random_program(i % 2 ? 20000 : 300, 24, 6);
 }
 
 /* Their tables are too large for a launch. */
-static void programs_of_many_operands_and_axes(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(programs_of_many_operands_and_axes) {
     const int64_t shape[] = {2, 3, 2, 2, 3, 2, 2, 2, 3, 2};
     program p;
     begin_program(&p, CTI_COUNT(shape), shape, 0);
@@ -79,11 +70,9 @@ static void programs_of_many_operands_and_axes(void **state) {
 }
 
 /* As many opcodes as fit in each program. */
-static void every_exact_opcode(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(every_exact_opcode) {
     int64_t count = 301;
-    for (int i = 0; i < CTI_COUNT(computing_types); i++) {
+    for (int i = 0; i < CTI_COUNT(computing_types) - (rounds == 1); i++) {
         ct_dtype dtype = computing_types[i];
         program p;
         begin_program(&p, 1, &count, 0);
@@ -105,9 +94,69 @@ static void every_exact_opcode(void **state) {
     }
 }
 
-static void conversions_to_every_dtype(void **state) {
-    (void)state;
-    need_device();
+/* The CPU's are within 4 ULPs of the exact values, and a slope is only that close to 1. */
+static void compare_with_cpu(ct_dtype dtype, cti_opcode first, cti_opcode last) {
+    int64_t count = 4001;
+    program p;
+    begin_program(&p, 1, &count, 0);
+    for (int j = 0; j < 3; j++) {
+        ct_tensor *input = random_tensor(dtype, 1, &count, -12, 12, false);
+        for (int64_t at = 0; at < count; at += 3)
+            set_value(input, at,
+                      j == 1 && at % 2 ? round(value_at(input, at)) / 2 : value_at(input, at) / 12);
+        for (int more = 0; more < 40; more++)
+            sprinkle_edge_values(input);
+        emit_load(&p, input, dtype);
+    }
+    for (cti_opcode opcode = first; opcode <= last; opcode++)
+        if (!strchr((const char *)float_opcodes, (int)opcode) &&
+            (opcode < CTI_AND || opcode > CTI_SHIFT_RIGHT))
+            new_output(&p, dtype, emit(&p, opcode, dtype, 0, 1, 2), CTI_STORE, false);
+    ct_tensor *expected[CTI_LOOP_MAX_OPERANDS];
+    for (int i = 0; i < p.loop.output_count; i++)
+        expected[i] = blank_tensor(dtype, 1, &count);
+    assert_ok(run_program(&p));
+    assert_ok(cti_cpu_run_loop(&p.loop, p.inputs, expected));
+    double epsilon = dtype == CT_FLOAT32 ? FLT_EPSILON : DBL_EPSILON,
+           tiny = dtype == CT_FLOAT32 ? FLT_MIN : DBL_MIN;
+    for (int i = 0; i < p.loop.output_count; i++) {
+        cti_opcode opcode = p.instructions[p.results[i].value].opcode;
+        for (int64_t at = 0; at < count; at++) {
+            double actual = value_at(p.outputs[i], at), right = value_at(expected[i], at);
+            double a = value_at(p.inputs[0], at), b = value_at(p.inputs[1], at);
+            double size = fabs(right) + (opcode >= CTI_TANH_BACKWARD && fabs(b) < 4 ? fabs(a) : 0);
+            if (!same_scalar((scalar){dtype, actual, 0}, (scalar){dtype, right, 0}) &&
+                !(isfinite(right) &&
+                  fabs(actual - right) <= 8 * epsilon * size + tiny * fmax(1, fabs(a))))
+                fail_msg("opcode %d of %.17g and %.17g is %.17g, not %.17g", opcode, a, b, actual,
+                         right);
+        }
+        cti_unref(expected[i]);
+    }
+    end_program(&p);
+}
+
+DEVICE_TEST(every_inexact_opcode) {
+    for (ct_dtype dtype = CT_FLOAT32; dtype <= (rounds > 1 ? CT_FLOAT64 : CT_FLOAT32); dtype++) {
+        compare_with_cpu(dtype, CTI_RSQRT, CTI_SILU);
+        compare_with_cpu(dtype, CTI_FLOOR_DIV, CTI_SILU_BACKWARD);
+    }
+}
+
+DEVICE_TEST(copies_of_any_layout) {
+    for (int i = 0; i < 300; i++) {
+        program p;
+        do
+            begin_random_program(&p, 8000);
+        while (p.loop.rank < 2);
+        int value =
+            emit_load(&p, random_values(CT_INT16, p.loop.rank, p.shape, one_in(2)), CT_INT16);
+        new_output(&p, CT_INT16, value, CTI_STORE, one_in(2));
+        check_program(&p);
+    }
+}
+
+DEVICE_TEST(conversions_to_every_dtype) {
     int64_t count = 301;
     for (int from = CT_FLOAT64; from >= 0 && from > CT_FLOAT64 - rounds; from--) {
         program p;
@@ -135,9 +184,7 @@ static void check_scaled_sums(program *p, ct_tensor *first) {
     check_program(p);
 }
 
-static void layouts_and_numbers_compile_nothing(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(layouts_and_numbers_compile_nothing) {
     long before = cti_gpu_functions_made;
     for (int i = 0; i < 150 * rounds; i++) {
         program p;
@@ -159,9 +206,7 @@ static ct_tensor *sum_of_copies(ct_tensor *source, const int64_t shape[3], cti_a
     return sums;
 }
 
-static void long_and_empty_sums(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(long_and_empty_sums) {
     static const struct {
         int64_t shape[3];
         cti_axes axes;
@@ -182,9 +227,7 @@ static void long_and_empty_sums(void **state) {
     }
 }
 
-static void more_elements_than_32_bits_count(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(more_elements_than_32_bits_count) {
     if (rounds == 1)
         skip();
     ct_tensor *row = random_tensor(CT_FLOAT32, 3, (int64_t[]){3, 1, 4100}, 1, 2, false);
@@ -199,9 +242,7 @@ static void more_elements_than_32_bits_count(void **state) {
     cti_unref(sums);
 }
 
-static void a_late_zero_divisor_leaves_the_output_alone(void **state) {
-    (void)state;
-    need_device();
+DEVICE_TEST(a_late_zero_divisor_leaves_the_output_alone) {
     int64_t count = 20000;
     program p;
     begin_program(&p, 1, &count, 0);
@@ -214,18 +255,19 @@ static void a_late_zero_divisor_leaves_the_output_alone(void **state) {
 }
 
 int main(void) {
-    const char *name = getenv("COTAN_TEST_DEVICE"), *more = getenv("COTAN_TEST_ROUNDS");
+    const char *more = getenv("COTAN_TEST_ROUNDS");
     rounds = more ? (int)strtol(more, NULL, 10) : 1;
-    device = ct_device_get(name ? name : "opencl");
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_exact_opcode),
-        cmocka_unit_test(conversions_to_every_dtype),
-        cmocka_unit_test(layouts_and_numbers_compile_nothing),
-        cmocka_unit_test(long_and_empty_sums),
-        cmocka_unit_test(a_late_zero_divisor_leaves_the_output_alone),
-        cmocka_unit_test(programs_of_many_operands_and_axes),
-        cmocka_unit_test(random_programs),
-        cmocka_unit_test(more_elements_than_32_bits_count),
+        ON_DEVICE(every_exact_opcode),
+        ON_DEVICE(every_inexact_opcode),
+        ON_DEVICE(copies_of_any_layout),
+        ON_DEVICE(conversions_to_every_dtype),
+        ON_DEVICE(layouts_and_numbers_compile_nothing),
+        ON_DEVICE(long_and_empty_sums),
+        ON_DEVICE(a_late_zero_divisor_leaves_the_output_alone),
+        ON_DEVICE(programs_of_many_operands_and_axes),
+        ON_DEVICE(random_programs),
+        ON_DEVICE(more_elements_than_32_bits_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1235,6 +1235,11 @@ def normalize(
     axis: Ints | None = 1, epsilon: Real = 1e-12, out: Tensor | None = None,
 ) -> Tensor:
     """input / max(norm, eps), with the p-norm taken over `dim`."""
+def normalize_backward(
+    grad: Tensor, input: Tensor, dim: Ints | None, eps: Real, eps_inside: bool, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of the input of normalize with p=2, or with `eps_inside` of l2_normalize."""
 def l2_normalize_with_norm(
     input: Tensor, dim: Ints | None = 1, eps: Real = 1e-12, *, axis: Ints | None = 1,
     epsilon: Real = 1e-12, out: Tensors | None = None,
@@ -2031,6 +2036,10 @@ def logsumexp(
     keepdims: bool = False, out: Tensor | None = None,
 ) -> Tensor:
     """log(sum(exp(input))) over `dim`, or over everything, without overflow."""
+def logsumexp_backward(
+    grad: Tensor, input: Tensor, dim: Ints | None, *, out: Tensor | None = None,
+) -> Tensor:
+    """The gradient of logsumexp's input. `grad` has its dimensions kept, or is a scalar."""
 def solve_triangle(
     A: Tensor, B: Tensor, upper: bool, unitriangular: bool, *, out: Tensor | None = None,
 ) -> Tensor:

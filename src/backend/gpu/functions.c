@@ -44,18 +44,15 @@ static void add_definitions(cti_buffer *source, const char *definitions) {
     }
 }
 
-/* It gives the place where the printed part starts. */
-static size_t write_source(cti_buffer *source, const request *ask) {
+static void write_source(cti_buffer *source, const request *ask) {
     extern const char cti_gpu_source_prelude[];
     add_definitions(source, ask->definitions);
     cti_buffer_printf(source, "#define ENTRY_%s 1\n%s\n", ask->code->entry, cti_gpu_source_prelude);
     for (int i = 0; i < CTI_GPU_MOST_SOURCES && ask->code->sources[i]; i++)
         cti_buffer_printf(source, "%s\n", ask->code->sources[i]);
-    size_t printed = source->length;
     if (ask->print)
         ask->print(source, ask->context);
     cti_buffer_add(source, "", 1);
-    return printed;
 }
 
 ct_status cti_gpu_refuse_float64(void) {
@@ -87,12 +84,11 @@ static void *load_or_compile(ct_device *device, const char *source, const char *
 
 static void *make_handle(ct_device *device, const request *ask) {
     cti_buffer source = {0};
-    size_t printed = write_source(&source, ask);
+    write_source(&source, ask);
     void *handle = NULL;
     if (source.failed) {
         /* The allocator has reported it. */
-    } else if (!cti_gpu_limits_now()->has_float64 &&
-               (names_float64(ask->definitions) || names_float64(source.text + printed))) {
+    } else if (!cti_gpu_limits_now()->has_float64 && names_float64(ask->definitions)) {
         (void)cti_gpu_refuse_float64();
     } else {
         cti_gpu_dump_source(ask->code->entry, source.text);

@@ -1,5 +1,6 @@
 /* Orders and merges the axes of a loop program, and shares its elements among threads. */
 #include "backend/gpu/loop_plan.h"
+#include "backend/gpu/sharing.h"
 #include "base/numbers.h"
 
 #include <string.h>
@@ -80,13 +81,40 @@ static int choose_width(const cti_gpu_loop_form *form) {
     return (int)(16 / widest);
 }
 
+enum { TILE_PACKS = 8 };
+
+/* The row along which an operand lies that is far apart along the innermost, or 0. */
+static int find_transposed(const cti_gpu_loop_form *form, const axis_list *axes) {
+    if (form->reduction_count || axes->at[1].size <= (int64_t)TILE_PACKS * form->width)
+        return 0;
+    for (int k = 0; k < form->operand_count; k++)
+        for (int row = 2; axes->at[1].strides[k] > 1 && row < axes->count; row++)
+            if (axes->at[row].strides[k] == 1)
+                return row;
+    return 0;
+}
+
+/* After a few packs, threads go along `row`, so that a group reads whole lines of either operand.
+ */
+static void cut_into_tiles(axis_list *axes, int row, int operand_count) {
+    axis transposed = axes->at[row], *inner = &axes->at[1];
+    axes->at[row] = axes->at[2];
+    axes->at[2] = transposed;
+    memmove(&axes->at[4], &axes->at[3], (size_t)(axes->count++ - 3) * sizeof(axis));
+    axis *tiles = &axes->at[3];
+    tiles->size = inner->size / TILE_PACKS;
+    inner->size = TILE_PACKS;
+    for (int k = 0; k <= operand_count; k++)
+        tiles->strides[k] = inner->strides[k] * TILE_PACKS;
+}
+
 /* A pack's lanes are neighbours if that lets enough operands move whole. Otherwise they are far
  * apart, so that neighbouring threads touch neighbouring elements. */
 static void cut_into_packs(cti_gpu_loop_plan *plan, axis_list *axes) {
     const cti_gpu_loop_form *form = &plan->form;
     cti_loop_walk *walk = &plan->parameters.walk;
     axis *lanes = &axes->at[0], *inner = &axes->at[1];
-    int balance = 0;
+    int balance = 0, transposed = find_transposed(form, axes);
     for (int k = 0; k < form->operand_count; k++) {
         if (inner->strides[k] != 1 || form->operands[k].reduction != CTI_STORE)
             continue;
@@ -102,22 +130,24 @@ static void cut_into_packs(cti_gpu_loop_plan *plan, axis_list *axes) {
     walk->packed = balance > 0 ? walk->packed : 0;
     walk->inner_size = inner->size;
     inner->size = (inner->size + form->width - 1) >> __builtin_ctz(form->width);
+    if (transposed)
+        inner->size = cti_round_up(inner->size, TILE_PACKS);
     inner->strides[form->operand_count] = 1;
     lanes->size = form->width;
     for (int k = 0; k <= form->operand_count; k++) {
         lanes->strides[k] = inner->strides[k] * (walk->packed ? 1 : inner->size);
         inner->strides[k] *= walk->packed ? form->width : 1;
     }
-}
-
-static int bits_to_hold(int64_t count) {
-    return count > 1 ? 64 - __builtin_clzll((uint64_t)count - 1) : 0;
+    if (transposed) {
+        cut_into_tiles(axes, transposed, form->operand_count);
+        walk->kept_last++;
+    }
 }
 
 /* n / size is (high half of n * magic + n) >> shift, for n below half the range of a word. */
 static uint64_t magic_of(int64_t size, int word_bits) {
     __extension__ typedef unsigned __int128 wide;
-    uint64_t excess = ((uint64_t)1 << bits_to_hold(size)) - (uint64_t)size;
+    uint64_t excess = ((uint64_t)1 << cti_gpu_bits_to_hold(size)) - (uint64_t)size;
     if (word_bits == 32)
         return (excess << 32) / (uint64_t)size + 1;
     return (uint64_t)(((wide)excess << 64) / (uint64_t)size) + 1;
@@ -137,7 +167,7 @@ static void write_table(cti_gpu_loop_plan *plan, const axis_list *axes) {
         const axis *each = &axes->at[row];
         bool divides = row > 0 && row < axes->count - 1;
         uint64_t head[] = {(uint64_t)each->size, divides ? magic_of(each->size, 8 * (int)word) : 0,
-                           (uint64_t)bits_to_hold(each->size)};
+                           (uint64_t)cti_gpu_bits_to_hold(each->size)};
         for (int i = 0; i < columns; i++, next += word) {
             uint64_t value =
                 i < CTI_LOOP_STRIDES ? head[i] : (uint64_t)each->strides[i - CTI_LOOP_STRIDES];
@@ -149,22 +179,17 @@ static void write_table(cti_gpu_loop_plan *plan, const axis_list *axes) {
     }
 }
 
-enum { GROUP_BITS = 8, WARP_BITS = 5, GROUPS_PER_UNIT = 8, LONG_RUN = 16, SHORT_RUN = 4 };
-_Static_assert(1 << GROUP_BITS == CTI_GPU_THREADS, "a group's threads");
-
-static int64_t groups_at_once(void) {
-    const cti_gpu_limits *limits = cti_gpu_limits_now();
-    return GROUPS_PER_UNIT * (int64_t)(limits->is_cpu ? 32 : limits->units);
-}
+enum { LONG_RUN = 16, SHORT_RUN = 4 };
 
 /* Threads that are neighbours must read neighbouring packs. Beyond that, more share an item until
  * the device is full. */
 static void share_items(cti_loop_walk *walk, int64_t reduced_items, bool across) {
-    int needed = bits_to_hold(reduced_items);
-    int bits = across ? (int)cti_min(needed, WARP_BITS)
-                      : (int)cti_max(0, GROUP_BITS - bits_to_hold(walk->kept_items));
-    int64_t full = groups_at_once() * CTI_GPU_THREADS;
-    while (bits < cti_min(needed, across ? GROUP_BITS : WARP_BITS) &&
+    int needed = cti_gpu_bits_to_hold(reduced_items);
+    int bits = across
+                   ? (int)cti_min(needed, CTI_GPU_WARP_BITS)
+                   : (int)cti_max(0, CTI_GPU_THREAD_BITS - cti_gpu_bits_to_hold(walk->kept_items));
+    int64_t full = cti_gpu_groups_at_once() * CTI_GPU_THREADS;
+    while (bits < cti_min(needed, across ? CTI_GPU_THREAD_BITS : CTI_GPU_WARP_BITS) &&
            (walk->kept_items < full >> bits || (across && reduced_items >> bits > LONG_RUN)))
         bits++;
     walk->sharer_bits = bits;
@@ -176,8 +201,8 @@ static void share_items(cti_loop_walk *walk, int64_t reduced_items, bool across)
 static void split_items(cti_gpu_loop_plan *plan) {
     cti_loop_walk *walk = &plan->parameters.walk;
     int64_t run = walk->reduced_items >> walk->sharer_bits, splits = 1;
-    if (run > LONG_RUN && walk->tiles < groups_at_once())
-        splits = cti_min(run / SHORT_RUN, cti_ceil_div(2 * groups_at_once(), walk->tiles));
+    if (run > LONG_RUN && walk->tiles < cti_gpu_groups_at_once())
+        splits = cti_min(run / SHORT_RUN, cti_ceil_div(2 * cti_gpu_groups_at_once(), walk->tiles));
     walk->chunk = cti_round_up(cti_ceil_div(walk->reduced_items, splits), 1 << walk->sharer_bits);
     walk->splits = (uint32_t)cti_ceil_div(walk->reduced_items, walk->chunk);
     walk->part_bytes =
@@ -188,8 +213,8 @@ static void split_items(cti_gpu_loop_plan *plan) {
 void cti_gpu_plan_join(cti_gpu_loop_plan *plan) {
     cti_loop_walk *walk = &plan->parameters.walk;
     walk->sharer_bits =
-        (int)cti_min(bits_to_hold(walk->splits),
-                     GROUP_BITS - (walk->kept_items > 64 && !plan->form.across ? 2 : 0));
+        (int)cti_min(cti_gpu_bits_to_hold(walk->splits),
+                     CTI_GPU_THREAD_BITS - (walk->kept_items > 64 && !plan->form.across ? 2 : 0));
     walk->tiles = (uint32_t)cti_ceil_div(walk->kept_items, CTI_GPU_THREADS >> walk->sharer_bits);
     walk->phase = CTI_LOOP_JOIN;
 }

@@ -18,6 +18,13 @@ def norm(x, p=2, dim=None, keepdim=False, dtype=None):
     return total(abs(x) ** p, dim, keepdim) ** (1 / p)
 
 
+def normalize_backward(grad, x, dim, eps, eps_inside):
+    size = norm(x, 2, dim, True)
+    divisor = np.sqrt(size**2 + eps) if eps_inside else np.maximum(size, eps)
+    radial = over(np.sum)(grad * x, dim, True) * (eps_inside | (size >= eps))
+    return grad / divisor - x * radial / divisor**3
+
+
 def l2_normalize(x, dim, eps=1e-12):
     divisor = np.sqrt(total(x * x, dim, True) + eps)
     return x / divisor, divisor
@@ -74,6 +81,15 @@ row(
     *(Case(T(*shape), dim, 0.25) for shape, dim in ANY_DIMS),
     Case(T(2, 3), 1),
     Case(T(2, 3), 1, -1).raises(ct.ArgumentError),
+    takes=FLOATS,
+)
+row(
+    "normalize_backward",
+    normalize_backward,
+    *(Case(T(*shape), T(*shape), dim, 0.25, True) for shape, dim in ANY_DIMS),
+    *(Case(T(4, 2), T(4, 2), 1, eps, False) for eps in (1e-12, 3)),
+    Case(T(2), T(2), 0, -1, True).raises(ct.ArgumentError),
+    Case(T(3), T(2, 3), 1, 0, False).raises(ct.ShapeError),
     takes=FLOATS,
 )
 row(

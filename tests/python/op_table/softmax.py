@@ -76,3 +76,10 @@ row(
     takes=FLOATS,
 )
 row("logsumexp", real(logsumexp), *reductions(), Case(T(2, 3), ()), takes=NUMBERS)
+row(
+    "logsumexp_backward",
+    lambda grad, x, dim: grad * softmax(x, dim),
+    *(Case(T(*total(np.ones(shape), dim, True).shape), T(*shape), dim) for shape, dim in ANY_DIMS),
+    Case(T(2), T(2, 3), 1).raises(ct.ShapeError),
+    takes=FLOATS,
+)

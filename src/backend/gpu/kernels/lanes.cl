@@ -25,7 +25,11 @@
             MOVE((lanes).sixteen[sizeof((lanes).at) / 32], ((GLOBAL uint4 *)(address))[1]);        \
     } while (0)
 #define TO_LEFT(a, b) a = b
+#if CUDA /* A plain store is split up again, to share code with a path that goes lane by lane. */
+#define TO_RIGHT(a, b) __stwb(&(b), a)
+#else
 #define TO_RIGHT(a, b) b = a
+#endif
 #define READ_LANES(lanes, address) MOVE_LANES(TO_LEFT, lanes, address)
 #define WRITE_LANES(address, lanes) MOVE_LANES(TO_RIGHT, lanes, address)
 

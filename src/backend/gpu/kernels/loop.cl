@@ -94,6 +94,8 @@ KERNEL(loop, loop_parameters, BUFFERS) {
         return;
     EACH_OPERAND at[k] = 0;
     LOCATE(at, item, 1, p.walk.kept_last)
+    if (!HAS(0)) /* in a tile that overhangs */
+        return;
     BEGIN_PACK
     EACH_LANE {
         COMPUTE
