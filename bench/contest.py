@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,7 +76,8 @@ class Process:
 
     def ask(self, *request: Any) -> Any:
         self.child.send_signal(signal.SIGCONT)
-        print(json.dumps(request), file=self.child.stdin, flush=True)
+        with suppress(BrokenPipeError):  # no reply comes then
+            os.write(self.child.stdin.fileno(), f"{json.dumps(request)}\n".encode())
         line = self.child.stdout.readline()
         if not line:
             raise BenchError(

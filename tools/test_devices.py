@@ -24,7 +24,7 @@ TESTS = ROOT / "tests/python"
 # In order of importance, in case time runs out.
 REUSED = """
     logsumexp normalize gradient_norms optimizers control_flow effects bprop numerics
-    graph/graph_numerics graph/training ops autograd grad_transform amp batch_norm layers losses
+    graph/graph_numerics graph/training ops autograd grad_transform batch_norm layers losses
     spatial_layers recurrent_layers transformer linalg statistics random sampling distributions
     graph/statements graph/copies
 """

@@ -56,9 +56,11 @@ def to(
             if device is not None:
                 raise TypeError("to() got more than one device")
             device = arg  # type: ignore[assignment]
-    # The device converts, whichever way the tensor goes.
-    result = moved("to", self, device) if self.is_cpu else self
-    result = moved("to", result if dtype is None else _converted(result, as_dtype(dtype)), device)
+    wanted = self.dtype if dtype is None else as_dtype(dtype)
+    if wanted.itemsize > self.dtype.itemsize:  # the narrower form travels
+        result = _converted(moved("to", self, device), wanted)
+    else:
+        result = moved("to", _converted(self, wanted), device)
     result = in_format(result, memory_format)
     return result.clone() if result is self and (copy or any(flags[1:])) else result
 

@@ -169,9 +169,6 @@ def locate(name: str, where: object, storage: object = None) -> int | None:
     return None if where is None else device_id(name, where)
 
 
-check_placement = locate
-
-
 def resolved(name: str, where: object) -> device:
     """The device as a tensor that is there gives it."""
     found = device_id(name, where)

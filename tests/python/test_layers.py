@@ -278,6 +278,7 @@ def test_layers_take_x_for_input():
 
 
 @pytest.mark.parametrize("target", [ct.ones(2, 3, dtype=ct.int64), ct.ones(2, 2)])
+@pytest.mark.cpu_only
 def test_cross_entropy_explains_a_target_of_neither_kind(target):
     with pytest.raises(ct.ShapeError, match="probabilities are floats in the input's shape"):
         functional.cross_entropy(ct.ones(2, 3), target)

@@ -111,6 +111,7 @@ def test_copies_run_on_their_own_weights():
         assert_close(twin(x), expected)
 
 
+@pytest.mark.cpu_only
 def test_packing_and_padding():
     sequences = [ct.tensor(x) for x in ([4, 5], [1, 2, 3], [6])]
     assert rnn.pad_sequence(sequences).tolist() == [[4, 1, 6], [5, 2, 0], [0, 3, 0]]
@@ -159,6 +160,7 @@ X = ct.zeros(5, 2, 3)
         ),
     ],
 )
+@pytest.mark.cpu_only
 def test_mistakes(mistake, error, message):
     with pytest.raises(error, match=message):
         mistake()

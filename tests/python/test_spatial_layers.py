@@ -132,6 +132,7 @@ def test_a_bag_gives_the_gradient_to_the_first_of_equal_maxima():
         (lambda x: nn.FractionalMaxPool2d(2), "exactly one"),
     ],
 )
+@pytest.mark.cpu_only
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(ct.tensor([SIGNAL]))

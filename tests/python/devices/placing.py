@@ -93,7 +93,7 @@ def device(request):
 
 @pytest.fixture(autouse=True)
 def placed(request):
-    """Makes a device the default one, and has exchanges with NumPy copy to and from it."""
+    """Makes a device the default one. The file's constants and NumPy's arrays are copied there."""
     if getattr(request, "param", "cpu") == "cpu":
         yield
         return
@@ -103,4 +103,7 @@ def placed(request):
         patch.setattr(ct.Tensor, "numpy", lambda x, force=True: numpy(x, force=True))
         patch.setattr(ct.Tensor, "__array__", lambda x, *a, **k: array(x.cpu(), *a, **k))
         patch.setattr(ct, "from_numpy", lambda values: from_numpy(values).to(chosen))
+        for name, constant in vars(request.module).items():
+            if isinstance(constant, ct.Tensor):
+                patch.setattr(request.module, name, constant.to(chosen))
         yield

@@ -96,6 +96,30 @@ def test_an_initializer(device, fill):
     agree(device, lambda where: getattr(nn.init, fill)(ct.empty(3, 4, device=where)))
 
 
+def bend(x):
+    return (x * x.flip(-1)).tanh()
+
+
+FUNCTIONS = {
+    "jacobian": lambda x: ct.autograd.functional.jacobian(bend, x),
+    "hessian": ct.func.hessian(lambda x: bend(x).sum()),
+    "jvp": lambda x: ct.autograd.functional.jvp(bend, x, x),
+    "vmap": ct.vmap(bend),
+    "cotangent": lambda x: ct.grad(bend)(x, cotangent=2),
+    "gradcheck": lambda x: x * ct.autograd.gradcheck(bend, x.double().requires_grad_()),
+    "histogram": lambda x: ct.histogram(x, 3),
+    "sparse": lambda x: ct.sparse_coo_tensor([[0, 1], [2, 0]], x[0, :2], (2, 3)).to_dense(),
+    "random_": lambda x: x.clone().random_(5),
+    "apply_": lambda x: x.clone().apply_(abs),
+    "resize_": lambda x: x.clone().resize_(7)[:6],
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_a_function(device, name):
+    agree(device, lambda where: FUNCTIONS[name](ct.randn(2, 3).to(where)))
+
+
 @pytest.mark.parametrize("name", TABLE)
 def test_a_distribution(device, name):
     def compute(where):

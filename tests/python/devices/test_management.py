@@ -159,4 +159,5 @@ def test_what_cuda_says_of_its_device():
     assert found.major >= 5 and found.multi_processor_count > 0
     x = ct.cuda.FloatTensor([1, 2])
     assert x.device == ct.ones(1).cuda().device == device and isinstance(x, ct.cuda.FloatTensor)
+    assert ct.ones(1).to(0).device == ct.nn.Linear(1, 1).cuda(0).weight.device == device
     assert ct.cuda.is_initialized() and ct.cuda.memory_allocated() > 0

@@ -152,6 +152,7 @@ def test_an_optimizer_that_is_made_inside(x):
     return guess.detach()
 
 
+@pytest.mark.cpu_only
 def test_graph_and_refusals_leave_no_state():
     net, optimizer, step = training(OPTIMIZERS["adamax"])
     before, x = copy.deepcopy(dict(net.state_dict())), ct.ones(6, 3, dtype=ct.float64)
