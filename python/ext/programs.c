@@ -206,8 +206,9 @@ static PyObject *program_get_lr(PyObject *self, PyObject *args) {
     const char *name = NULL;
     if (!PyArg_ParseTuple(args, "z:get_lr", &name))
         return NULL;
+    ct_set_error(CT_ERROR_CALLBACK, ""); /* to tell a failure from a rate that is NaN */
     double lr = ct_program_get_lr(program_of(self), name);
-    return isnan(lr) ? ctp_raise() : PyFloat_FromDouble(lr);
+    return ct_error_status() != CT_ERROR_CALLBACK ? ctp_raise() : PyFloat_FromDouble(lr);
 }
 
 static PyObject *program_set_lr(PyObject *self, PyObject *args) {

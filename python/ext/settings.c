@@ -113,13 +113,16 @@ static PyObject *set_format_options(PyObject *Py_UNUSED(module), PyObject *args)
     return ctp_none_or_raise(ct_set_format_options(&options));
 }
 
+/* A saved program prints while other threads run. */
 static ct_status write_to_stdout(void *Py_UNUSED(context), const char *line, size_t length) {
+    PyGILState_STATE state = PyGILState_Ensure();
     PyObject *stream = Py_XNewRef(PySys_GetObject("stdout"));
     PyObject *text = PyUnicode_DecodeUTF8(line, (Py_ssize_t)length, "replace");
     bool ok = text &&
               (!stream || stream == Py_None || PyFile_WriteObject(text, stream, Py_PRINT_RAW) == 0);
     Py_XDECREF(text);
     Py_XDECREF(stream);
+    PyGILState_Release(state);
     return ok ? CT_OK : ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
 }
 

@@ -57,11 +57,15 @@ static bool follows_record(ct_program *program, int from, int to) {
 }
 
 TEST(test_version_1_resumes_with_each_instruction_set) {
+    ct_program *program = NULL;
     FOR_EACH_ISA {
-        ct_program *program = ct_program_load(STEP);
-        assert_true(follows_record(program, 0, COUNT(recorded)));
+        if (program)
+            assert_true(isnan(loss_at(program, 0)) && strstr(ct_error(), "instruction set"));
         ct_program_free(program);
+        program = ct_program_load(STEP);
+        assert_true(follows_record(program, 0, COUNT(recorded)));
     }
+    ct_program_free(program);
     assert_ok(ct_set_isa(ct_available_isa(0)));
 }
 

@@ -134,4 +134,7 @@ def load_program(f: File, device: DeviceLike | None = None) -> Program:
     where = _placement.get_default_device() if device is None else device
     where = _placement.resolved("load_program", where)
     with _reading.contents("load_program", f) as contents:
-        return Program(contents, where)
+        try:
+            return Program(contents, where)
+        except UnicodeDecodeError:
+            raise LoadError("the program is invalid: a name is not UTF-8") from None

@@ -58,9 +58,10 @@ class _SavedCall(Call):
         for change in trace.writes.changes:
             if _carries_over(trace, change):
                 raise CompileError(
-                    f"save: each call changes {change.owner.describe()}, which is Python's and not "
-                    "part of a saved program; keep such state in a tensor and write to that in "
-                    "place, and step a scheduler outside the function"
+                    f"save: the function changes {change.owner.describe()}, which is Python's and "
+                    "not part of a saved program; keep such state in a tensor and write to that in "
+                    "place, and step a scheduler outside the function. If only the first call does "
+                    "this, make that call before saving"
                 )
         self._outputs: dict[str, Tensor] = {}
         self._result_tree = self._describe(result, "")

@@ -93,6 +93,7 @@ static ct_status load(ct_program *program, const char *const *metadata, cti_entr
             CTI_TRY(read_state(program, &state->items[i], read, context, &checksum));
     if (checksum != expected)
         return CTI_INVALID("the file is damaged: its tensors do not match their checksum");
+    program->isa = ct_get_isa();
     program->executable = cti_executable_new(&parsed->routine, true);
     return program->executable ? cti_plan_runs(program) : cti_failed();
 }

@@ -16,6 +16,7 @@ struct ct_program {
     const char *text;
     int device;
     cti_executable *executable;
+    const char *isa; /* that it was made for */
     cti_holding *holdings;
     void **addresses;    /* of the parameters and then of the outputs */
     ct_tensor **outputs; /* during a run */

@@ -164,6 +164,9 @@ static ct_status run(ct_program *program, ct_tensor *const *inputs, ct_tensor **
                              .most_trips = program->most_trips,
                              .bytes = program->run_bytes,
                              .most_bytes = program->most_bytes};
+    if (program->isa != ct_get_isa())
+        return cti_fail(CT_ERROR_STATE, "the instruction set has changed since the program was "
+                                        "loaded; save it and load it again");
     if (program->is_cancelled)
         return cti_fail(CT_ERROR_INTERRUPTED, "the run was cancelled");
     if (limits.bytes > limits.most_bytes)

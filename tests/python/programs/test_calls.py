@@ -179,8 +179,8 @@ def test_what_only_python_could_do_is_refused(tmp_path):
 
     with open(tmp_path / "log", "w") as log:
         for function, arg, message in [
-            (Counting(), x, "each call changes"),
-            (Counting().remember, x, "each call changes"),
+            (Counting(), x, "the function changes"),
+            (Counting().remember, x, "the function changes"),
             (scheduled, x, "step a scheduler outside"),
             (rebind, x, "copy_ instead"),
             (train, weight, "argument 0 is also state"),

@@ -106,6 +106,7 @@ LOOP = "while %1 %2=int64*1\nyield %1 collect %0\nend -> %3=int64*1 %4=float32*4
         ('print "{:n}" %1[]', "format is wrong"),
         ('print "{:f}" %0[0]', "does not fit its values"),
         ('print "a\\00"', "wrong character or escape"),
+        ('input "\\ff" %2=bool*1[]', "not UTF-8"),
         ('note "[]"', "note is malformed"),
     ],
 )
@@ -118,6 +119,11 @@ def test_a_text_that_follows_the_reference_runs():
     text = f'{X}{PRODUCT} %2=float32*4[2,2]/[1,2]\noutput "y" %2[4]\n'
     product = loaded(from_text(text))(ct.tensor([[1.0, 2], [3, 4]]), ct.tensor(True))
     assert product.tolist() == [7, 15, 10, 22]
+
+
+def test_each_call_of_version_1_still_loads():
+    texts = (FILES / "calls-v1.txt").read_text().strip().split("\n\n")
+    assert len([loaded(from_text(f"{text}\n")) for text in texts]) > 90
 
 
 def test_the_example_of_the_reference_runs():
