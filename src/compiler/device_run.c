@@ -124,19 +124,6 @@ ct_status cti_begin_device_call(cti_device_run *run) {
     return CT_OK;
 }
 
-/* The graphs for many shapes would otherwise fill the device. The cache mostly gives it back. */
-void cti_end_device_call(cti_device_run *run) {
-    for (int i = 0; i < run->executable->areas.count; i++) {
-        const cti_device_area *area = &run->executable->areas.items[i];
-        if (area->arena_bytes <= MOST_KEPT_BYTES)
-            continue;
-        cti_device_free(cti_devices[area->device], run->bases[area->arena_base].data);
-        run->bases[area->arena_base].data = NULL;
-    }
-}
-
-/* ---- Steps ---- */
-
 static ct_status wait_for_faults(cti_device_run *run) {
     while (run->unchecked) {
         ct_device *device = cti_devices[__builtin_ctzll(run->unchecked)];
@@ -146,6 +133,21 @@ static ct_status wait_for_faults(cti_device_run *run) {
     }
     return CT_OK;
 }
+
+ct_status cti_end_device_call(cti_device_run *run) {
+    /* The graphs for many shapes would otherwise fill the device. The cache mostly gives it back.
+     */
+    for (int i = 0; i < run->executable->areas.count; i++) {
+        const cti_device_area *area = &run->executable->areas.items[i];
+        if (area->arena_bytes <= MOST_KEPT_BYTES)
+            continue;
+        cti_device_free(cti_devices[area->device], run->bases[area->arena_base].data);
+        run->bases[area->arena_base].data = NULL;
+    }
+    return wait_for_faults(run);
+}
+
+/* ---- Steps ---- */
 
 ct_status cti_run_device_step(const cti_frame *frame, const cti_step *step) {
     if (step->work == CTI_WORK_WAIT)

@@ -13,9 +13,10 @@ ct_status cti_start_device_run(cti_frame *frame, const cti_executable *executabl
 /* NULL is ignored. */
 void cti_device_run_free(cti_device_run *run);
 
-/* Around each use of the frame. Call the second after a failure too. */
+/* Around each use of the frame. Call the second after a failure too: it reports a replay's fault.
+ */
 ct_status cti_begin_device_call(cti_device_run *run);
-void cti_end_device_call(cti_device_run *run);
+ct_status cti_end_device_call(cti_device_run *run);
 
 /* For CTI_WORK_PLACED, CTI_WORK_TRANSFER and CTI_WORK_WAIT. */
 ct_status cti_run_device_step(const cti_frame *frame, const cti_step *step);

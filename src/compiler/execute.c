@@ -334,8 +334,8 @@ static __attribute__((noinline)) ct_status run_with_devices(cti_frame *frame,
     ct_status status = cti_begin_device_call(frame->on_devices);
     if (status == CT_OK)
         status = cti_profiling() ? run_profiled(frame, steps) : run_unwatched(frame, steps);
-    cti_end_device_call(frame->on_devices);
-    return status;
+    ct_status fault = cti_end_device_call(frame->on_devices);
+    return fault != CT_OK ? fault : status;
 }
 
 ct_status cti_execute(cti_executable *executable, void *const *inputs, void **outputs) {

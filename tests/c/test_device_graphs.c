@@ -284,19 +284,14 @@ FUNCTION(count_around_an_index) {
     return counts[2] ? ct_add_(counts[2], ct_scalar(1)) : CT_OK;
 }
 
-static void meet_a_bad_index(bool counts_on_cpu, bool is_deferred) {
+static void meet_a_bad_index(bool counts_on_cpu) {
     ct_tensor *counts[] = {there(FLOATS(0, 0)), there(FLOATS(0, 0)),
                            counts_on_cpu ? FLOATS(0) : NULL};
     ct_compiled *f = ct_compile(count_around_an_index, counts, 1, 1, NULL);
     for (int i = 0; i < CALLS; i++)
         CALL(f, there(INTEGERS(1, 0)));
     ct_tensor *bad = there(INTEGERS(1, 5)), *y;
-    ct_status status = ct_compiled_call(f, &bad, &y);
-    if (is_deferred) {
-        assert_ok(status);
-        status = ct_tensor_read(y, (float[2]){0}, CT_FLOAT32, 2);
-    }
-    assert_int_equal(status, CT_ERROR_INDEX);
+    assert_int_equal(ct_compiled_call(f, &bad, &y), CT_ERROR_INDEX);
     assert_non_null(strstr(ct_error(), "index 5 is out of bounds for dimension 0 with size 2"));
     assert_values(counts[0], CALLS + 1, CALLS + 1);
     assert_values(counts[1], CALLS, CALLS);
@@ -308,17 +303,18 @@ static void meet_a_bad_index(bool counts_on_cpu, bool is_deferred) {
 }
 
 DEVICE_TEST(test_a_kernel_that_waits_is_not_recorded) {
-    meet_a_bad_index(false, false);
+    meet_a_bad_index(false);
     assert_int_equal(counted.recordings, 1);
     assert_int_equal(counted.replays, 0);
 }
 
-DEVICE_TEST(test_the_next_read_reports_the_fault_of_a_replay) {
-    meet_a_bad_index(false, true);
+DEVICE_TEST(test_a_call_reports_the_fault_of_its_replay) {
+    meet_a_bad_index(false);
+    assert_true(counted.replays > 0);
 }
 
 DEVICE_TEST(test_a_write_on_the_cpu_waits_for_the_faults_before_it) {
-    meet_a_bad_index(true, false);
+    meet_a_bad_index(true);
     assert_true(counted.replays > 0);
 }
 
@@ -363,7 +359,7 @@ int main(void) {
         ON_PLUGIN(test_compiling_and_recording_survive_each_failed_allocation),
         ON_PLUGIN(test_a_kernel_that_waits_is_not_recorded),
         ON_GPU(test_a_warm_step_is_one_upload_its_copies_and_one_replay),
-        ON_GPU(test_the_next_read_reports_the_fault_of_a_replay),
+        ON_GPU(test_a_call_reports_the_fault_of_its_replay),
         ON_GPU(test_a_write_on_the_cpu_waits_for_the_faults_before_it),
     };
     ct_allocator allocator;
