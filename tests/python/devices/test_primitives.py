@@ -189,7 +189,10 @@ def test_folds(whole_trial):
                 x, values = (trial.values((n, *rest), dtype, True) for n in (30, count))
                 for include_self in (False, True):
                     places = trial.indices(0, 30, count)
-                    trial.check(ops.fold_at, x, places, values, reduce, include_self)
+                    # A plug-in multiplies in another order.
+                    is_reordered = reduce == "prod" and trial.device.type == "toy"
+                    rtol = ROUNDING[ct.float64] if is_reordered else 0
+                    trial.check(ops.fold_at, x, places, values, reduce, include_self, rtol=rtol)
 
 
 def random_windows(trial):

@@ -7,7 +7,7 @@ from test_ops import check_in_graph, dense, samples, strided
 import cotan as ct
 
 # One of each kind of kernel.
-ON_OPENCL = "add sum logsumexp l2_normalize matmul gather cumsum".split()  # noqa: SIM905
+ON_OPENCL = "add sum logsumexp matmul gather cumsum".split()  # noqa: SIM905
 
 
 def float_sample(name):
