@@ -213,6 +213,12 @@ def test_reductions_shuffle_within_and_across_warps(shape):
     assert_same(x.cuda().sum(1), x.sum(1))
 
 
+@pytest.mark.parametrize(("shape", "dim"), [((5, 20), 1), ((2, 3000), 1), ((300, 6), 0)])
+def test_hand_kernels_shuffle_along_any_axis(shape, dim):
+    x = ct.randn(shape)
+    assert_close(x.cuda().logsumexp(dim).cpu(), x.double().logsumexp(dim).float())
+
+
 def test_a_fault_is_reported_once():
     x = ct.tensor([6, 4]).cuda()
     with pytest.raises(Exception, match="division by zero"):

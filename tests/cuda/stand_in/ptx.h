@@ -25,7 +25,7 @@ enum { ZERO, SINK, TID, NTID, CTAID, NCTAID, LANEID, SPECIAL_REGISTERS };
     X(lo) X(hi) X(wide) X(cc) X(rn) X(rz) X(rm) X(rp) X(rni) X(rzi) X(rmi) X(rpi) X(sat) X(ftz)    \
     X(approx) X(full) X(l) X(r) X(wrap) X(clamp) X(shiftamt) X(v2) X(v4) X(bfly) X(up) X(down)     \
     X(idx) X(cas) X(add) X(min) X(max) X(exch) X(or) X(global) X(shared) X(local) X(param)         \
-    X(const) X(to) X(nc) X(uni) X(sync) X(volatile)
+    X(const) X(to) X(nc) X(uni) X(sync) X(volatile) X(wb)
 /* clang-format on */
 
 #define OPCODE(name) OP_##name,

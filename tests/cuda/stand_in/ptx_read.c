@@ -283,6 +283,8 @@ static void read_function(bool is_entry) {
     if (take(".maxntid"))
         for (made.most_threads = (int)take_number(); take(",");)
             made.most_threads *= (int)take_number();
+    if (take(".minnctapersm"))
+        take_number();
     made.start = all->instruction_count;
     function *place = function_named(made.name);
     REQUIRE(place || all->function_count < 16, "PTX has too many functions");
