@@ -125,6 +125,8 @@ static void compare_with_cpu(ct_dtype dtype, cti_opcode first, cti_opcode last) 
             double actual = value_at(p.outputs[i], at), right = value_at(expected[i], at);
             double a = value_at(p.inputs[0], at), b = value_at(p.inputs[1], at);
             double size = fabs(right) + (opcode >= CTI_TANH_BACKWARD && fabs(b) < 4 ? fabs(a) : 0);
+            if (opcode >= CTI_GELU_BACKWARD && isinf(a) && b < -10)
+                continue; /* the slope is subnormal, or has just vanished */
             if (!same_scalar((scalar){dtype, actual, 0}, (scalar){dtype, right, 0}) &&
                 !(isfinite(right) &&
                   fabs(actual - right) <= 8 * epsilon * size + tiny * fmax(1, fabs(a))))

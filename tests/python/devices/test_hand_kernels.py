@@ -11,25 +11,37 @@ from cotan._C import ops
 
 pytestmark = pytest.mark.usual_devices("opencl")
 
-ROUNDING = {ct.float16: 2**-11, ct.bfloat16: 2**-8, ct.float32: 2**-24, ct.float64: 2**-53}
+ROUNDING = {ct.float32: 2**-24, ct.float16: 2**-11, ct.bfloat16: 2**-8, ct.float64: 2**-53}
 
 # Rows that a thread, a group or many groups hold, with and without whole packs; then columns.
-ROWS = [(1,), (300, 3), (7, 10), (5, 64), (3, 1999), (3, 2048), (2, 8200), (1, 40000), (2, 30001)]
+ROWS = [
+    (1,),
+    (300, 3),
+    (7, 10),
+    (5, 64),
+    (3, 1999),
+    (3, 2048),
+    (300, 1100),
+    (2, 8200),
+    (1, 40000),
+    (2, 30001),
+]
 COLUMNS = [(9, 14, 14), (1, 100, 70), (2, 500, 9), (1, 3000, 40), (1, 9000, 2)]
 LINES = [*((shape, -1) for shape in ROWS), *((shape, 1) for shape in COLUMNS)]
 
 
-@pytest.fixture
-def thorough(request):
-    """Each dtype and op compiles a kernel, so most of them wait for a device to be named."""
-    return bool(request.config.getoption("--device"))
-
-
-@pytest.fixture(params=ROUNDING, ids=str)
-def dtype(request, thorough):
-    if request.param != ct.float32 and not thorough:
-        pytest.skip("needs --device")
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Each choice compiles a kernel, so all but the first few run only under `--device`."""
+    for name, choices, usual in [
+        ("dtype", ROUNDING, 1),
+        ("forward", FORWARD, 3),
+        ("backward", BACKWARD, 2),
+        ("order", [2, 1, math.inf], 1),
+        ("rule", OPTIMIZERS, 1),
+    ]:
+        if name in metafunc.fixturenames:
+            count = None if metafunc.config.getoption("--device") else usual
+            metafunc.parametrize(name, list(choices)[:count], ids=str)
 
 
 def drawn(rng, shape, dtype, scale=3):
@@ -68,8 +80,8 @@ def first_of_each(x, dim):
 FORWARD = {
     "logsumexp": ct.logsumexp,
     "softmax": ct.softmax,
-    "log_softmax": ct.log_softmax,
     "l2_normalize": lambda x, dim: ops.l2_normalize_with_norm(x, dim, 0.25),
+    "log_softmax": ct.log_softmax,
     "normalize": lambda x, dim: F.normalize(x, dim=dim),
     "normalize 1": lambda x, dim: F.normalize(x, 1, dim, eps=9),
     "norm": lambda x, dim: ct.linalg.vector_norm(x, 2, dim),
@@ -77,43 +89,35 @@ FORWARD = {
 }
 BACKWARD = {
     "logsumexp": lambda g, x, dim: ops.logsumexp_backward(first_of_each(g, dim), x, dim),
+    "l2_normalize": lambda g, x, dim: ops.normalize_backward(g, x, dim, 0.25, True),
     "softmax": ops.softmax_backward,
     "log_softmax": ops.log_softmax_backward,
-    "l2_normalize": lambda g, x, dim: ops.normalize_backward(g, x, dim, 0.25, True),
     "normalize": lambda g, x, dim: ops.normalize_backward(g, x, dim, 9, False),
 }
-USUAL = {"logsumexp", "softmax", "l2_normalize"}
 
 
-def need(name, thorough):
-    if name not in USUAL and not thorough:
-        pytest.skip("needs --device")
-
-
-@pytest.mark.parametrize("name", FORWARD)
-def test_along_lines(device, dtype, name, thorough):
-    need(name, thorough)
+def test_along_lines(device, dtype, forward):
     rng = np.random.default_rng(1)
     for turn, (shape, dim) in enumerate(LINES + LINES[:7]):
         inputs = [drawn(rng, shape, dtype)]
-        compare(lambda x, dim=dim: FORWARD[name](x, dim), inputs, device, offset=turn // len(LINES))
+        compare(
+            lambda x, dim=dim: FORWARD[forward](x, dim), inputs, device, offset=turn // len(LINES)
+        )
 
 
-@pytest.mark.parametrize("name", BACKWARD)
-def test_gradients_along_lines(device, dtype, name, thorough):
-    need(name, thorough)
+def test_gradients_along_lines(device, dtype, backward):
     rng = np.random.default_rng(2)
     for shape, dim in LINES[1:]:
         grad, x = drawn(rng, shape, dtype), drawn(rng, shape, dtype)
-        if "softmax" in name:
-            x = FORWARD[name](x, dim)
-        compare(lambda g, x, dim=dim: BACKWARD[name](g, x, dim), [grad, x], device, roundings=32)
+        if "softmax" in backward:
+            x = FORWARD[backward](x, dim)
+        compare(
+            lambda g, x, dim=dim: BACKWARD[backward](g, x, dim), [grad, x], device, roundings=32
+        )
 
 
-@pytest.mark.parametrize("name", FORWARD)
-def test_hard_lines(device, dtype, name, thorough):
+def test_hard_lines(device, dtype, forward):
     """The odd values fall in different threads, batches and groups."""
-    need(name, thorough)
     top, tiny = ct.finfo(dtype).max, ct.finfo(dtype).tiny
     for length, dim in [(3, 1), (5000, 1), (40000, 1), (700, 0)]:
         for usual, odd in [
@@ -131,7 +135,7 @@ def test_hard_lines(device, dtype, name, thorough):
             x = ct.full((2, length), usual, dtype=dtype)
             x[:, [length - 1, length // 2][: len(odd)]] = ct.tensor(odd, dtype=dtype)
             x = x if dim else x.T.contiguous()
-            compare(lambda x, dim=dim: FORWARD[name](x, dim), [x], device)
+            compare(lambda x, dim=dim: FORWARD[forward](x, dim), [x], device)
 
 
 def layer_norm_and_gradients(x, grad, weight, bias, eps=1e-5):
@@ -157,9 +161,7 @@ def test_layer_norm(device, dtype):
 SIZES = [5000, 0, 1, 3, 40000, 4096, 16385, *range(1, 130)]
 
 
-@pytest.mark.parametrize("order", [2, 1, math.inf])
-def test_norms_of_many_tensors(device, dtype, order, thorough):
-    need("l2_normalize" if order == 2 else "", thorough)
+def test_norms_of_many_tensors(device, dtype, order):
     rng = np.random.default_rng(4)
     scales = [1, 1, ct.finfo(dtype).tiny * 8, ct.finfo(dtype).max / 1e3]
     tensors = [drawn(rng, size, dtype, scales[i % 4]) for i, size in enumerate(SIZES)]
@@ -186,15 +188,12 @@ OPTIMIZERS = {
 }
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_updates_follow_the_cpu(device, dtype, name, thorough):
-    need("l2_normalize" if name == "Adamax" else "", thorough)
-
+def test_updates_follow_the_cpu(device, dtype, rule):
     def train(place):
         rng = np.random.default_rng(5)
         params = [ct.nn.Parameter(drawn(rng, size, dtype).to(place)) for size in SIZES]
         groups = [{"params": params[::2]}, {"params": params[1::2], "lr": 0.125}]
-        optimizer = getattr(ct.optim, name.split()[0])(groups, lr=0.05, **OPTIMIZERS[name])
+        optimizer = getattr(ct.optim, rule.split()[0])(groups, lr=0.05, **OPTIMIZERS[rule])
         for step in range(7):
             for i, param in enumerate(params):
                 grad = drawn(rng, param.shape, dtype)

@@ -30,6 +30,7 @@ enum { DISTANCES, SQUARES, GRADS, PRODUCTS };
 LINE_KERNEL(layer_norm) {
     SCRATCH(MOMENTS)
     BEGIN_LINE
+    const int fits = p.length <= BATCH_LENGTH;
     R leader = works ? LOAD(T, POINTER(T, x), start) : 0, half_pivot = leader * (R)0.5f;
     BEGIN_SUMS(REAL(R, p.least_extent))
     MEASURE_BATCHES

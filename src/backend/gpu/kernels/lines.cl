@@ -65,25 +65,33 @@
     const int held = p.held, packed = p.packed, sharer_bits = p.sharer_bits;                       \
     const int sharer_mask = ((1 << sharer_bits) - 1) << p.sharer_shift;                            \
     const int sharer = (THREAD & sharer_mask) >> p.sharer_shift;                                   \
-    const u32 split = p.phase == CTI_LINE_WHOLE ? 0 : (u32)GROUP / p.tiles;                        \
-    const u32 line = ((u32)GROUP - split * p.tiles) * (THREADS >> sharer_bits) +                   \
+    const u32 group = (u32)(p.phase == CTI_LINE_FINISH ? GROUPS - 1 - GROUP : GROUP);              \
+    const u32 split = p.phase == CTI_LINE_WHOLE ? 0 : group / p.tiles;                             \
+    const u32 line = (group - split * p.tiles) * (THREADS >> sharer_bits) +                        \
                      (p.sharer_shift ? THREAD & ~sharer_mask : THREAD >> sharer_bits);             \
     const int works = line < p.lines && !*POINTER(const int, fault);                               \
     const u32 outer = p.inner == 1 ? line : line / p.inner, inner = p.inner, stride = p.stride;    \
     const i64 start = (i64)outer * p.length * inner + (line - outer * inner);                      \
     const int first = split * p.chunk;                                                             \
     const int end = works ? (p.length - first < p.chunk ? p.length : first + p.chunk) : first;     \
-    const int fits = p.phase == CTI_LINE_WHOLE && p.length <= held << sharer_bits;                 \
     R x[HELD], y[HELD];                                                                            \
     EACH_PLACE x[j] = y[j] = 0;
 
 /* `lead` is the place of the thread's first element, and it has `count` of them or HELD. */
-#define EACH_BATCH                                                                                 \
-    NO_UNROLL for (int batch = first, grain = packed ? WIDTH_BITS : 0, lead, count;                \
+#define BATCHES_FROM(from, goes_on, step)                                                          \
+    NO_UNROLL for (int batch = from, grain = packed ? WIDTH_BITS : 0, lead, count;                 \
                    lead = batch + (sharer << grain),                                               \
                        count = (((end - lead - 1) >> (sharer_bits + grain)) + 1) * (1 << grain),   \
-                       batch < end;                                                                \
-                   batch += held << sharer_bits)
+                       goes_on;                                                                    \
+                   batch += step)
+#define BATCH_LENGTH (held << sharer_bits)
+#define EACH_BATCH BATCHES_FROM(first, batch < end, BATCH_LENGTH)
+
+/* A second pass starts with what is still held, and goes back through what is likeliest to be
+ * cached. Only whole batches, of a power of two, have others after them. */
+#define LAST_BATCH (first + ((end - first - 1) & -(HELD << sharer_bits)))
+#define EACH_BATCH_AGAIN BATCHES_FROM(LAST_BATCH, batch >= first, -BATCH_LENGTH)
+#define IS_HELD (p.phase == CTI_LINE_WHOLE && end - batch <= BATCH_LENGTH)
 
 #define STEPS(j) ((u64)stride * (u32)(j))
 

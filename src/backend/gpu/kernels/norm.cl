@@ -37,8 +37,8 @@ LINE_KERNEL(normalize_backward) {
     R scale = BASIS(extent), size = SIZE, inverse = 1 / DIVISOR;
     R radial = EPS_INSIDE || size >= EPS * scale ? -sums[1] * inverse * inverse : 0;
     if (finishes)
-        EACH_BATCH {
-            if (!fits) {
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD) {
                 TAKE_INPUTS
             }
             EACH_HELD x[j] = fma(x[j] * scale, radial, y[j]) * inverse * scale;
@@ -61,8 +61,8 @@ LINE_KERNEL(line_norm) {
     if ((EPS_INSIDE || !DIVIDES) && finishes && sharer == 0 && split == 0)
         POINTER(NORM, reduced)[line] = NARROW(NORM, size * unit_of(extent));
     if (DIVIDES && finishes)
-        EACH_BATCH {
-            if (!fits)
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD)
                 TAKE_INPUTS
             EACH_HELD x[j] = x[j] * scale / divisor;
             PUT(LINE_OF(out))

@@ -189,17 +189,10 @@ typedef float WIDEST;
 
 #define KERNEL(name, parameters, ...) ENTRY name(BUFFER(fault), __VA_ARGS__, const parameters p)
 
-/* Every kernel starts with one of these. The second is for one that both raises faults and has
- * barriers, whose threads must agree on whether to go on. */
+/* A kernel without barriers starts with this. One with barriers reads the fault record itself and
+ * guards its loads and stores, because PoCL miscompiles an early return beside them. */
 #define BEGIN                                                                                      \
     if (*POINTER(const int, fault))                                                                \
-    return
-#define BEGIN_TOGETHER                                                                             \
-    SHARED int has_fault;                                                                          \
-    if (THREAD == 0)                                                                               \
-        has_fault = *POINTER(const int, fault);                                                    \
-    BARRIER();                                                                                     \
-    if (has_fault)                                                                                 \
     return
 
 /* The first to be raised is kept, and the thread goes on. A function that raises one takes

@@ -18,8 +18,8 @@
 LINE_KERNEL(softmax_backward) {
     MEASURE_LINE(0)
     if (finishes)
-        EACH_BATCH {
-            if (!fits) {
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD) {
                 TAKE_INPUTS
             }
             EACH_HELD x[j] = y[j] * (x[j] - sums[0]);
@@ -33,8 +33,8 @@ LINE_KERNEL(softmax_backward) {
 LINE_KERNEL(log_softmax_backward) {
     MEASURE_LINE(0)
     if (finishes)
-        EACH_BATCH {
-            if (!fits)
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD)
                 TAKE_INPUTS
             TAKE(y, T, LINE_OF(y), 0)
             EACH_HELD x[j] = fma(exp(y[j]), -sums[0], x[j]);
@@ -84,8 +84,8 @@ LINE_KERNEL(log_softmax) {
     MEASURE_LINE(-(R)INFINITY)
     R shift = BASIS(extent), log_sum = log(NORMALIZER);
     if (finishes)
-        EACH_BATCH {
-            if (!fits)
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD)
                 TAKE_INPUTS
             EACH_HELD x[j] = shifted(x[j], shift) - log_sum;
             PUT(LINE_OF(out))
@@ -98,13 +98,14 @@ LINE_KERNEL(log_softmax) {
 LINE_KERNEL(softmax) {
     MEASURE_LINE(-(R)INFINITY)
     if (finishes) {
-        R shift = BASIS(extent), factor = (fits ? RESCALE(0, own_extent, extent) : 1) / NORMALIZER;
+        R shift = BASIS(extent), normalizer = NORMALIZER;
         R weight = p.has_weight ? LOAD(T, POINTER(T, weight), line) : 1;
-        EACH_BATCH {
-            if (!fits) {
+        EACH_BATCH_AGAIN {
+            if (!IS_HELD) {
                 TAKE_INPUTS
                 EACH_HELD x[j] = exp(shifted(x[j], shift));
             }
+            R factor = (IS_HELD ? RESCALE(0, own_extent, extent) : 1) / normalizer;
             EACH_HELD x[j] = x[j] * factor * weight;
             PUT(LINE_OF(out))
         }
