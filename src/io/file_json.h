@@ -13,7 +13,7 @@ ct_status cti_locate_failure(const char *function, const char *path);
 /* NULL if there is none, which is no failure. */
 const char *cti_file_metadata(const ct_file *file, const char *key);
 
-/* A cti_entry_reader. */
-ct_tensor *cti_read_entry(void *file, const char *name);
+/* A cti_entry_reader, whose context is the ct_file. */
+ct_tensor *cti_read_entry(void *context, const char *name);
 
 #endif

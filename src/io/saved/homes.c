@@ -33,6 +33,8 @@ static void claim_sources(search *s, const cti_ssa *value) {
     const cti_statement *source = value->maker ? value->maker : value->region->owner;
     int at = s->positions[value->id];
     claim(s, source->results.items[at].old, value->home);
+    if (!source->regions[0])
+        return;
     for (int side = 0; side < 2 && source->regions[side]; side++)
         claim(s, source->regions[side]->yields.items[at], value->home);
     if (cti_repeats(source)) {

@@ -44,7 +44,7 @@ static ct_status read_operand(cti_reader *reader, cti_statement *statement,
 static int device_of_result(const cti_reader *reader, const cti_statement *statement, int number,
                             const cti_ssa *type) {
     const cti_region *first = statement->regions[0];
-    if (statement->kind == CTI_DO_GET)
+    if (!first)
         return statement->operands.items[0].value->device;
     if (number >= first->yields.count)
         return statement->collected.items[number - first->yields.count]->device;

@@ -140,7 +140,7 @@ ct_status cti_read_map(cti_reader *reader) {
     CTI_TRY(cti_scan_string(scanner, &name));
     CTI_TRY(cti_scan_layout(scanner, CT_BOOL, &space));
     cti_instruction instructions[MOST_INSTRUCTIONS] = {0};
-    ct_tensor *inputs[MOST_INSTRUCTIONS];
+    ct_tensor *inputs[MOST_INSTRUCTIONS] = {0};
     cti_loop_result result;
     cti_loop loop = {.instructions = instructions,
                      .results = &result,

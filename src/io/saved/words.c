@@ -37,13 +37,15 @@ bool cti_take(cti_scanner *scanner, const char *word) {
     return true;
 }
 
-ct_status cti_refuse_word(cti_scanner *scanner, const char *wanted) {
-    if (cti_at_line_end(scanner))
-        return CTI_INVALID("expected %s, but the line ends", wanted);
+void cti_report_word(cti_scanner *scanner, const char *wanted) {
+    bool has_ended = cti_at_line_end(scanner);
     char found[24] = {0};
     for (size_t i = 0; i < sizeof found - 1 && is_printable(scanner->at[i]); i++)
         found[i] = scanner->at[i];
-    return CTI_INVALID("expected %s at '%s'", wanted, found);
+    if (has_ended)
+        cti_report(CT_ERROR_VALUE, "expected %s, but the line ends", wanted);
+    else
+        cti_report(CT_ERROR_VALUE, "expected %s at '%s'", wanted, found);
 }
 
 ct_status cti_expect(cti_scanner *scanner, const char *word) {

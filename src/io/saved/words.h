@@ -33,8 +33,13 @@ char cti_peek(cti_scanner *scanner);
 bool cti_take(cti_scanner *scanner, const char *word);
 ct_status cti_expect(cti_scanner *scanner, const char *word);
 
-/* Reports that `wanted` does not come next. */
-ct_status cti_refuse_word(cti_scanner *scanner, const char *wanted);
+/* These report that `wanted` does not come next. */
+void cti_report_word(cti_scanner *scanner, const char *wanted);
+
+static inline ct_status cti_refuse_word(cti_scanner *scanner, const char *wanted) {
+    cti_report_word(scanner, wanted);
+    return CT_ERROR_VALUE;
+}
 
 static inline bool cti_at_line_end(cti_scanner *scanner) {
     return cti_peek(scanner) == '\n' || !cti_peek(scanner);
