@@ -19,7 +19,9 @@ static bool may_divide_by_zero(const cti_loop *loop) {
 bool cti_may_fail(const cti_statement *statement) {
     if (statement->kind == CTI_DO_LOOP)
         return may_divide_by_zero(statement->loop);
-    /* Kernels refuse only indices and masks. */
+    if (statement->op && statement->op->flags & CTI_CHECKS_FLOATS)
+        return true;
+    /* Other kernels refuse only indices and masks. */
     for (int i = 0; i < statement->operands.count; i++)
         if (!cti_is_float(statement->operands.items[i].layout->dtype))
             return true;

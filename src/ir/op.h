@@ -68,8 +68,8 @@ enum cti_op_flags {
     CTI_NO_GRADIENT = 1 << 12,   /* its results never require grad */
     CTI_NO_OUTPUT = 1 << 13,     /* it is run only for what it `writes` */
     CTI_FUSES = 1 << 14,         /* a graph takes its decomposition, which fuses with other ops */
-    CTI_TAKES_CPU_INTEGERS =
-        1 << 15, /* its lengths or positions may be on the CPU, on any device */
+    CTI_TAKES_CPU_INTEGERS = 1 << 15, /* its lengths or positions may be on the CPU */
+    CTI_CHECKS_FLOATS = 1 << 16,      /* its kernel refuses some, such as a singular matrix */
 };
 
 typedef struct cti_op {

@@ -200,6 +200,7 @@ static cti_op op_lu_factor_ex = {
            "pivots; and the place, from 1, of the first 0 on the diagonal.",
     .extra_outputs = 2,
     .variant = lu_factor_ex_variant,
+    .flags = CTI_CHECKS_FLOATS,
     .infer = infer_lu_factor,
     .grad = lu_factor_grad,
     .saves = {CTI_SAVE_OUTPUT(0) | CTI_SAVE_OUTPUT(1)},

@@ -125,6 +125,7 @@ static cti_op op_eigh = {
            "columns. Only the lower or the upper triangle is read.",
     .extra_outputs = 1,
     .variant = eigh_variant,
+    .flags = CTI_CHECKS_FLOATS,
     .infer = infer_eigh,
     .grad = eigh_grad,
     .saves = {CTI_SAVE_OUTPUT(0) | CTI_SAVE_OUTPUT(1)},
@@ -142,6 +143,7 @@ static cti_op op_eigvalsh = {
     .name = "eigvalsh",
     .signature = "Tensor A, {L|U} UPLO='L'",
     .doc = "The eigenvalues of eigh alone.",
+    .flags = CTI_CHECKS_FLOATS,
     .infer = infer_eigvalsh,
     .decompose = eigvalsh,
 };
@@ -191,6 +193,7 @@ static cti_op op_linalg_svd = {
     .doc = "The singular value decomposition, with falling values.",
     .extra_outputs = 2,
     .variant = linalg_svd_variant,
+    .flags = CTI_CHECKS_FLOATS,
     .infer = infer_svd,
     .grad = svd_grad,
     .saves = {CTI_SAVE_OUTPUT(0) | CTI_SAVE_OUTPUT(1) | CTI_SAVE_OUTPUT(2)},
@@ -211,6 +214,7 @@ static cti_op op_svdvals = {
     .name = "svdvals",
     .signature = "Tensor A",
     .doc = "The singular values, the greatest first.",
+    .flags = CTI_CHECKS_FLOATS,
     .infer = infer_values,
     .decompose = svdvals,
 };

@@ -104,7 +104,8 @@ DEVICE_TEST(test_a_warm_step_is_one_upload_its_copies_and_one_replay) {
     assert_int_equal(warm.replays, 1);
     assert_int_equal(warm.uploads, 1);
     assert_int_equal(warm.launches, 2); /* the batch in, and the loss out */
-    assert_int_equal(warm.waits + warm.recordings, 0);
+    assert_in_range(warm.waits, 0, 1); /* at its end, if a kernel takes integers and so may fault */
+    assert_int_equal(warm.recordings, 0);
 }
 
 DEVICE_TEST(test_a_failed_recording_leaves_plain_launches) {

@@ -176,3 +176,19 @@ def test_low_rank_estimates_are_exact_for_a_matrix_of_that_rank():
     a = drawn(20, 3) @ drawn(3, 9, seed=1)
     u, s, v = ct.pca_lowrank(ct.tensor(a + 5), 3)
     close(u * s @ v.T, a - a.mean(0))
+
+
+@pytest.mark.parametrize("name", ["cholesky", "inv", "eigvalsh", "svdvals"])
+def test_a_factorization_that_would_fail_stays_in_its_loop(name):
+    @ct.compile
+    def add_up(matrix, trips):
+        total = ct.zeros(())
+        while trips > 0:
+            total = total + getattr(ct.linalg, name)(matrix).sum()
+            trips = trips - 1
+        return total
+
+    bad = ct.zeros(40, 40) if name in ("cholesky", "inv") else ct.full((40, 40), float("nan"))
+    assert add_up(bad, ct.tensor(0)).item() == 0
+    with pytest.raises(ct.linalg.LinAlgError):
+        add_up(bad, ct.tensor(1))
