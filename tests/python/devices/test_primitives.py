@@ -22,8 +22,8 @@ class Trial:
     def __init__(self, device, is_whole):
         self.device, self.is_whole, self.random = device, is_whole, np.random.default_rng(0)
 
-    def each(self, choices, usual=1):
-        return choices if self.is_whole else choices[:usual]
+    def each(self, choices):
+        return choices if self.is_whole else choices[:1]
 
     def below(self, high, low=0):
         return int(self.random.integers(low, high))
@@ -115,7 +115,8 @@ def test_rejection_sampling(whole_trial):
     trial.check_error(ops.random_gamma, ct.zeros(1, dtype=ct.float64), key)
 
 
-def test_categories(trial):
+def test_categories(whole_trial):
+    trial = whole_trial
     for rows, categories, picks in [(1, 1, 1), (300, 5, 2), (3, 70, 20), (2, 40000, 300)]:
         weights = trial.values((rows, categories), ct.float32).abs()
         weights[:, 1::3] = 0
@@ -171,7 +172,9 @@ def test_a_bad_index_writes_nothing(trial):
     assert there.tolist() == x.tolist()
 
 
-def test_a_write_reads_its_own_memory_as_it_was(trial):
+def test_a_write_reads_its_own_memory_as_it_was(whole_trial):
+    trial = whole_trial
+
     def shuffled(x):
         x = x.clone()
         return ops.put_indexed(x, [x], 0, False, x, True), x.index_add_(0, x, x)
@@ -224,8 +227,9 @@ def test_max_pooling(trial):
                 trial.check(with_gradient(ops.max_pool), *args)
 
 
-def test_average_pooling(trial):
-    for dtype in trial.each(FLOATS):
+def test_average_pooling(whole_trial):
+    trial = whole_trial
+    for dtype in FLOATS:
         close = {"rtol": ROUNDING[dtype], "atol": ROUNDING[dtype]}
         for _ in range(15):
             shape, *window = random_windows(trial)
@@ -244,7 +248,7 @@ def test_pooling_where_positions_pass_32_bits(whole_trial):
 
 
 def test_sorting(trial):
-    for dtype in trial.each(EVERY, usual=3):
+    for dtype in trial.each(EVERY):
         for shape in LINES:
             x = trial.values(shape, dtype, True)
             for count in (None, 1, trial.below(shape[1] + 1)):
@@ -274,21 +278,22 @@ def test_running_sums(trial):
             trial.check(ops.linear_scan, factors, x, 1, bool(trial.below(2)))
 
 
-def test_nonzero(trial):
+def test_nonzero(whole_trial):
+    trial = whole_trial
     for shape in LINES:
         trial.check(ct.nonzero, trial.values(shape, ct.bool))
     trial.check_error(ops.nonzero_positions, ct.ones(100, dtype=ct.bool), 7)
 
 
-def test_rare_functions(trial):
+def test_rare_functions(whole_trial):
+    trial = whole_trial
     functions = [ct.nextafter, ct.igamma, ct.igammac, ct.hypot, ct.copysign, ct.special.zeta]
-    for dtype in trial.each(FLOATS):
-        for op in trial.each(functions, usual=2):
+    for dtype in FLOATS:
+        for op in functions:
             a, b = trial.values((30, 20), dtype, True), trial.values(20, dtype, True)
             trial.check(op, 3 * a, 3 * b, rtol=0 if op is ct.nextafter else ROUNDING[dtype])
-    if trial.is_whole:
-        for dtype in NUMBERS[4:]:
-            trial.check(ct.gcd, trial.values((30, 20), dtype), trial.values(20, ct.int8))
+    for dtype in NUMBERS[4:]:
+        trial.check(ct.gcd, trial.values((30, 20), dtype), trial.values(20, ct.int8))
 
 
 def test_linear_systems(whole_trial):
