@@ -201,7 +201,8 @@ def test_updates_follow_the_cpu(device, dtype, rule):
             optimizer.step()
         return ct.cat([param.detach().cpu() for param in params]).double().numpy()
 
-    tolerance = 16 * ROUNDING[dtype]
+    # The CPU's 1 - beta2**step magnifies one rounding of float64 a thousand times.
+    tolerance = 16 * ROUNDING[dtype] + 1000 * ROUNDING[ct.float64]
     np.testing.assert_allclose(train(device), train("cpu"), rtol=tolerance, atol=tolerance)
 
 
