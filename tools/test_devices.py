@@ -122,11 +122,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--device", action="append", help="(default: cuda or opencl, and toy)")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--minutes", type=float, help="(default: 8 on CUDA, and else no limit)")
+    parser.add_argument("--minutes", type=float, help="(default: 7 on CUDA, and else no limit)")
     parser.add_argument("--files", nargs="+", default=test_files(), help="(default: all that suit)")
     args, for_pytest = parser.parse_known_args()
     names = args.device or choose_devices()
-    minutes = args.minutes or (8 if any(name.startswith("cuda") for name in names) else 1e9)
+    minutes = args.minutes or (7 if any(name.startswith("cuda") for name in names) else 1e9)
     deadline = time.time() + 60 * minutes
     print(f"testing {' and '.join(names)} in {args.jobs} processes", flush=True)
 

@@ -83,6 +83,19 @@ def test_learns_and_writes_a_plain_log(demo, folder):
 
 
 @pytest.mark.parametrize("demo", COMMANDS, indirect=True)
+def test_a_device_gives_the_cpus_loss(demo, folder, monkeypatch):
+    monkeypatch.setenv("COTAN_PLUGINS", str(COMMANDS["c"][0].parent / "plugin/libcotan_toy.so"))
+    write_dataset(folder, train_count=2)
+    cpu, toy = (demo(folder, "1", device).stdout.decode() for device in ("cpu", "toy"))
+    assert "(toy:0)" in toy
+    figures = [[*map(float, re.search(PROGRESS, log).groups())] for log in (cpu, toy)]
+    assert figures[1] == pytest.approx(figures[0], abs=2e-3)
+    missing = demo(folder, "1", "toy:7")
+    assert (missing.returncode, missing.stdout) == (1, b"")
+    assert missing.stderr.startswith(b"error: toy:7 is not available")
+
+
+@pytest.mark.parametrize("demo", COMMANDS, indirect=True)
 def test_rewrites_one_line_on_a_terminal(demo, folder):
     write_dataset(folder, train_count=641)
     screen, terminal = pty.openpty()
