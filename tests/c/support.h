@@ -25,16 +25,26 @@
             fail_msg("%s is %.17g, not %.17g", #actual, actual_, expected_);                       \
     } while (0)
 
-/* Runs the statement that follows once for each instruction set of this machine. */
+/* An emulator takes a hundred times as long over floats, so it gets a sample of the trials. */
+#ifdef COTAN_EMULATED
+enum { IS_EMULATED = 1 };
+#else
+enum { IS_EMULATED = 0 };
+#endif
+#define TRIALS(count) (IS_EMULATED ? (count) / 8 + 1 : (count))
+
+/* Runs the statement that follows once for each instruction set of this machine, or under an
+ * emulator for the best. */
 #define FOR_EACH_ISA                                                                               \
-    for (int isa_ = 0; ct_available_isa(isa_) && ct_set_isa(ct_available_isa(isa_)) == CT_OK;      \
+    for (int isa_ = 0; !(IS_EMULATED && isa_ > 0) && ct_available_isa(isa_) &&                     \
+                       ct_set_isa(ct_available_isa(isa_)) == CT_OK;                                \
          isa_++)
 
 /* A count of repeats, for a test that would take minutes under the sanitizers or an emulator. */
 #if defined(COTAN_SANITIZE) || defined(COTAN_EMULATED)
-#define FEWER_IF_SANITIZED(count) ((count) / 10)
+#define FEWER_IF_SLOW(count) ((count) / 10)
 #else
-#define FEWER_IF_SANITIZED(count) (count)
+#define FEWER_IF_SLOW(count) (count)
 #endif
 
 #ifdef COTAN_SANITIZE

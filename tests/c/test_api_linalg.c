@@ -71,7 +71,7 @@ TEST(test_each_allocation_may_fail) {
     assert_ok(ct_set_allocator(&own));
     ct_set_cache_limit(0);
     ct_status status = CT_ERROR_MEMORY;
-    for (int64_t position = 0; status != CT_OK; position += 3) {
+    for (int64_t position = 0; status != CT_OK; position += IS_EMULATED ? 61 : 3) {
         ct_scope_begin();
         ct_tensor *ramp = ct_view(ct_linspace(CT_FLOAT64, 0, 0.01, 34 * 35L), SHAPE(34, 35));
         ct_tensor *x = leaf(ct_add(ct_eye(CT_FLOAT64, 34, 35), ramp));

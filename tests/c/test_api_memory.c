@@ -299,7 +299,7 @@ TEST(test_memory_stays_flat) {
     ct_set_cache_limit((size_t)1 << 30);
     network net = network_new(CT_ADAMAX, 1, 4);
     size_t warm = 0;
-    for (int step = 0; step < FEWER_IF_SANITIZED(10000); step++) {
+    for (int step = 0; step < FEWER_IF_SLOW(10000); step++) {
         assert_ok(network_step(&net));
         warm = step == 10 ? ct_memory_reserved() : warm;
     }

@@ -137,7 +137,7 @@ static ct_program *load_bytes(const char *bytes, size_t size) {
 TEST(test_a_changed_bit_is_refused_or_changes_nothing) {
     static char bytes[1 << 16];
     size_t size = read_step(bytes, sizeof bytes);
-    for (int i = 0; i < FEWER_IF_SANITIZED(500); i++) {
+    for (int i = 0; i < FEWER_IF_SLOW(500); i++) {
         int64_t at = random_below((int64_t)size), bit = 1 << random_below(8);
         bytes[at] = (char)(bytes[at] ^ bit);
         ct_program *program = load_bytes(bytes, size);

@@ -51,7 +51,7 @@ static pthread_t start_thread(void *(*run)(void *), void *context) {
     return thread;
 }
 
-enum { LINKS = FEWER_IF_SANITIZED(100000) };
+enum { LINKS = FEWER_IF_SLOW(100000) };
 
 /* Adds x to the first element of `sum`, and returns a reference to the result. */
 typedef ct_tensor *chain_link(ct_tensor *sum, ct_tensor *x);
@@ -98,7 +98,7 @@ TEST(test_long_graphs_need_little_stack) {
 }
 
 /* Each makes one op or two, and as many or more in the backward pass. */
-enum { COMPILED_LINKS = FEWER_IF_SANITIZED(25000) };
+enum { COMPILED_LINKS = FEWER_IF_SLOW(25000) };
 
 static ct_status long_chain(void *job, ct_tensor *const *args, ct_tensor **outputs) {
     outputs[0] = ct_zeros(CT_FLOAT64, SHAPE(2));
@@ -266,6 +266,8 @@ TEST(test_threads_of_a_binding_add_to_one_leaf) {
 }
 
 TEST(test_a_forked_child_uses_threads_again) {
+    if (IS_EMULATED)
+        skip(); /* qemu-user 7 aborts when a forked child starts a thread */
     uint64_t expected = train_on(3), digest;
     pid_t child = fork();
     if (child == 0) {

@@ -323,7 +323,7 @@ static bool runs_as_interpreted(cti_executable *executable) {
 static void test_compiled_routines_match_the_interpreter(void **state) {
     (void)state;
     const char *wanted = getenv("COTAN_TEST_ROUTINES");
-    for (long number = 0, count = wanted ? strtol(wanted, NULL, 10) : FEWER_IF_SANITIZED(1500);
+    for (long number = 0, count = wanted ? strtol(wanted, NULL, 10) : FEWER_IF_SLOW(1500);
          number < count; number++) {
         make_routine();
         for (int fuse = 0; fuse < 2; fuse++) {

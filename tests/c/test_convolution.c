@@ -139,7 +139,7 @@ static ct_dtype random_dtype(void) {
 
 static void test_few_channels(void **state) {
     (void)state;
-    for (int trial = 0; trial < 150; trial++) {
+    for (int trial = 0; trial < TRIALS(150); trial++) {
         geometry g = random_geometry(1 + random_below(3), 1 + random_below(4), 1 + random_below(5));
         check_passes(&g, random_dtype(), 0);
     }
@@ -147,7 +147,7 @@ static void test_few_channels(void **state) {
 
 static void test_many_channels(void **state) {
     (void)state;
-    for (int trial = 0; trial < 70; trial++) {
+    for (int trial = 0; trial < TRIALS(70); trial++) {
         int64_t many = 1 + random_below(70), some = 1 + random_below(12);
         geometry g =
             random_geometry(1 + (trial % 5 == 0), trial % 2 ? many : some, trial % 2 ? some : many);
@@ -157,7 +157,7 @@ static void test_many_channels(void **state) {
 
 static void test_depthwise(void **state) {
     (void)state;
-    for (int trial = 0; trial < 60; trial++) {
+    for (int trial = 0; trial < TRIALS(60); trial++) {
         geometry g = random_geometry(1 + random_below(70), 1, 1);
         check_passes(&g, random_dtype(), 0);
     }
@@ -212,7 +212,7 @@ static void test_gradients_that_are_mostly_zeros(void **state) {
     };
     for (int i = 0; i < CTI_COUNT(cases); i++)
         check_thinned(&cases[i], CT_FLOAT32, 0, 20);
-    for (int trial = 0; trial < 16; trial++) {
+    for (int trial = 0; trial < TRIALS(16); trial++) {
         geometry g = {.batch = 1,
                       .groups = 1,
                       .inputs = 24 + random_below(12),
@@ -245,7 +245,7 @@ static void test_sums_without_terms(void **state) {
 
 static void test_nan_and_infinity_reach_only_their_own_sums(void **state) {
     (void)state;
-    for (int trial = 0; trial < 30; trial++) {
+    for (int trial = 0; trial < TRIALS(30); trial++) {
         int64_t channels = trial % 3 == 0 ? 1 : 1 + random_below(12);
         geometry g = random_geometry(channels == 1 ? 11 : 1, channels, channels);
         check_passes(&g, CT_FLOAT32, trial % 2 ? NAN : INFINITY);

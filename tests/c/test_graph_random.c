@@ -275,7 +275,7 @@ TEST(test_compiled_equals_eager) {
     for (int i = 0; i < PARAMS; i++)
         params[i] = leaf(DOUBLES(0, 0, 0));
     int first = setting("COTAN_FIRST_PROGRAM", 0),
-        count = setting("COTAN_PROGRAMS", FEWER_IF_SANITIZED(150)), curved = 0;
+        count = setting("COTAN_PROGRAMS", FEWER_IF_SLOW(150)), curved = 0;
     for (int number = first; number < first + count; number++) {
         dice = (uint64_t)number * 0x9e3779b97f4a7c15U;
         statement_count = 0;

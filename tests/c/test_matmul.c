@@ -138,7 +138,7 @@ static void test_every_count_of_rows(void **state) {
 
 static void test_random_matrices(void **state) {
     (void)state;
-    for (int trial = 0; trial < 400; trial++) {
+    for (int trial = 0; trial < TRIALS(400); trial++) {
         ct_dtype dtype = float_dtypes[trial % CTI_COUNT(float_dtypes)];
         int64_t m = random_size(), n = random_size(), k = random_size();
         check_matmul(random_matrix(dtype, m, k, (arrangement)random_below(3)),
@@ -182,7 +182,7 @@ static ct_tensor *random_operand(ct_dtype dtype, const int64_t batch[3], int64_t
 
 static void test_batches_broadcast(void **state) {
     (void)state;
-    for (int trial = 0; trial < 300; trial++) {
+    for (int trial = 0; trial < TRIALS(300); trial++) {
         ct_dtype dtype = float_dtypes[trial % CTI_COUNT(float_dtypes)];
         int64_t batch[] = {1 + random_below(3), 1 + random_below(4), 1 + random_below(5)};
         int64_t m = 1 + random_below(9), n = 1 + random_below(20);
@@ -193,7 +193,7 @@ static void test_batches_broadcast(void **state) {
 
 static void test_linear(void **state) {
     (void)state;
-    for (int trial = 0; trial < 300; trial++) {
+    for (int trial = 0; trial < TRIALS(300); trial++) {
         ct_dtype dtype = float_dtypes[trial % CTI_COUNT(float_dtypes)];
         int64_t batch[] = {1, 1 + random_below(2), 1 + random_below(3)};
         int64_t n = random_size(), k = trial % 37 == 0 ? 2500 : random_size() - (trial % 5 == 0);
@@ -220,7 +220,7 @@ static void test_linear_with_few_rows(void **state) {
 
 static void test_zero_times_infinity_is_nan(void **state) {
     (void)state;
-    for (int trial = 0; trial < 60; trial++) {
+    for (int trial = 0; trial < TRIALS(60); trial++) {
         int64_t m = random_size(), n = random_size(), k = random_size();
         ct_tensor *a = random_matrix(CT_FLOAT32, m, k, (arrangement)random_below(2));
         ct_tensor *b = random_matrix(CT_FLOAT32, k, n, (arrangement)random_below(2));
@@ -255,7 +255,7 @@ static void test_large_bfloat16_products(void **state) {
 
 static void test_many_zeros_on_the_left(void **state) {
     (void)state;
-    for (int trial = 0; trial < 10; trial++) {
+    for (int trial = 0; trial < TRIALS(10); trial++) {
         int64_t m = trial == 0 ? 300 : 32 + random_below(40),
                 k = trial == 1 ? 1100 : 24 + random_below(150);
         int64_t n = cti_max(64, (1 << 22) / (m * k)) + 1 + random_below(100);
@@ -294,7 +294,7 @@ static void test_long_sums_stay_accurate(void **state) {
 static void test_integers_wrap(void **state) {
     (void)state;
     static const ct_dtype dtypes[] = {CT_UINT8, CT_INT8, CT_INT16, CT_INT32, CT_INT64};
-    for (int trial = 0; trial < 40; trial++) {
+    for (int trial = 0; trial < TRIALS(40); trial++) {
         ct_dtype dtype = dtypes[trial % CTI_COUNT(dtypes)];
         int64_t m = random_size(), n = trial < 5 ? 300 : random_size(), k = random_size() - 1;
         ct_tensor *a = random_tensor(dtype, 3, (int64_t[]){2, m, k}, -9e18, 9e18, true);

@@ -139,7 +139,7 @@ static void halves_add_up_in_float32(void **state) {
 static void small_inputs_are_within_one_ulp(void **state) {
     (void)state;
     const int64_t shape[] = {2, 3, 4, 5};
-    FOR_EACH_ISA for (unsigned trial = 0; trial < 150; trial++) {
+    FOR_EACH_ISA for (unsigned trial = 0; trial < TRIALS(150); trial++) {
         unsigned axes = trial % 15 + 1;
         ct_tensor *x = random_tensor(CT_FLOAT32, 4, shape, -3, 1, random_below(2));
         int64_t dims[4], kept[4];
