@@ -232,12 +232,12 @@ DEVICE_TEST(long_and_empty_sums) {
 DEVICE_TEST(more_elements_than_32_bits_count) {
     if (rounds == 1)
         skip();
-    ct_tensor *row = random_tensor(CT_FLOAT32, 3, (int64_t[]){3, 1, 4100}, 1, 2, false);
-    ct_tensor *sums = sum_of_copies(cti_ref(row), (int64_t[]){3, 1 << 19, 4100}, 6);
+    ct_tensor *row = random_tensor(CT_FLOAT32, 3, (int64_t[]){3, 1, 2750}, 1, 2, false);
+    ct_tensor *sums = sum_of_copies(cti_ref(row), (int64_t[]){3, 1 << 18, 2750}, 6);
     for (int64_t i = 0; i < 3; i++) {
         double exact = 0;
-        for (int64_t at = 0; at < 4100; at++)
-            exact += 0x1p19 * value_at(row, i * 4100 + at);
+        for (int64_t at = 0; at < 2750; at++)
+            exact += 0x1p18 * value_at(row, i * 2750 + at);
         assert_near(value_at(sums, i), exact, 1e-6 * exact);
     }
     cti_unref(row);

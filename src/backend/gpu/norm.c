@@ -15,7 +15,7 @@ static bool is_common_order(double p) {
 
 static ct_status run(const cti_gpu_code *code, double p, const cti_arg *dim, bool eps_inside,
                      cti_gpu_line_call call) {
-    ct_dtype result = (call.out ? call.out : call.reduced)->layout.dtype;
+    ct_dtype result = (call.reduced ? call.reduced : call.x)->layout.dtype;
     call.function =
         cti_gpu_find(code, "T=%s R=%s NORM=%s ORDER=%d EPS_INSIDE=%d DIVIDES=%d",
                      cti_gpu_type(call.x->layout.dtype), cti_gpu_type(cti_compute_dtype(result)),
