@@ -10,6 +10,8 @@ FIRST = ("cotan.h", "base.h", "tensor.h", "module.h")
 
 COMMENT = re.compile(r"^/\*(.*?)\*/\n", re.MULTILINE | re.DOTALL)
 BOILERPLATE = re.compile(r"^#if.*__(?:cplusplus|GNUC__).*\n(?:.*\n)*?#endif\n|^#.*\n", re.MULTILINE)
+INLINE_PRIVATE = re.compile(r"^(?:static inline|typedef struct) [\w ]*?cti_(?s:.*?)^}.*\n", re.MULTILINE)
+INLINE_BODY = re.compile(r"(?<=\)) \{\n(?s:.*?)^}", re.MULTILINE)
 
 
 def prose(comment: str) -> str:
@@ -28,7 +30,8 @@ def prose(comment: str) -> str:
 
 def sections(header: Path) -> Iterator[str]:
     yield f"## {header.name}"
-    for place, piece in enumerate(COMMENT.split(BOILERPLATE.sub("", header.read_text()))):
+    text = INLINE_BODY.sub(";", INLINE_PRIVATE.sub("", header.read_text()))
+    for place, piece in enumerate(COMMENT.split(BOILERPLATE.sub("", text))):
         if place % 2 == 0:
             if code := piece.replace("CT_API ", "").strip():
                 aligned = re.sub(r"^ {7}(?= {6})", "", code, flags=re.MULTILINE)

@@ -37,6 +37,7 @@ def public_functions(include: Path) -> set[str]:
     text = "\n".join(header.read_text() for header in include.rglob("*.h"))
     text = re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
     text = re.sub(r"\btypedef\b[^;]*;", "", text)
+    text = re.sub(r"^static inline .*?^}", "", text, flags=re.DOTALL | re.MULTILINE)
     return set(re.findall(r"\b(ct_\w+)\(", text))
 
 

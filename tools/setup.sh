@@ -28,6 +28,8 @@ missing_packages() {
     simde) has_header simde/simde-common.h || echo libsimde-dev ;;
     opencl) ls /etc/OpenCL/vendors/*.icd >/dev/null 2>&1 || echo pocl-opencl-icd ;;
     clblast) has_header clblast_c.h || echo libclblast-dev ;;
+    mpich) has mpiexec.hydra && echo "#include <mpi.h>" | mpicc.mpich -E -x c - >/dev/null 2>&1 ||
+        echo mpich libmpich-dev ;;
     dataset) [ -d "$DEBIAN_DATA" ] || echo $DATASET ;;
     python)
         python_says "import ensurepip" || echo python3-venv

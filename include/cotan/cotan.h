@@ -16,6 +16,7 @@
 #include <cotan/checkpoint.h>
 #include <cotan/create.h>
 #include <cotan/device.h>
+#include <cotan/distributed.h>
 #include <cotan/elementwise.h>
 #include <cotan/file.h>
 #include <cotan/graph.h>

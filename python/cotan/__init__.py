@@ -65,6 +65,7 @@ newaxis = None
 
 if _typing.TYPE_CHECKING:
     from cotan import compiler as compiler
+    from cotan import distributed as distributed
     from cotan import func as func
     from cotan import linalg as linalg
     from cotan import nn as nn

@@ -14,6 +14,7 @@ from cotan.optim import Optimizer, lr_scheduler
 from cotan.training import Callback, History, _steps
 from cotan.training._callbacks import prepare_to_save
 from cotan.training._data import Batches, Means, beside, require_count, size_of
+from cotan.training._ranks import Ranks
 from cotan.training._reports import progress_bar
 from cotan.training._run import Loop, Path, Plan, Run
 from cotan.training._steps import Measure
@@ -132,6 +133,8 @@ class Model:
         with self._mode(training=False):
             for batch in batches:
                 means.add(self._scores(self.net, functions, *batch).tolist(), size_of(batch))
+        samples, *sums = Ranks(self.net).sums([means.samples, *means.sums.values()])
+        means.samples, means.sums = int(samples), dict(zip(means.sums, sums))
         return means
 
     def predict(self, *inputs: Any) -> Any:
@@ -148,6 +151,7 @@ class Model:
         """The mean "loss" and metrics over `data`, in eval mode. The arguments are as for `fit`."""
         batches = Batches("evaluate", data, self.net, batch_size)
         batches.refuse_settings(batch_size=batch_size)
+        progress = progress and Ranks(self.net).rank == 0
         with progress_bar("evaluate", batches.count(), progress, items=batches) as shown:
             return self._means("evaluate", shown).result("evaluate")
 
@@ -230,8 +234,8 @@ class Model:
         )
         loop = Loop(run, plan)
         if checkpoint is not None:
-            prepare_to_save("fit", checkpoint)
-        if (source := _file_to_resume(resume, checkpoint)) is not None:
+            run._ranks.on_first(lambda: prepare_to_save("fit", checkpoint))
+        if (source := run._ranks.on_first(lambda: _file_to_resume(resume, checkpoint))) is not None:
             loop.resume(source)
         with self._mode(training=True):
             loop.finish()

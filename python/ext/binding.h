@@ -234,5 +234,6 @@ bool ctp_init_profiler(PyObject *module);
 bool ctp_init_dlpack(PyObject *module);
 bool ctp_init_files(PyObject *module);
 bool ctp_init_programs(PyObject *module);
+bool ctp_init_distributed(PyObject *module);
 
 #endif

@@ -61,12 +61,13 @@ PyMODINIT_FUNC PyInit__C(void);
 
 PyMODINIT_FUNC PyInit__C(void) {
     static bool (*const parts[])(PyObject *) = {
-        ctp_init_errors,  ctp_init_values,   ctp_init_tensor,   ctp_init_generator,
-        ctp_init_buffers, ctp_init_nested,   ctp_init_ops,      ctp_init_operators,
-        ctp_init_optim,   ctp_init_autograd, ctp_init_settings, ctp_init_writes,
-        ctp_init_guards,  ctp_init_entry,    ctp_init_compiled, ctp_init_regions,
-        ctp_init_tracing, ctp_init_draft,    ctp_init_autocast, ctp_init_profiler,
-        ctp_init_dlpack,  ctp_init_files,    ctp_init_programs, ctp_init_devices,
+        ctp_init_errors,      ctp_init_values,   ctp_init_tensor,   ctp_init_generator,
+        ctp_init_buffers,     ctp_init_nested,   ctp_init_ops,      ctp_init_operators,
+        ctp_init_optim,       ctp_init_autograd, ctp_init_settings, ctp_init_writes,
+        ctp_init_guards,      ctp_init_entry,    ctp_init_compiled, ctp_init_regions,
+        ctp_init_tracing,     ctp_init_draft,    ctp_init_autocast, ctp_init_profiler,
+        ctp_init_dlpack,      ctp_init_files,    ctp_init_programs, ctp_init_devices,
+        ctp_init_distributed,
     };
     PyObject *module = PyModule_Create(&definition);
     for (int i = 0; module && i < CTI_COUNT(parts); i++)

@@ -2,6 +2,7 @@
 #include "autograd/backward.h"
 
 #include "autograd/engine.h"
+#include "autograd/follower.h"
 #include "autograd/limits.h"
 #include "base/memory.h"
 #include "dispatch/grad_hook.h"
@@ -9,6 +10,8 @@
 #include "dispatch/run.h"
 #include "dispatch/trace/trace.h"
 #include "ops/family.h"
+
+_Atomic(cti_follower_finder *) cti_find_follower;
 
 static ct_status check_list(const char *name, const char *role, ct_tensor *const *tensors,
                             int count, bool needs_history) {
@@ -96,6 +99,9 @@ static ct_status run_request(const cti_request *request,
         status = cti_name_error(request->name);
     if (status == CT_OK && !request->options.allow_unused)
         status = check_all_used(request, &plan);
+    cti_follower_finder *find = grads ? NULL : cti_find_follower;
+    if (status == CT_OK && find && find(&plan) != CT_OK)
+        status = cti_name_error(request->name);
     if (status == CT_OK)
         status = cti_run_pass(&plan, request->outputs, cotangents.items, request->output_count,
                               request->options.retain_graph);
@@ -109,6 +115,8 @@ static ct_status run_request(const cti_request *request,
         if (trace)
             trace->differentiating--;
     }
+    if (plan.follower)
+        plan.follower->release(plan.follower);
     cti_plan_free(&plan);
     ct_set_grad_enabled(was_enabled);
     return status;
@@ -176,7 +184,8 @@ ct_status cti_compute_grads(const cti_request *request, ct_tensor **grads) {
 typedef struct deposit {
     cti_node *slot;
     ct_tensor *value;
-    bool is_added; /* in place, rather than stored */
+    bool is_added;  /* in place, rather than stored */
+    bool is_copied; /* into the gradient that is there */
     cti_flag defined;
 } deposit;
 
@@ -224,6 +233,15 @@ static ct_status prepare_deposit(deposits *list, cti_node *slot, gradient found,
     return CT_OK;
 }
 
+static ct_status prepare_total(deposits *list, const cti_total *total) {
+    const ct_tensor *old = total->slot->grad;
+    deposit next = {.slot = total->slot, .value = total->grad, .defined = total->defined};
+    next.is_copied = old && !old->node && !old->storage->read_only && cti_is_dense(&old->layout);
+    CTI_TRY(cti_reserve(&list->items, &list->capacity, list->count + 1, sizeof next));
+    list->items[list->count++] = next;
+    return CT_OK;
+}
+
 static ct_status prepare_deposits(const cti_request *request, const cti_plan *plan,
                                   deposits *list) {
     for (int i = 0; i < request->input_count; i++) {
@@ -254,14 +272,19 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
                                ct_tensor **unused) {
     (void)unused;
     deposits list = {0};
+    cti_follower *follower = plan->follower;
+    CTI_TRY(follower ? follower->finish(follower) : CT_OK);
     bool was_kept = cti_keep_host_lock(true); /* a binding's threads may share a leaf */
     ct_status status = prepare_deposits(request, plan, &list);
+    for (int i = 0; follower && i < follower->total_count && status == CT_OK; i++)
+        status = prepare_total(&list, &follower->totals[i]);
     for (size_t i = 0; i < list.count && status == CT_OK; i++) {
         deposit *next = &list.items[i];
-        if (next->is_added)
-            status = ct_add_(next->slot->grad, next->value);
-        if (status == CT_OK && (!next->is_added || next->defined != next->slot->defined))
-            status = cti_set_grad(next->slot, next->is_added ? next->slot->grad : next->value,
+        bool is_in_place = next->is_added || next->is_copied;
+        if (is_in_place)
+            status = (next->is_added ? ct_add_ : ct_copy_)(next->slot->grad, next->value);
+        if (status == CT_OK && (!is_in_place || next->defined != next->slot->defined))
+            status = cti_set_grad(next->slot, is_in_place ? next->slot->grad : next->value,
                                   next->defined);
     }
     cti_keep_host_lock(was_kept);

@@ -1,5 +1,6 @@
 #include "autograd/engine.h"
 
+#include "autograd/follower.h"
 #include "autograd/regions.h"
 #include "dispatch/grad_hook.h"
 #include "dispatch/history.h"
@@ -195,6 +196,8 @@ static ct_status run_visits(const cti_plan *plan, ct_tensor *const *outputs,
     bool checks_nan = cti_detects_anomalies && !plan->is_traced;
     for (size_t place = 0; place < plan->count; place++) {
         cti_visit *visit = plan->order[place];
+        if (plan->follower && visit->leads_on)
+            CTI_TRY(plan->follower->advance(plan->follower, place));
         if (visit->node->hooks && !plan->is_traced && (visit->leads_on || visit->is_wanted))
             CTI_TRY(cti_run_grad_hooks(visit->node, visit->grads));
         if (visit->leads_on && (run_visit(plan, visit) != CT_OK ||

@@ -29,6 +29,7 @@ typedef struct cti_plan {
     bool is_traced;
     bool retains_graph; /* once it runs */
     struct cti_traced_pass *pass;
+    struct cti_follower *follower; /* see follower.h; usually NULL */
 } cti_plan;
 
 /* Plans a pass from `outputs` to `inputs`, or to all leaves if `input_count` is 0. The first

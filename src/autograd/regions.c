@@ -444,6 +444,12 @@ ct_status cti_enter_visit(const cti_plan *plan, cti_visit *visit, bool *runs_rul
     return guard_by(p, any);
 }
 
+ct_status cti_close_regions_before(const cti_plan *plan, const cti_visit *visit, bool *is_closed) {
+    *is_closed = !loop_of(plan->pass, visit->node->cycle);
+    CTI_TRY(*is_closed ? close_guard(plan->pass) : CT_OK);
+    return *is_closed ? move_to(plan->pass, NULL) : CT_OK;
+}
+
 bool cti_may_free_saved_values(const cti_plan *plan, const cti_node *node) {
     return node->birth >= plan->pass->base->stamp;
 }

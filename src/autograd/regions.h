@@ -14,6 +14,9 @@ ct_status cti_begin_traced_pass(cti_plan *plan);
 /* Opens and closes regions for the visit. It deals with a node where paths meet by itself. */
 ct_status cti_enter_visit(const cti_plan *plan, cti_visit *visit, bool *runs_rule);
 
+/* Closes what is open, ahead of a visit that is in no loop. For one that is, it stores false. */
+ct_status cti_close_regions_before(const cti_plan *plan, const cti_visit *visit, bool *is_closed);
+
 /* Call it before changing a gradient of the receiver. */
 ct_status cti_before_delivery(cti_visit *receiver, const ct_tensor *input);
 

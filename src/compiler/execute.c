@@ -160,6 +160,9 @@ static ct_status copy_tensor(ct_tensor *from, ct_tensor **to) {
 static ct_status run_effect(const cti_frame *frame, const cti_step *step) {
     const cti_statement *statement = step->call.statement;
     int count = statement->operands.count, made = 0;
+    if (statement->effect->communicates)
+        return statement->effect->run(statement->effect, frame->tensors + step->call.first_tensor,
+                                      count + statement->results.count);
     size_t bytes = (size_t)(count + 1) * sizeof(ct_tensor *);
     ct_tensor **copies = cti_alloc(bytes);
     if (!copies)

@@ -82,7 +82,7 @@ static bool makes_new_values(const cti_statement *statement) {
     for (int i = 0; i < statement->results.count; i++)
         if (statement->results.items[i].old || statement->results.items[i].value->home)
             return false;
-    return statement->results.count > 0;
+    return statement->results.count > 0 && statement->kind != CTI_DO_EFFECT;
 }
 
 /* What spreads few elements over many costs less where it is used, and fused. */

@@ -173,6 +173,7 @@ static ct_status add_call(cti_step_maker *l, const cti_action *action) {
     if (statement->kind == CTI_DO_EFFECT) {
         l->nanoseconds += EFFECT_NANOSECONDS;
         l->in_effects += EFFECT_NANOSECONDS;
+        count += statement->results.count;
     } else if (!cti_has_work(statement)) {
         return CT_OK;
     } else {

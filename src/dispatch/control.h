@@ -26,6 +26,11 @@ ct_tensor *cti_as_weak(ct_tensor *number);
  * `effect` over, on failure too. The tensors that it gets are its own, and it may keep them. */
 ct_status cti_trace_effect(cti_effect *effect, ct_tensor *const *tensors, int count);
 
+/* Adds an effect that `communicates`, which has to last as long as the trace's family. It reads the
+ * tensors, or `fills` them, which are then new and on the CPU. */
+ct_status cti_trace_communication(cti_effect *effect, ct_tensor *const *tensors, int count,
+                                  bool fills);
+
 /* For a refusal that only a run can make: `locate` adds `message` to `out`, with the place in the
  * user's code that is being traced. */
 void cti_set_locator(void (*locate)(cti_buffer *out, const char *message));

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "dispatch/history.h"
+#include "tensor/scope.h"
 #include "tensor/tracing.h"
 
 static _Atomic uint64_t latest_serial;
@@ -128,7 +129,9 @@ static ct_status run_on_grad(const ct_hook *hook, ct_tensor **grad) {
 static ct_status run_on_leaf(const ct_hook *hook) {
     bool was_enabled = ct_is_grad_enabled();
     ct_tensor *leaf = cti_ref(hook->leaf);
+    cti_interruption outer = cti_host_scope_enter();
     ct_status status = hook->on_leaf(hook->context, leaf);
+    cti_host_scope_leave(outer);
     cti_unref(leaf);
     ct_set_grad_enabled(was_enabled);
     if (status != CT_OK && status != ct_error_status())

@@ -59,6 +59,9 @@ typedef struct cti_effect {
     ct_status (*run)(struct cti_effect *effect, ct_tensor *const *tensors, int count);
     void (*release)(struct cti_effect *effect);
     ct_status failure; /* if all that it does is to fail, with `text` */
+    /* It exchanges data with other processes. It is lent the graph's own memory: its operands, or
+     * else results to fill. */
+    bool communicates;
 } cti_effect;
 
 typedef enum cti_statement_kind {

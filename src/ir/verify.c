@@ -273,7 +273,10 @@ static ct_status check_statement(verifier *v, const cti_statement *statement,
         CTI_TRY(check_tensors(v, statement, region));
         return check_kernel(statement);
     case CTI_DO_EFFECT:
-        REQUIRE(statement->effect && statement->results.count == 0, "an effect is malformed");
+        REQUIRE(statement->effect &&
+                    (statement->results.count == 0 ||
+                     (statement->effect->communicates && statement->operands.count == 0)),
+                "an effect is malformed");
         return check_tensors(v, statement, region);
     case CTI_DO_GET: return check_get(v, statement, region);
     case CTI_DO_IF: CTI_TRY(check_if(v, statement, region)); break;

@@ -74,6 +74,14 @@ def test_hooks_can_be_removed_at_any_time():
     late.remove()
 
 
+def test_what_a_post_accumulate_hook_makes_outlasts_the_pass():
+    w, kept = ct.nn.Parameter(ct.tensor([3.0, 4.0])), []
+    w.register_post_accumulate_grad_hook(lambda parameter: kept.append(parameter.grad[1]))
+    (w * w).sum().backward()
+    others = [ct.zeros(5) for _ in range(50)]  # which would take over its memory
+    assert kept[0].tolist() == 8.0 and not any(each is kept[0] for each in others)
+
+
 def test_a_post_accumulate_hook_can_take_the_step():
     def step(parameter):
         parameter -= parameter.grad

@@ -7,12 +7,14 @@ from cotan import nn
 
 
 def test_what_cotan_lacks_says_so():
-    absent = [ct.mps, ct.xpu, ct.distributed]
+    absent = [ct.mps, ct.xpu]
     absent += [ct.backends.cudnn, ct.backends.mps, ct.backends.mkl, ct.backends.mkldnn]
     assert not any(module.is_available() for module in absent)
     assert ct.cpu.is_available()
-    with pytest.raises(NotImplementedError, match="init_process_group"):
+    with pytest.raises(ValueError, match="back end is 'mpi', not 'gloo'"):
         ct.distributed.init_process_group("gloo")
+    with pytest.raises(ValueError, match="call init_process_group"):
+        ct.distributed.get_rank()
 
 
 def test_switches_keep_their_settings():

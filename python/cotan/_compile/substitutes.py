@@ -226,6 +226,7 @@ def _change_heap(function: Any, heap: Any, /, *args: Any) -> Any:
     return calls.call_library(function, heap, *args)
 
 
+_RANK_QUESTIONS = frozenset({"is_initialized", "get_rank", "get_world_size"})
 _LOGGING = frozenset({"debug", "info", "warning", "error", "critical", "log"})
 
 
@@ -233,7 +234,7 @@ def _for_python_function(function: FunctionType) -> Callable[..., Any] | None:
     home, name = function.__module__, function.__qualname__
     if home == "logging" and function.__name__ in _LOGGING:
         return _late("effects", "write_if_traced", function)
-    if function is os.getenv:
+    if function is os.getenv or (home == "cotan.distributed._groups" and name in _RANK_QUESTIONS):
         return _late("outside", "guarded_result", function)
     if home in ("shutil", "subprocess") or (home == "os" and "." not in name):
         return _late("outside", "only_unconditionally", function)

@@ -13,6 +13,12 @@ from typing import Any, NamedTuple
 from cotan._runner import mapping
 
 _HERE = os.path.dirname(__file__) + os.sep
+_RANK_VARIABLES = {
+    "RANK": {"PMI_RANK", "OMPI_COMM_WORLD_RANK"},
+    "WORLD_SIZE": {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"},
+    "LOCAL_RANK": {"MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"},
+    "LOCAL_WORLD_SIZE": {"MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE"},
+}
 
 
 class NotRunnable(Exception):
@@ -62,7 +68,15 @@ def find_module(name: str) -> Program:
     return Program(module, spec.origin or name)
 
 
+def _name_ranks() -> None:
+    """Sets what `torchrun` would, from what the `mpiexec` of MPICH or of Open MPI has set."""
+    for name, sources in _RANK_VARIABLES.items():
+        for source in sources & os.environ.keys():
+            os.environ.setdefault(name, os.environ[source])
+
+
 def run(program: Program, args: list[str]) -> None:
+    _name_ranks()
     module = program.module
     vars(module).update(__builtins__=builtins, __annotations__={})
     sys.modules["__main__"] = module

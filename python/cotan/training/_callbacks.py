@@ -174,8 +174,9 @@ class SaveBest(_Monitor):
 
     def on_fit_start(self, run: Run) -> None:
         super().on_fit_start(run)
-        prepare_to_save("SaveBest", self.path)
+        if run.rank == 0:
+            prepare_to_save("SaveBest", self.path)
 
     def on_epoch_end(self, run: Run, logs: dict[str, float]) -> None:
-        if self._improves(run, logs):
+        if self._improves(run, logs) and run.rank == 0:
             ct.save(run.model.net.state_dict(), self.path)

@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import cotan as ct
+from cotan.training._ranks import Ranks
 
 _VERSION_KEY, _VERSION = "fit_version", 1
+_RANKS_KEY = "other_ranks"
 
 
 class Stateful(Protocol):
@@ -47,14 +49,32 @@ class Randomness:
         np.random.set_state(state_dict["numpy"])
 
 
-def save(parts: Mapping[str, Stateful], path: str | os.PathLike[str]) -> None:
+def save(
+    parts: Mapping[str, Stateful], own: Any, path: str | os.PathLike[str], ranks: Ranks
+) -> None:
+    """Rank 0 writes its parts, and the `own` state of each other rank: what differs from those."""
     states = {name: part.state_dict() for name, part in parts.items()}
-    ct.save({_VERSION_KEY: _VERSION, **states}, path)
+    if others := ranks.each(own)[1:]:
+        states[_RANKS_KEY] = others
+    ranks.on_first(lambda: ct.save({_VERSION_KEY: _VERSION, **states}, path))
 
 
-def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str]) -> None:
-    """Loads all of the parts, or on failure none."""
-    saved = ct.load(path)
+def _take_own_state(saved: dict[str, Any], path: str | os.PathLike[str], ranks: Ranks) -> bool:
+    """Puts this rank's random state in place of rank 0's. False for a rank that is new."""
+    others = saved.pop(_RANKS_KEY, [])
+    if len(others) + 1 != ranks.size and saved["position"]["batches_done"]:
+        raise ValueError(
+            f"fit: the checkpoint {path} is from the middle of an epoch of {len(others) + 1} "
+            f"processes, but this run has {ranks.size}"
+        )
+    if 0 < ranks.rank <= len(others):
+        saved["randomness"], saved["position"]["randomness"] = others[ranks.rank - 1]
+    return ranks.rank <= len(others)
+
+
+def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str], ranks: Ranks) -> None:
+    """Loads all of the parts, or on failure none. Only rank 0 needs to have the file."""
+    saved = ranks.on_first(lambda: ct.load(path))
     version = saved.pop(_VERSION_KEY, None) if isinstance(saved, dict) else None
     if version is None:
         raise ValueError(
@@ -62,6 +82,8 @@ def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str]) -> None:
         )
     if version != _VERSION:
         raise ValueError(f"fit: {path} has version {version}, and needs a newer Cotan")
+    if "position" in saved and not _take_own_state(saved, path, ranks):
+        saved["randomness"] = parts["randomness"].state_dict()
     # A callback may be added or dropped. The rest must be as it was.
     if odd := sorted(
         name for name in saved.keys() ^ parts.keys() if not name.startswith("callback ")

@@ -7,7 +7,7 @@ import contextlib
 import itertools
 import math
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +20,7 @@ from cotan.training import _checkpoint, _finite
 from cotan.training._callbacks import Callback
 from cotan.training._data import Batches, Means, size_of
 from cotan.training._history import History, record
+from cotan.training._ranks import Ranks
 from cotan.training._reports import Board, progress_bar, show
 from cotan.training._signals import DeferredSignals
 
@@ -37,6 +38,7 @@ class Run:
         epochs: how many epochs the run is to take.
         epoch, step: how many epochs and steps are done, those before a resumption included.
         history: what has been measured so far.
+        rank: this process's place among those of a data-parallel run, and else 0.
     """
 
     __module__ = "cotan.training"
@@ -46,6 +48,8 @@ class Run:
         self.epochs = epochs
         self.epoch = self.step = 0
         self.history = History()
+        self._ranks = Ranks(model.net)
+        self.rank = self._ranks.rank
         self._is_stopped = False
 
     def stop(self) -> None:
@@ -125,6 +129,12 @@ class Loop:
 
     def __init__(self, run: Run, plan: Plan) -> None:
         self._run, self._plan, self._model = run, plan, run.model
+        self._ranks = run._ranks
+        if len(set(counts := self._ranks.each(plan.data.count()))) > 1:
+            raise ValueError(
+                f"fit: the ranks must have equally many batches, but have {counts}; "
+                "a DistributedSampler sees to that"
+            )
         measures = self._model._measures("fit")
         self._names, self._measures = list(measures), tuple(measures.values())
         self._position = _Position(run, self._names, plan.data.count())
@@ -158,12 +168,13 @@ class Loop:
         return parts | {"randomness": self._randomness}
 
     def resume(self, path: Path) -> None:
-        _checkpoint.load(self._parts(), path)
+        _checkpoint.load(self._parts(), path, self._ranks)
 
     def _save(self) -> None:
         if self._plan.checkpoint is not None:
             self._require_finite_weights()
-            _checkpoint.save(self._parts(), self._plan.checkpoint)
+            own = self._randomness.state_dict(), self._position.randomness
+            _checkpoint.save(self._parts(), own, self._plan.checkpoint, self._ranks)
 
     # ---- Divergence ----
 
@@ -195,15 +206,18 @@ class Loop:
 
     # ---- Steps ----
 
-    def _gradients(self, batch: tuple[Any, ...], is_trial: bool = False) -> list[float]:
-        """The loss and the metrics. Unless it is a trial, it raises if the step is not finite."""
+    def _gradients(self, batch: tuple[Any, ...], is_trial: bool = False) -> tuple[list[float], int]:
+        """The loss and the metrics, and the count of samples, over all ranks.
+
+        Unless it is a trial, it raises if the step is not finite.
+        """
         model, statistics = self._model, tuple(self._statistics.values())
         scores, before = model._gradients(
             model.net, self._measures, self._plan.optimizer, statistics, *batch
         )
-        values: list[float] = scores.tolist()
+        values, samples = self._ranks.means(scores.tolist(), size_of(batch))
         if is_trial or math.isfinite(values[0] + _C.grad_norm(self._trained(), 2.0)[0].item()):
-            return values
+            return values, samples
         for statistic, old in zip(statistics, before):
             statistic.copy_(old)
         name, reason = self._watch.blame(self._named_parameters(), batch)
@@ -224,7 +238,7 @@ class Loop:
         def closure() -> float:
             if known:
                 return known.pop()
-            trial = self._gradients(batch, is_trial=True)[0]
+            trial = self._gradients(batch, is_trial=True)[0][0]
             self._clip()
             return trial
 
@@ -241,14 +255,14 @@ class Loop:
     def _step(self, batch: tuple[Any, ...]) -> None:
         run, plan = self._run, self._plan
         is_logged = run.step == 0 or (run.step + 1) % plan.log_every == 0
-        values = self._gradients(batch)
+        values, samples = self._gradients(batch)
         logs = dict(zip(self._names, values)) | (self._details() if is_logged else {})
         self._update(batch, values[0])
         if plan.schedules_steps:
             self._schedule(logs)
         run.step += 1
         self._position.batches_done += 1
-        self._position.means.add(values, size_of(batch))
+        self._position.means.add(values, samples)
         for callback in plan.callbacks:
             callback.on_step_end(run, logs)
         if is_logged:
@@ -264,7 +278,11 @@ class Loop:
     # ---- Epochs ----
 
     def _must_stop(self) -> bool:
-        return self._run._is_stopped or self._signals.pending is not None
+        return self._ranks.any(self._run._is_stopped or self._signals.pending is not None)
+
+    def _until_signal(self, batches: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
+        """A rank of several goes on until they all agree to stop."""
+        return self._signals.until_one_comes(batches) if self._ranks.size == 1 else batches
 
     def _remaining_batches(self) -> Generator[tuple[Any, ...], None, None]:
         position, data = self._position, self._plan.data
@@ -296,7 +314,7 @@ class Loop:
     def _train(self, bar: Any) -> None:
         run, every = self._run, self._plan.checkpoint_every
         with contextlib.closing(self._remaining_batches()) as batches:
-            for batch in self._signals.until_one_comes(batches):
+            for batch in self._until_signal(batches):
                 try:
                     self._step(batch)
                 except _finite.NonFiniteError:
@@ -318,10 +336,10 @@ class Loop:
         if self._plan.validation is None:
             return {}
         present = self._randomness.state_dict()
-        batches = self._signals.until_one_comes(self._plan.validation)
+        batches = self._until_signal(self._plan.validation)
         means = self._model._means("fit", batches)
         self._randomness.load_state_dict(present)
-        if self._signals.pending is not None:
+        if self._ranks.any(self._signals.pending is not None):
             return None
         return {f"val_{name}": value for name, value in means.result("fit's validation").items()}
 
@@ -347,13 +365,12 @@ class Loop:
         if not position.batches_done:
             for callback in self._plan.callbacks:
                 callback.on_epoch_start(run)
-            if run._is_stopped:
+            if self._ranks.any(run._is_stopped):
                 return
         began_at = run.step, run.epoch
         title = f"epoch {run.epoch + 1}/{run.epochs}"
-        with progress_bar(
-            title, position.batch_count, self._plan.progress, position.batches_done
-        ) as bar:
+        is_shown = self._plan.progress and run.rank == 0
+        with progress_bar(title, position.batch_count, is_shown, position.batches_done) as bar:
             self._train(bar)
             if position.has_drawn_all and (logs := self._finish_epoch()):
                 show(bar, logs)
@@ -364,7 +381,7 @@ class Loop:
         """Runs from wherever the run stands to its end."""
         run, plan = self._run, self._plan
         with self._signals if plan.checkpoint is not None else contextlib.nullcontext():
-            self._board = Board(plan.log_dir, run.step)
+            self._board = Board(plan.log_dir if run.rank == 0 else None, run.step)
             with contextlib.closing(self._board):
                 for callback in plan.callbacks:
                     callback.on_fit_start(run)

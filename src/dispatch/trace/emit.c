@@ -107,6 +107,20 @@ ct_status cti_trace_loop(const char *name, const cti_loop *loop, ct_tensor *cons
     return CT_OK;
 }
 
+ct_status cti_trace_communication(cti_effect *effect, ct_tensor *const *tensors, int count,
+                                  bool fills) {
+    cti_trace *trace = cti_current_trace;
+    cti_statement *statement = cti_new_statement(trace->graph, CTI_DO_EFFECT);
+    if (!statement)
+        return CT_ERROR_MEMORY;
+    statement->effect = effect;
+    for (int i = 0; i < count; i++)
+        CTI_TRY(fills ? add_write(trace, statement, tensors[i], NULL)
+                      : add_read(trace, statement, tensors[i]));
+    cti_append_statement(trace->level->region, statement);
+    return CT_OK;
+}
+
 static ct_status add_args(cti_trace *trace, cti_statement *statement, const cti_arg *args) {
     size_t bytes = (size_t)statement->arg_count * sizeof *args;
     cti_arg *copies = cti_pool_copy(trace->pool, args, bytes);

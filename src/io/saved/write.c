@@ -201,6 +201,11 @@ static void add_as_format(cti_buffer *format, const char *text, bool has_places)
 
 static ct_status put_effect(writer *w, const cti_statement *statement) {
     const cti_effect *effect = statement->effect;
+    if (effect->communicates)
+        return cti_fail(CT_ERROR_UNSUPPORTED,
+                        "a saved program cannot communicate with other processes, as this one's "
+                        "%s would; save the step of one process, without data parallelism",
+                        effect->name);
     bool raises = strcmp(effect->name, CTI_SAVED_RAISE) == 0;
     bool is_format = raises || strcmp(effect->name, CTI_SAVED_PRINT) == 0;
     const char *failure = cti_failure_word(raises ? CT_ERROR_CHECK : effect->failure);

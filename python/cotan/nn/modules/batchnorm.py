@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import cotan as ct
 from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
-from cotan.nn._arguments import refuse
 from cotan.nn.modules._weighted import Device, register_affine, reset_affine
 from cotan.nn.modules.lazy import _LazyLayer
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
+
+if TYPE_CHECKING:
+    from cotan.distributed import ProcessGroup
 
 __all__ = [
     "BatchNorm1d",
@@ -134,7 +136,10 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """As `BatchNorm1d`, for any number of axes. There is one process, so nothing is exchanged."""
+    """As `BatchNorm1d`, for any number of axes, over the batches of all ranks joined.
+
+    In training its forward and backward passes are collectives, so all ranks must run it alike.
+    """
 
     def __init__(
         self,
@@ -143,22 +148,42 @@ class SyncBatchNorm(_BatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        process_group: None = None,
+        process_group: ProcessGroup | None = None,
         device: Device = None,
         dtype: ct.dtype | None = None,
         *,
         bias: bool = True,
     ) -> None:
-        refuse("SyncBatchNorm", process_group=process_group)
         super().__init__(
             num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias
         )
+        self.process_group = process_group
+
+    def forward(self, input: Tensor) -> Tensor:
+        group = self.process_group or ct.distributed.group.WORLD
+        if not self.training or group is None or group.size() == 1:
+            return super().forward(input)
+        from cotan.distributed._batch_norm import normalize
+
+        count = self.num_batches_tracked if self.track_running_stats else None
+        running = () if count is None else (self.running_mean, self.running_var, count)
+        return normalize(input, self.weight, self.bias, running, self.momentum, self.eps, group)
 
     @classmethod
-    def convert_sync_batchnorm(cls, module: Module, process_group: None = None) -> Module:
-        """Returns `module`, whose batch norms already see the whole batch."""
-        refuse("SyncBatchNorm", process_group=process_group)
-        return module
+    def convert_sync_batchnorm(
+        cls, module: Module, process_group: ProcessGroup | None = None
+    ) -> Module:
+        """Replaces each batch norm in `module`, or `module` itself, by one of these."""
+        if not isinstance(module, _BatchNorm):
+            for name, child in list(module._modules.items()):
+                if child is not None:
+                    module.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+            return module
+        settings = module.eps, module.momentum, module.affine, module.track_running_stats
+        twin = cls(module.num_features, *settings, process_group).train(module.training)
+        for name in "weight", "bias", "running_mean", "running_var", "num_batches_tracked":
+            setattr(twin, name, getattr(module, name))
+        return twin
 
 
 class _LazyNorm(_LazyLayer):

@@ -16,7 +16,7 @@ class DistributedSampler(Sampler[int]):
     """The share of process `rank` among `num_replicas`. All shares have the same length.
 
     To that end some indices come twice, or with `drop_last` not at all. The order depends only on
-    `seed` and on what `set_epoch` was given.
+    `seed` and on what `set_epoch` was given. By default the processes are the default group's.
     """
 
     def __init__(
@@ -28,8 +28,12 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
-            raise ArgumentError("DistributedSampler: give num_replicas and rank")
+        if (num_replicas is None or rank is None) and not ct.distributed.is_initialized():
+            raise ArgumentError(
+                "DistributedSampler: give num_replicas and rank, or call init_process_group first"
+            )
+        num_replicas = ct.distributed.get_world_size() if num_replicas is None else num_replicas
+        rank = ct.distributed.get_rank() if rank is None else rank
         if not 0 <= rank < num_replicas:
             raise ArgumentError(f"DistributedSampler: there is no rank {rank} among {num_replicas}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank
