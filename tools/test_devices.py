@@ -16,6 +16,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from cotan._C import devices
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -87,7 +89,7 @@ def run_share(command: list[str], folder: Path, deadline: float) -> list[Outcome
             ended = wait_for(process, record, deadline)
         # The first line lists the tests, and each later one has a result.
         lines = [json.loads(line) for line in record.read_text().split("\n")[:-1]]
-        if not lines:
+        if not lines or process.returncode == pytest.ExitCode.USAGE_ERROR:
             problem = ended or tail(log.read_text(errors="replace"))
             return [*outcomes, Outcome("collecting the tests", "failed", problem)]
         planned, *results = lines
@@ -95,7 +97,7 @@ def run_share(command: list[str], folder: Path, deadline: float) -> list[Outcome
         left = planned[len(results) :]
         if not left or ended == "late":
             return outcomes + [Outcome(test, "not run", "") for test in left]
-        if process.returncode != 2 or not results:  # 2 is pytest's own, orderly stop
+        if process.returncode != pytest.ExitCode.INTERRUPTED or not results:
             crash = ended or f"pytest ended with status {process.returncode}"
             fatal = log.read_text(errors="replace").rpartition("Fatal Python error: ")[2]
             outcomes.append(Outcome(left[0], "failed", f"{crash}: {fatal[:600]}"))
@@ -131,6 +133,7 @@ def main() -> int:
     print(f"testing {' and '.join(names)} in {args.jobs} processes", flush=True)
 
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", ""]
+    command.append("--continue-on-collection-errors")
     command += [*args.files, f"--deselect={LEFT_OUT}", *(f"--device={name}" for name in names)]
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(args.jobs) as pool:
         # On a GPU of NVIDIA's, running the kernels has compiled them already.

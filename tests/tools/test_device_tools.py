@@ -30,12 +30,14 @@ def run(script, *arguments):
 def test_every_failure_is_reported_even_after_a_crash(tmp_path):
     (tmp_path / "conftest.py").write_text((ROOT / "tests/python/conftest.py").read_text())
     (tmp_path / "test_mixed.py").write_text(TESTS)
+    (tmp_path / "test_broken.py").write_text("import what_is_not_installed")
     options = ["--device=toy", "--jobs=1", "--files", tmp_path, f"-c{ROOT}/pyproject.toml"]
     result = run("tools/test_devices.py", *options)
     assert re.findall(r"^FAILED .*::(\w+)", result.stdout, re.M) == ["test_crashes", "test_fails"]
+    assert "No module named 'what_is_not_installed'" in result.stdout
     assert "Segmentation fault" in result.stdout and "no such card" in result.stdout
     assert (result.stdout.splitlines()[-1], result.returncode) == (
-        "2 failed, 2 passed, 1 skipped",
+        "3 failed, 2 passed, 1 skipped",
         1,
     )
 

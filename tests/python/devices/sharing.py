@@ -26,20 +26,28 @@ class Sharing:
     def __init__(self, config):
         self._config = config
         self._result = None
+        self._broken_files = []
 
     def _write(self, value):
         if path := self._config.getoption("--record"):
             with open(path, "a") as file:
                 print(json.dumps(value), file=file)
 
+    def pytest_collectreport(self, report):
+        if report.failed:
+            self._broken_files.append(report)
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items):
         first, step = map(int, self._config.getoption("--share").split("/"))
-        items[:] = items[first::step][self._config.getoption("--after") :]
+        share = [*self._broken_files, *items][first::step][self._config.getoption("--after") :]
+        items[:] = [each for each in share if isinstance(each, pytest.Item)]
+        self._broken_files = share[: len(share) - len(items)]
 
     def pytest_collection_finish(self, session):
-        if not session.testsfailed:
-            self._write([item.nodeid for item in session.items])
+        self._write([each.nodeid for each in (*self._broken_files, *session.items)])
+        for report in self._broken_files:
+            self._write(("failed", str(report.longrepr)))
 
     def pytest_runtest_logreport(self, report):
         if report.failed:

@@ -15,7 +15,6 @@ from cotan._nested import leaves
 from cotan.nn.utils import parametrizations, rnn
 from cotan.testing import assert_close
 from cotan.utils.data import DataLoader, TensorDataset
-from cotan.vision import transforms
 
 pytestmark = pytest.mark.usual_devices("toy")
 
@@ -36,6 +35,11 @@ def agree(device, compute, tolerance=2e-5):
 def packed(layer, x):
     output, _ = layer(rnn.pack_padded_sequence(x, [2, 4, 1], enforce_sorted=False))
     return rnn.pad_packed_sequence(output)[0]
+
+
+def transforms():
+    pytest.importorskip("PIL", exc_type=ImportError)
+    return ct.vision.transforms
 
 
 def ctc(layer, x):
@@ -72,9 +76,9 @@ LAYERS = {
     "ctc": (nn.CTCLoss, (6, 2, 4), ctc),
     "spectral norm": (lambda: parametrizations.spectral_norm(nn.Linear(3, 2)), (2, 3)),
     "orthogonal": (lambda: parametrizations.orthogonal(nn.Linear(3, 2)), (2, 3)),
-    "normalize": (lambda: transforms.Normalize([0, 1], [2, 3]), (2, 4, 4)),
-    "blur": (lambda: transforms.GaussianBlur(3), (2, 4, 4)),
-    "rotate": (lambda: transforms.RandomRotation(30, 2, fill=1), (2, 4, 4)),
+    "normalize": (lambda: transforms().Normalize([0, 1], [2, 3]), (2, 4, 4)),
+    "blur": (lambda: transforms().GaussianBlur(3), (2, 4, 4)),
+    "rotate": (lambda: transforms().RandomRotation(30, 2, fill=1), (2, 4, 4)),
 }
 
 
