@@ -145,7 +145,9 @@ def layer_norm_and_gradients(x, grad, weight, bias, eps=1e-5):
     )
 
 
-def test_layer_norm(device, dtype):
+def test_layer_norm(device, dtype, request):
+    if not request.config.getoption("--device"):
+        pytest.skip("its kernels are slow to compile, so it needs --device")
     rng = np.random.default_rng(3)
     for shape in ROWS[1:]:
         inputs = [drawn(rng, size, dtype) for size in (shape, shape, shape[1:], shape[1:])]
