@@ -209,7 +209,9 @@ static void end_first(ct_process_group *group, ct_status status) {
     if (status != CT_OK)
         snprintf(work->message, sizeof work->message, "%s", ct_error());
     /* MPI cannot cancel a collective, so memory that it may yet write to is never freed. */
-    if (!group->is_in_flight)
+    if (group->is_in_flight)
+        group->abandoned = work;
+    else
         cti_work_unref(work);
     group->is_in_flight = false;
 }

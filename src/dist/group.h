@@ -50,7 +50,7 @@ struct ct_process_group {
     atomic_bool is_busy;
     ct_transport transport;
     double timeout;
-    ct_work *first, *last;
+    ct_work *first, *last, *abandoned;
     uint64_t model_count;
     bool is_in_flight, is_closed;
     char failure[CTI_MESSAGE_BYTES]; /* why it can no longer be used, or empty */
