@@ -9,7 +9,7 @@
  *         return ct_module_linear(net, "output", x, 10, NULL);
  *     }
  *
- * The tensors are named as in PyTorch's state_dict, here "hidden.weight" and so on, and are made
+ * The tensors are named in UTF-8 as in PyTorch's state_dict, here "hidden.weight", and are made
  * with the default dtype, device and generator. Like a NULL tensor, a NULL module makes a call fail
  * and leaves the message alone. Threads may share a module that has all of its tensors. */
 #ifndef COTAN_MODULE_H
@@ -54,8 +54,8 @@ typedef enum ct_init {
     CT_INIT_KAIMING = 5,  /* normal, with a deviation of scale * sqrt(2 / fan-in) */
 } ct_init;
 
-/* The tensor of this name, made if it is new, and else checked against `shape`. A parameter
- * requires grad. A buffer is saved but not trained, and starts with `value` throughout. */
+/* The tensor of this name, made if it is new, and else checked against what is asked for. A
+ * parameter requires grad. A buffer is saved but not trained, and starts with `value` throughout. */
 CT_API ct_tensor *ct_module_parameter(ct_module *module, const char *name, int rank,
                                       const int64_t *shape, ct_init init, double scale);
 CT_API ct_tensor *ct_module_buffer(ct_module *module, const char *name, ct_dtype dtype, int rank,
@@ -74,13 +74,14 @@ CT_API int ct_module_parameter_count(const ct_module *module);
 
 /* ---- Layers ---- */
 
-/* A layer ignores the settings that it does not have. */
+/* A layer ignores the settings that it does not have. It starts as in PyTorch, unless `init` or
+ * `scale` is changed; then its bias starts at 0. */
 typedef struct ct_layer_options {
     size_t size;
     bool bias;           /* true */
     bool is_causal;      /* false; attention */
-    ct_init init;        /* of the weight; it counts only if `scale` is set */
-    double scale;        /* NaN, which means PyTorch's start. With another, a bias starts at 0. */
+    ct_init init;        /* CT_INIT_FAN_IN; of the weight */
+    double scale;        /* NaN, which counts as 1 */
     double eps;          /* 1e-5; the norms */
     double momentum;     /* 0.1; batch norm */
     double dropout;      /* 0; attention, in training */
@@ -144,8 +145,8 @@ CT_API ct_optimizer *ct_module_optimizer(ct_module *module, ct_optimizer_kind ki
 CT_API ct_status ct_module_save(ct_module *module, ct_optimizer *optimizer, const char *path);
 
 /* Reads such a file, or a state_dict that Python saved. Its names and shapes must be the module's.
- * With an optimizer, it must have been saved with one of the same kind. On failure nothing changes.
- */
+ * With an optimizer, it must have been saved with one of the same kind. Without, it may also be a
+ * saved program, whose other state is ignored. On failure nothing changes. */
 CT_API ct_status ct_module_load(ct_module *module, ct_optimizer *optimizer, const char *path);
 
 #ifdef __cplusplus

@@ -50,7 +50,7 @@ typedef enum ct_program_list {
     CT_PROGRAM_INPUTS = 0,
     CT_PROGRAM_OUTPUTS = 1,
     CT_PROGRAM_STATE = 2,
-    CT_PROGRAM_LEARNING_RATES = 3, /* one for each group of each optimizer */
+    CT_PROGRAM_LEARNING_RATES = 3, /* one for each group of parameters that it updates */
 } ct_program_list;
 
 typedef struct ct_program_entry {
@@ -93,7 +93,7 @@ CT_API ct_status ct_program_set_print_sink(ct_program *program, ct_print_sink *s
 
 /* ---- Saving a function that was compiled in C ---- */
 
-/* Names for what the function takes, gives and reaches. What has none gets a number. */
+/* Names, in UTF-8, for what the function takes, gives and reaches. What has none gets a number. */
 typedef struct ct_program_names {
     size_t size;
     const char *const *inputs;  /* one for each argument, or NULL */

@@ -82,7 +82,7 @@ const char *cti_header_metadata(const cti_header *header, const char *key) {
 }
 
 /* Jansson's setters fail alike for bad text and for lack of memory, but packing tells which. */
-static ct_status check_text(const char *text) {
+ct_status cti_check_utf8(const char *text) {
     json_error_t error;
     json_t *string = json_pack_ex(&error, 0, "s", text);
     bool is_bad = !string && json_error_code(&error) == json_error_invalid_utf8;
@@ -94,7 +94,7 @@ static ct_status check_text(const char *text) {
 static ct_status set(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0)
         return CT_OK;
-    CTI_TRY(check_text(key));
+    CTI_TRY(cti_check_utf8(key));
     return refuse_memory();
 }
 
@@ -104,7 +104,7 @@ static ct_status add_metadata(json_t *root, const ct_save_options *options) {
     CTI_TRY(set(metadata, "format", json_string("pt")));
     CTI_TRY(set(metadata, CTI_VERSION_KEY, json_sprintf("%d", CTI_FORMAT_VERSION)));
     for (size_t i = 0; i < options->metadata_count; i++) {
-        CTI_TRY(check_text(options->metadata_values[i]));
+        CTI_TRY(cti_check_utf8(options->metadata_values[i]));
         CTI_TRY(set(metadata, options->metadata_keys[i], json_string(options->metadata_values[i])));
     }
     return CT_OK;

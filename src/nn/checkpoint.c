@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "dispatch/write.h"
+#include "io/file_json.h"
 #include "io/table.h"
 #include "nn/module.h"
 #include "optim/optimizer.h"
@@ -110,6 +111,10 @@ ct_status ct_module_save(ct_module *module, ct_optimizer *optimizer, const char 
 /* ---- Loading. All is read and checked before the first write. ---- */
 
 static ct_status read_all(contents *c, const ct_file *file, bool has_optimizer) {
+    bool is_program = cti_file_metadata(file, cti_program_keys[CTI_KEY_TEXT]) != NULL;
+    if (is_program && has_optimizer)
+        return cti_fail(CT_ERROR_VALUE, "the file is a program, which gives only its weights; pass "
+                                        "no optimizer, or go on with ct_program_load");
     size_t place = 0;
     for (int i = 0; i < ct_file_count(file); i++) {
         const char *name = ct_file_name(file, i);
@@ -119,6 +124,8 @@ static ct_status read_all(contents *c, const ct_file *file, bool has_optimizer) 
         for (; tried < c->count && !(c->names[place] && strcmp(c->names[place], name) == 0);
              tried++)
             place = (place + 1) % c->count;
+        if (tried == c->count && is_program)
+            continue;
         if (tried == c->count)
             return cti_fail(CT_ERROR_VALUE, "the file has %s, but the %s has no place for it",
                             cti_quoted(name).text, strchr(name, '/') ? "optimizer" : "module");

@@ -61,19 +61,25 @@ static ct_tensor *leave(const layer *l, ct_tensor *result) {
     return result ? cti_scoped(result) : NULL;
 }
 
+static bool starts_as_usual(const layer *l) {
+    return l->options.init == CT_INIT_FAN_IN && isnan(l->options.scale);
+}
+
 /* `init` and `scale` are PyTorch's, and hold unless the options have others. */
 static ct_tensor *weight_of(const layer *l, const char *name, int rank, const int64_t *shape,
                             ct_init init, double scale) {
-    bool is_usual = isnan(l->options.scale);
-    return ct_module_parameter(l->module, name, rank, shape, is_usual ? init : l->options.init,
-                               is_usual ? scale : l->options.scale);
+    if (!starts_as_usual(l)) {
+        init = l->options.init;
+        scale = isnan(l->options.scale) ? 1 : l->options.scale;
+    }
+    return ct_module_parameter(l->module, name, rank, shape, init, scale);
 }
 
 /* It follows a weight, so that a failure there is the one reported. */
 static ct_tensor *bias_of(const layer *l, const char *name, const ct_tensor *weight, double bound) {
     if (!weight || !l->options.bias)
         return weight ? ct_none() : NULL;
-    bool is_zero = bound == 0 || !isnan(l->options.scale);
+    bool is_zero = bound == 0 || !starts_as_usual(l);
     return ct_module_parameter(l->module, name, 1, ct_shape(weight),
                                is_zero ? CT_INIT_CONSTANT : CT_INIT_UNIFORM, is_zero ? 0 : bound);
 }

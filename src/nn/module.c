@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "dispatch/trace/hooks.h"
+#include "io/header_json.h"
 #include "io/table.h"
 #include "tensor/scope.h"
 #include "tensor/tracing.h"
@@ -128,6 +129,8 @@ static ct_module *descend(ct_module *module, const char *name, const char *end) 
             refuse_in_trace(name);
             return NULL;
         }
+        if (!child && cti_check_utf8(name) != CT_OK)
+            return NULL;
         module = child ? child : new_module(module, part, length);
         part += length + (part[length] == '.');
     }
@@ -225,6 +228,11 @@ static ct_tensor *make_tensor(ct_module *owner, const char *name, const request 
         refuse_in_trace(name);
         return NULL;
     }
+    /* A name that no file can hold is refused now, and not after the training. */
+    if (cti_check_utf8(name) != CT_OK)
+        return NULL;
+    if (strcmp(name, CTI_METADATA_NAME) == 0)
+        return cti_fail_null(CT_ERROR_VALUE, "files reserve the name " CTI_METADATA_NAME);
     for (const ct_module *m = owner; m; m = m->parent)
         if (m->closed_by)
             return cti_fail_null(CT_ERROR_STATE, "%s is new, but %s without it",
@@ -243,6 +251,13 @@ static bool has_shape(const ct_tensor *tensor, int rank, const int64_t *shape) {
            (rank == 0 || memcmp(tensor->layout.shape, shape, (size_t)rank * sizeof *shape) == 0);
 }
 
+static bool has_parameter(const ct_module *owner, const ct_tensor *tensor) {
+    for (size_t i = 0; i < owner->parameter_count; i++)
+        if (owner->parameters[i] == tensor)
+            return true;
+    return false;
+}
+
 static ct_tensor *find_or_make(ct_module *module, const char *name, const request *wanted) {
     if (wanted->rank < 0 || wanted->rank > CT_MAX_RANK || (wanted->rank > 0 && !wanted->shape))
         return cti_fail_null(CT_ERROR_SHAPE, "the rank is not 0 to %d, or the shape is NULL",
@@ -252,13 +267,19 @@ static ct_tensor *find_or_make(ct_module *module, const char *name, const reques
     if (!owner)
         return NULL;
     size_t place = cti_module_find(owner, own_name);
-    if (place == owner->count)
+    if (place >= owner->count)
         return make_tensor(owner, own_name, wanted);
     ct_tensor *tensor = owner->tensors[place];
     if (!has_shape(tensor, wanted->rank, wanted->shape))
         return cti_fail_null(CT_ERROR_SHAPE, "%s was made as %s, but is now needed as %s",
                              cti_quoted(name).text, CTI_SHAPE(tensor),
                              cti_shape_text(wanted->rank, wanted->shape).text);
+    if (has_parameter(owner, tensor) != wanted->is_parameter)
+        return cti_fail_null(CT_ERROR_VALUE, "%s was made as a %s", cti_quoted(name).text,
+                             wanted->is_parameter ? "buffer" : "parameter");
+    if (!wanted->is_parameter && tensor->layout.dtype != wanted->dtype)
+        return cti_fail_null(CT_ERROR_DTYPE, "%s was made as %s", cti_quoted(name).text,
+                             CTI_DTYPE(tensor));
     return ct_retain(tensor);
 }
 

@@ -1,5 +1,6 @@
 /* Saves a function that was compiled in C, with the names of its module and optimizers. */
 #include "io/file_json.h"
+#include "io/header_json.h"
 #include "ir/update.h"
 #include "optim/optimizer.h"
 #include "tensor/scope.h"
@@ -33,6 +34,14 @@ static ct_status check_lists(const ct_program_names *names, ct_tensor *const *ar
         CTI_TRY(cti_check_tensor("compiled_save", args[i]));
     for (int i = 0; i < names->state_count; i++)
         CTI_TRY(cti_check_tensor("compiled_save", names->state[i]));
+    return CT_OK;
+}
+
+/* The graph's text could hold any bytes, but Python could not load them. */
+static ct_status check_names(const char *const *names, int count) {
+    for (int i = 0; names && i < count; i++)
+        if (cti_check_utf8(names[i]) != CT_OK)
+            return cti_name_error("compiled_save");
     return CT_OK;
 }
 
@@ -110,6 +119,9 @@ ct_status ct_compiled_save(ct_compiled *compiled, const char *path, ct_tensor *c
     cti_traced_function *function =
         cti_compiled_function(compiled, &arg_count, &output_count, &options);
     CTI_TRY(check_lists(&chosen, args, arg_count, output_count));
+    CTI_TRY(check_names(chosen.inputs, arg_count));
+    CTI_TRY(check_names(chosen.outputs, output_count));
+    CTI_TRY(check_names(chosen.state_names, chosen.state_count));
     cti_export *export = cti_export_new(function, compiled, args, arg_count, options.decompose);
     ct_status status = export ? save(export, path, &chosen) : cti_failed();
     cti_export_free(export);

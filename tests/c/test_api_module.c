@@ -93,6 +93,35 @@ TEST(tensors_start_with_the_stated_spread) {
     }
 }
 
+TEST(a_layers_init_counts_without_a_scale) {
+    ct_module *net = ct_module_new();
+    ct_layer_options options;
+    ct_layer_options_init(&options);
+    options.init = CT_INIT_CONSTANT;
+    assert_values(ct_module_linear(net, "a", FLOATS(1, 2), 2, &options), 3, 3);
+    ct_module_free(net);
+}
+
+TEST(a_name_stands_for_one_kind_of_tensor_and_fits_a_file) {
+    ct_module *net = ct_module_new();
+    assert_non_null(ct_module_buffer(net, "b", CT_INT64, SHAPE(2), 0));
+    assert_no_result(ct_module_parameter(net, "b", SHAPE(2), CT_INIT_NORMAL, 1), CT_ERROR_VALUE,
+                     "module_parameter: 'b' was made as a buffer");
+    assert_no_result(ct_module_buffer(net, "b", CT_FLOAT32, SHAPE(2), 0), CT_ERROR_DTYPE,
+                     "module_buffer: 'b' was made as int64");
+    assert_ok(ct_set_requires_grad(ct_module_parameter(net, "p", SHAPE(2), 0, 1), false));
+    assert_non_null(ct_module_parameter(net, "p", SHAPE(2), 0, 1));
+    assert_no_result(ct_module_buffer(net, "p", CT_FLOAT32, SHAPE(2), 0), CT_ERROR_VALUE,
+                     "module_buffer: 'p' was made as a parameter");
+    const char *unfit[] = {"caf\xe9", "caf\xe9.weight", "__metadata__"};
+    for (int i = 0; i < COUNT(unfit); i++)
+        assert_no_result(ct_module_parameter(net, unfit[i], SHAPE(2), 0, 1), CT_ERROR_VALUE,
+                         "module_parameter: ");
+    assert_non_null(ct_module_linear(net, "caf\xc3\xa9", samples(), 2, NULL));
+    assert_ok(ct_module_save(net, NULL, path));
+    ct_module_free(net);
+}
+
 TEST(mistakes_are_named) {
     ct_module *net = ct_module_new();
     assert_no_result(ct_module_optimizer(net, CT_SGD, NULL), CT_ERROR_STATE,
@@ -229,6 +258,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(names_follow_the_tree),
         SCOPED(tensors_start_with_the_stated_spread),
+        SCOPED(a_layers_init_counts_without_a_scale),
+        SCOPED(a_name_stands_for_one_kind_of_tensor_and_fits_a_file),
         SCOPED(mistakes_are_named),
         SCOPED(a_compiled_function_follows_the_mode),
         SCOPED(training_goes_on_exactly_from_a_checkpoint),

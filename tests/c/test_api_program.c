@@ -254,6 +254,14 @@ TEST(test_a_step_that_was_compiled_in_c) {
     }
     assert_values(ct_program_get_state(program, "optimizer.head.bias.step"), 10);
 
+    assert_ok(ct_program_set_state(program, "head.bias", FLOATS(7)));
+    assert_ok(ct_program_save(program, PATH));
+    assert_fails(ct_module_load(l.net, l.optimizer, PATH), CT_ERROR_VALUE, "module_load: ");
+    assert_ok(ct_module_load(l.net, NULL, PATH));
+    assert_values(ct_module_get(l.net, "head.bias"), 7);
+
+    names.inputs = (const char *[]){"x", "caf\xe9"};
+    assert_fails(ct_compiled_save(step, PATH, batch, &names), CT_ERROR_VALUE, "compiled_save: ");
     names.inputs = (const char *[]){"x", "x"};
     assert_fails(ct_compiled_save(step, PATH, batch, &names), CT_ERROR_VALUE, "compiled_save: ");
     ct_program_free(program);

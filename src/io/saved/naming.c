@@ -65,7 +65,7 @@ static void **place_of_name(namer *n, const char *name) {
 
 /* A name that no other state has. NULL on failure. */
 static const char *new_name(namer *n, const char *start, const char *end, int number) {
-    for (;; number++) {
+    for (;; number = number < 0 ? 1 : number + 1) { /* a second is NAME1, as in Python */
         char *name = joined(n->export, start, end, number);
         void **slot = place_of_name(n, name);
         if (!slot || !*slot)
