@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import enum
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from cotan import _C
@@ -15,12 +17,17 @@ from cotan._compile.trace import Trace
 from cotan._compile.writes import Access, Change
 from cotan._dtypes import dtype
 from cotan._errors import CompileError
-from cotan._program.forms import Path, path_name
+from cotan._program.forms import ABSENT, Path, follow, outline, path_name
 from cotan._program.names import Labels, unique
+from cotan.amp.grad_scaler import GradScaler
 from cotan.serialization import _safetensors, _source
 from cotan.serialization._source import File
 
 _JSON_KINDS = (type(None), bool, int, float, str)
+
+
+def _holds_state(value: Any) -> bool:
+    return values.is_module(value) or values.is_optimizer(value) or isinstance(value, GradScaler)
 
 
 def _path(slot: Slot) -> Path | None:
@@ -28,7 +35,7 @@ def _path(slot: Slot) -> Path | None:
     if slot.load == _C.LOAD_ARGUMENT:
         return [slot.name]
     source = slot.source
-    if source is None or values.is_module(source.value) or values.is_optimizer(source.value):
+    if source is None or _holds_state(source.value):
         return None
     start, is_item = _path(source), slot.load in (_C.LOAD_ITEM, _C.LOAD_INDEX)
     if start is None or type(slot.key) not in (int, str):
@@ -38,12 +45,35 @@ def _path(slot: Slot) -> Path | None:
 
 def _is_held(name: str, argument: Any) -> bool:
     """Whether the program holds this argument, so that its callers leave it out."""
-    return name == "self" or values.is_module(argument) or values.is_optimizer(argument)
+    return name == "self" or _holds_state(argument)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether a caller would expect to pass other numbers in its place."""
+    if isinstance(value, Mapping) and not isinstance(value, dict):
+        return any(map(_is_data, value.values()))
+    return isinstance(value, Tensor) or values.is_array(value)
+
+
+def _has_fixed_repr(slot: Slot) -> bool:
+    return slot.check == _C.CHECK_EQUAL or isinstance(slot.value, dtype | enum.Enum)
+
+
+def _is_as_before(trace: Trace, slot: Slot) -> bool:
+    """Whether the call has used this dict or list, and then put it back as it was."""
+    before, now = trace.writes.original(slot), slot.value
+    if before is now or len(before) != len(now):
+        return False
+    if isinstance(now, dict):
+        before, now = [*before, *before.values()], [*now, *now.values()]
+    return all(map(values.is_same, before, now))
 
 
 def _carries_over(trace: Trace, change: Change) -> bool:
     """Whether the next call would see this change to a Python object."""
     access = getattr(change.function, "__self__", None)
+    if type(change.owner.value) in (dict, list) and _is_as_before(trace, change.owner):
+        return False
     if not isinstance(access, Access):
         return change.is_observed()
     key, value = change.args
@@ -79,7 +109,7 @@ class _SavedCall(Call):
         if apart is None or any(type(key) not in _JSON_KINDS for key in keys):
             raise CompileError(
                 f"save: a saved program cannot return this {type(value).__name__}; return tensors "
-                "and numbers, in tuples, lists and dicts"
+                "and numbers, in tuples, lists and dicts whose keys are strings or numbers"
             )
         is_sequence = isinstance(value, tuple | list) and not hasattr(value, "_fields")
         prefix = f"{name}." if name else "output." if is_sequence else ""
@@ -93,44 +123,75 @@ class _SavedCall(Call):
         reads = self.trace.reads
         inputs = [slot for slot, _ in reads.stand_ins]
         paths = [path for path in map(_path, inputs) if path is not None]
-        listed = [
+        odd = [slot for slot in inputs if not _path(slot)] + [
             slot
-            for slot in reads.slots
-            if type(slot.value) is Tensor and slot not in inputs and _path(slot)
-            if slot.source and isinstance(slot.source.value, tuple | list | dict)
+            for slot in self._other_slots()
+            if (path := _path(slot)) and path[0] != "self" and _is_data(slot.value)
         ]
-        if listed or len(paths) < len(inputs):
-            odd = listed[0] if listed else next(slot for slot in inputs if not _path(slot))
+        if odd:
             raise CompileError(
-                f"save: {odd.describe()} cannot be an input of a saved program; pass it directly, "
-                "or in a tuple, list or dict of up to 64 items whose keys are strings or integers"
+                f"save: {odd[0].describe()} cannot be an input of a saved program; pass tensors "
+                "directly, or in a dataclass, or in a tuple, list or dict of up to 64 items whose "
+                "keys are strings or integers. State belongs in a module, or outside the arguments"
             )
         return paths
+
+    def _check_given_once(self, inputs: list[Path]) -> None:
+        """A container that is given twice was traced as one, though a caller may give two."""
+        for slot in self.trace.reads.slots:
+            first = slot.expected if slot.check == _C.CHECK_SAME_AS else None
+            path = _path(first) if first and _path(slot) else None
+            is_field = (
+                slot.source and isinstance(slot.source.value, tuple) and type(slot.key) is str
+            )
+            if first and path and not is_field and any(p[: len(path)] == path for p in inputs):
+                raise CompileError(
+                    f"save: {slot.describe()} is the same object as {first.describe()}; give each "
+                    "an example of its own"
+                )
+
+    def _other_slots(self) -> list[Slot]:
+        """Those that are no input. A named tuple's inputs are also reached by their names."""
+        reads = self.trace.reads
+        given = {slot.index for slot, _ in reads.stand_ins}
+        stand_ins = {id(seen) for _, seen in reads.stand_ins}
+        return [s for s in reads.slots if s.index not in given and id(s.value) not in stand_ins]
 
     def names_for_file(self) -> tuple[list[str], list[str], list[tuple[str, Tensor, bool]], str]:
         if self.raised is not None:
             raise self.raised
-        slots, inputs = self.trace.reads.slots, self._input_paths()
+        slots, inputs = self._other_slots(), self._input_paths()
+        self._check_given_once(inputs)
         kept = {path[0] for path in inputs}
         kept |= {name for name, given in zip(self.names, self.given) if not _is_held(name, given)}
-        checked = [
-            (_path(slot), slot)
-            for slot in slots
-            if slot.check == _C.CHECK_EQUAL or isinstance(slot.value, dtype)
-        ]
+        example = dict(zip(self.names, self.given))
+        fixed, outlines, absent = [], [], []
+        for slot in slots:
+            whole = slot.source if slot.check in (_C.CHECK_LENGTH, _C.CHECK_KEYS) else None
+            path = _path(whole or slot)
+            if not path or path[0] not in kept:
+                continue
+            # Some guards go where no path can, such as into a closure, or behind a property.
+            value = follow(example, path)
+            if whole:
+                if value is whole.given:
+                    outlines.append((path, outline(slot.expected)))
+            elif slot.check == _C.CHECK_MISSING:
+                if value is ABSENT:
+                    absent.append(path)
+            elif _has_fixed_repr(slot) and values.is_same(value, slot.value):
+                fixed.append((path, repr(value)))
         note = {
             "arguments": [name for name in self.names if name in kept],
             "inputs": inputs,
-            "fixed": [
-                (path, repr(slot.value)) for path, slot in checked if path and path[0] in kept
-            ],
+            "fixed": fixed,
+            "outlines": outlines,
+            "absent": absent,
             "result": self._result_tree,
         }
         taken: set[str] = set()
         input_names = [unique(path_name(path), taken) for path in inputs]
-        given = {slot.index for slot, _ in self.trace.reads.stand_ins}
-        labels = Labels([slot for slot in slots if slot.index not in given])
-        return input_names, list(self._outputs), labels.all, json.dumps(note)
+        return input_names, list(self._outputs), Labels(slots).all, json.dumps(note)
 
 
 def save(

@@ -1,9 +1,12 @@
 """Arguments, results, prints and failures of saved programs, and what cannot be saved."""
 
 import collections
+import enum
+import functools
 import math
 import threading
 
+import numpy as np
 import pytest
 
 import cotan as ct
@@ -34,6 +37,100 @@ def test_arguments_and_results_keep_their_forms():
         program(data)
     with pytest.raises(TypeError, match=r"takes \(data, scale, shift\), but got 'other'"):
         program(data, other=1)
+
+
+def test_a_named_tuple_is_read_by_its_names():
+    program = round_trip(lambda pair: pair.high[0] - pair.low, Pair(ct.ones(1), [ct.ones(1)]))
+    assert program(Pair(ct.ones(1), [ct.tensor([5.0])])).item() == 4 and not program.state
+
+
+Mode = enum.Enum("Mode", "ONCE TWICE")
+X = ct.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "other", "message"),
+    [
+        (lambda a: sum(a) / 2, [X, X], [X, X, X], "2 items in a, not 3 items"),
+        (lambda a: ct.stack(a).sum(), (X, X), (X, X, X), "2 items in a, not 3 items"),
+        (lambda a: X * sum(a), [1, 2], [1, 2, 3], "2 items in a, not 3 items"),
+        (lambda a: a["x"] * a.get("m", 1), {"x": X}, {"x": X, "m": X}, "without a.m"),
+        (lambda a: a["x"] * a.get("m", 1), {"x": X, "m": 2}, {"x": X}, "a.m = 2, not nothing"),
+        (lambda a: a["x"] * ("m" in a), {"x": X}, {"x": X, "m": X}, "without a.m"),
+        (lambda a: ct.cat([*a.values()]), {"x": X, "m": -X}, {"m": -X, "x": X}, "the keys"),
+        (lambda a: X * 2 if a is Mode.TWICE else X + 0, Mode.ONCE, Mode.TWICE, "Mode.ONCE"),
+    ],
+)
+def test_an_argument_of_another_form_is_refused(function, example, other, message):
+    program = round_trip(function, example)
+    assert program(example).equal(function(example))
+    with pytest.raises(ValueError, match=message):
+        program(other)
+
+
+def test_parts_that_the_function_ignores_may_differ():
+    program = round_trip(lambda a: a["x"] + 1, {"x": X, "names": ["a"]})
+    assert program({"id": 7, "x": X * 2}).tolist() == [3, 3]
+
+
+def test_a_function_as_an_argument_becomes_part_of_the_program():
+    factor, shifts = 3, [1, 2]
+
+    def transform(x, power=2):
+        return x**power * factor + sum(shifts)
+
+    assert round_trip(lambda f, x: f(x), transform, X)(transform, X * 2).tolist() == [15, 15]
+
+
+class Holder:
+    def __init__(self, x):
+        self.x, self.more = x, [x + 1]
+
+    @ct.compile
+    def total(self):
+        return self.x + self.more[0]
+
+
+def test_data_in_an_argument_never_becomes_state():
+    for function, example in [
+        (lambda a: a.x * 2, Holder(X)),
+        (lambda a: a["x"] * 2, collections.UserDict(x=X)),
+        (lambda a: X * ct.tensor(a), np.ones(2)),
+        (lambda a: a[0] * 2, [nn.Parameter(X)]),
+    ]:
+        with pytest.raises(ct.CompileError, match="cannot be an input"):
+            saved(function, example)
+    with pytest.raises(ct.CompileError, match="b is the same object as a"):
+        saved(lambda a, b: a[0] - b[0], *[[X]] * 2)
+    assert round_trip(Holder(X).total)().tolist() == [3, 3]
+
+
+def test_a_step_with_a_gradient_scaler():
+    model = nn.Linear(4, 1)
+    optimizer = ct.optim.Adam(model.parameters(), lr=0.1)
+    scaler = ct.amp.GradScaler("cpu", init_scale=2.0**20, growth_interval=2)
+
+    @ct.compile
+    def step(scaler, x, y):
+        optimizer.zero_grad()
+        with ct.autocast("cpu", dtype=ct.float16):
+            loss = nn.functional.mse_loss(model(x), y)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+        return loss
+
+    program = round_trip(step, scaler, *batch(0))
+    found = losses(program, [0] * 12)
+    assert found == losses(functools.partial(step, scaler), [0] * 12)
+    assert found[0] == found[1] != found[-1]  # the first steps overflow, and are skipped
+    assert program.state_dict()["scaler._scale"].item() == scaler.get_scale()
+
+
+def test_a_second_generator_is_numbered_as_a_second_optimizer_is():
+    generator = ct.Generator()
+    program = round_trip(lambda: ct.rand(2) + ct.rand(2, generator=generator))
+    assert list(program.state_dict()) == ["random_state", "random_state1"]
 
 
 def test_a_wrong_input_is_named():
