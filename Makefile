@@ -17,7 +17,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
-        test-packaging test-demo test-slow test-random conformance lint format bench clean help setup data \
+        test-packaging test-demo test-slow test-random conformance lint format bench bench-ranks clean help setup data \
         python-module test-build bytecode test-devices device-module
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -44,6 +44,7 @@ needs.conformance := $(needs.python-module)
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
 needs.bench := $(needs.all) python c++ $(device_needs)
+needs.bench-ranks := $(needs.python-module) mpich iproute2
 needs.test-devices := $(needs.python-module) $(opencl)
 
 setup:
@@ -137,6 +138,9 @@ demo-python: data python-module ## the same, from Python
 bench: device-module $(if $(offline),,$(peers)) ## time Cotan beside its peers; see DEVICE= and ARGS=--help
 	@PYTHONPATH=python $(device_python) bench/$(if $(on_device),on_device.py $(DEVICE),run.py) \
 	    --peers-python $(if $(offline),"$(or $(PEERS_PYTHON),$(PYTHON))",$(peers_python)) $(ARGS)
+
+bench-ranks: python-module $(peers) ## time data-parallel training beside PyTorch's; see ARGS=--help
+	@PYTHONPATH=python $(VENV)/bin/python bench/data_parallel.py --peers-python $(peers_python) $(ARGS)
 
 # ---- Checks ----
 

@@ -30,6 +30,7 @@ missing_packages() {
     clblast) has_header clblast_c.h || echo libclblast-dev ;;
     mpich) has mpiexec.hydra && echo "#include <mpi.h>" | mpicc.mpich -E -x c - >/dev/null 2>&1 ||
         echo mpich libmpich-dev ;;
+    iproute2) PATH=$PATH:/sbin has ip || echo iproute2 ;;
     dataset) [ -d "$DEBIAN_DATA" ] || echo $DATASET ;;
     python)
         python_says "import ensurepip" || echo python3-venv

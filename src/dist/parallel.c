@@ -193,6 +193,8 @@ static ct_status find_follower(cti_plan *plan) {
         if (each->is_in_pass)
             status = cti_fail(CT_ERROR_UNSUPPORTED, "this pass is inside another, and both add to "
                                                     "the gradients of a data-parallel model");
+        for (int k = 0; k < each->params.count && status == CT_OK; k++)
+            status = cti_capture(each->params.items[k]); /* a graph must not serve other tensors */
         if (!cti_data_parallel_syncs(each))
             continue;
         found[i] = found[syncing];

@@ -194,15 +194,14 @@ static size_t *find_ready_places(reducer *r) {
 }
 
 /* Stores where the next model's entries go. */
-static ct_status fill_buckets(reducer *r, const ct_data_parallel *model, const size_t *ready,
-                              entry **next) {
+static void fill_buckets(reducer *r, const ct_data_parallel *model, const size_t *ready,
+                         entry **next) {
     size_t filled = 0, limit = model->bucket_bytes < FIRST_BUCKET_BYTES ? model->bucket_bytes
                                                                         : FIRST_BUCKET_BYTES;
     bucket *open = NULL;
     for (int i = model->params.count; i-- > 0;) {
         ct_tensor *param = model->params.items[i];
         cti_visit *visit = cti_visit_of(r->plan, cti_as_traced(param));
-        CTI_TRY(cti_capture(param)); /* the graph must not serve other tensors */
         if (!param->node)
             continue;
         ct_dtype dtype = cti_wire_dtype(param->layout.dtype, CT_REDUCE_AVG);
@@ -225,7 +224,6 @@ static ct_status fill_buckets(reducer *r, const ct_data_parallel *model, const s
             limit = model->bucket_bytes;
         }
     }
-    return CT_OK;
 }
 
 ct_status cti_attach_reducer(cti_plan *plan, ct_data_parallel *const *models, int count) {
@@ -254,6 +252,6 @@ ct_status cti_attach_reducer(cti_plan *plan, ct_data_parallel *const *models, in
     if (!entries || !r->buckets || !r->pieces || !r->follower.totals || !r->completes || !ready)
         return CT_ERROR_MEMORY;
     for (int i = 0; i < count; i++)
-        CTI_TRY(fill_buckets(r, models[i], ready, &entries));
+        fill_buckets(r, models[i], ready, &entries);
     return CT_OK;
 }

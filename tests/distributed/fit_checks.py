@@ -7,6 +7,7 @@ from checking import folder, raises
 from training_checks import ROUNDING, optimizer_of, samples, wrapped_and_reference
 
 import cotan as ct
+from cotan import distributed as dist
 from cotan import nn
 from cotan.nn.parallel import DistributedDataParallel
 from cotan.testing import assert_close
@@ -71,11 +72,11 @@ def check_all_stop_together_and_resume_with_their_own_randomness(rank, size):
             if run.step == 5 and run.rank == 1:
                 run.stop()
 
-    def fit(seed, **options):
+    def fit(seed, group=None, epochs=3, **options):
         ct.manual_seed(seed + rank)
-        net = DistributedDataParallel(nn.Sequential(nn.Dropout(0.3), plain()))
+        net = DistributedDataParallel(nn.Sequential(nn.Dropout(0.3), plain()), process_group=group)
         history = model_of(net, compile=False).fit(
-            own, 3, batch_size=2, log_every=1, progress=False, **options
+            own, epochs, batch_size=2, log_every=1, progress=False, **options
         )
         return net.state_dict(), history.state_dict()
 
@@ -85,6 +86,15 @@ def check_all_stop_together_and_resume_with_their_own_randomness(rank, size):
     assert ct.load(folder() / "stopped of 0")["position"]["step"] == 5
     assert not ct.equal(*(each[0]["module.1.0.weight"] for each in (whole, stopped)))
     assert_close(fit(50, checkpoint=path, resume=True), whole, rtol=0, atol=0)
+
+    # With half of the ranks: between epochs, but not within one.
+    half = dist.new_group(range(size // 2))
+    fit(0, checkpoint=folder() / "within", callbacks=[Stop()])
+    if rank < size // 2:
+        fit(0, half, 4, checkpoint=path, resume=True)
+        assert ct.load(folder() / "stopped of 0")["position"]["step"] == 12
+        with raises(ValueError, f"epoch of {size} processes"):
+            fit(0, half, resume=folder() / "within")
 
 
 def check_trouble_on_one_rank_raises_on_all(rank, size):

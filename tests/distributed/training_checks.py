@@ -161,6 +161,20 @@ def check_accumulation_without_syncing(rank, size):
         assert_same_gradients(net, alone)
 
 
+def check_one_compiled_step_for_several_models(rank, size):
+    @ct.compile
+    def step(net, weight, syncs):
+        net.require_backward_grad_sync = syncs
+        (weight * (rank + 1)).sum().backward()
+
+    nets = [DistributedDataParallel(nn.Linear(1, 1)) for _ in range(2)]
+    for syncs, net in itertools.product((False, True, False), nets):
+        net.zero_grad()
+        step(net, net.module.weight, syncs)
+        assert net.module.weight.grad == ((size + 1) / 2 if syncs else rank + 1)
+        assert net.require_backward_grad_sync == syncs
+
+
 def check_a_rank_that_uses_no_parameter(rank, size):
     class Optional(nn.Linear):
         def forward(self, x, is_used):
@@ -224,12 +238,16 @@ def check_sync_batch_norm_sees_the_joined_batch(rank, size):
         return nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 1)).double()
 
     x, y = samples(3 * size)
-    for prepare in MODES.values():
+    for prepare, is_whole in itertools.product(MODES.values(), (False, True)):
         net, reference = wrapped_and_reference(rank, make)
         net = DistributedDataParallel(
             nn.SyncBatchNorm.convert_sync_batchnorm(net.module), bucket_cap_mb=0
         )
-        prepare(lambda net=net: loss_of(net, x[rank::size], y[rank::size]).backward())()
+        own = x[rank::size], y[rank::size]
+        if is_whole:
+            prepare(lambda net, own: loss_of(net, *own).backward())(net, own)
+        else:
+            loss_of(prepare(net), *own).backward()
         loss_of(reference, x, y).backward()
         assert_same_gradients(net, reference)
         assert_close(net.module.state_dict(), reference.state_dict(), **ROUNDING)
