@@ -33,7 +33,7 @@ REUSED = """
 LEFT_OUT = "tests/python/test_ops.py::test_every_case_in_graphs"
 SILENT_SECONDS = 600  # a test that takes longer has hung
 PROGRESS_SECONDS = 60
-LINES_OF_A_FAILURE = 12
+LINES_OF_A_FAILURE = 20
 
 
 class Outcome(NamedTuple):

@@ -12,7 +12,7 @@ import os, signal, pytest
 
 def test_passes(device): assert device.type == "toy"
 def test_crashes(): os.kill(os.getpid(), signal.SIGSEGV)
-def test_fails(): assert 1 + 1 == 3
+def test_fails(): raise ValueError("a message of\\nseveral lines")
 def test_is_absent(): pytest.skip("no such card")
 def test_passes_after_them(): assert os.getpid()
 """
@@ -35,6 +35,7 @@ def test_every_failure_is_reported_even_after_a_crash(tmp_path):
     result = run("tools/test_devices.py", *options)
     assert re.findall(r"^FAILED .*::(\w+)", result.stdout, re.M) == ["test_crashes", "test_fails"]
     assert "No module named 'what_is_not_installed'" in result.stdout
+    assert "several lines" in result.stdout
     assert "Segmentation fault" in result.stdout and "no such card" in result.stdout
     assert (result.stdout.splitlines()[-1], result.returncode) == (
         "3 failed, 2 passed, 1 skipped",

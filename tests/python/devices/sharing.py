@@ -52,7 +52,8 @@ class Sharing:
     def pytest_runtest_logreport(self, report):
         if report.failed:
             crash = getattr(report.longrepr, "reprcrash", None)
-            self._result = "failed", str(crash or report.longrepr)
+            text = f"{crash.path}:{crash.lineno}: {crash.message}" if crash else report.longrepr
+            self._result = "failed", str(text)
         elif report.skipped:
             self._result = "skipped", getattr(report, "wasxfail", None) or report.longrepr[2]
         if report.when == "teardown":

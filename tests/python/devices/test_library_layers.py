@@ -182,6 +182,8 @@ def test_an_optimizer_may_be_made_before_its_module_moves(device, kind):
 
 @pytest.mark.parametrize("compile", [False, True])
 def test_fit_takes_the_data_to_the_network(device, compile, tmp_path):
+    pytest.importorskip("tqdm", exc_type=ImportError)
+
     def compute(where):
         net, x, labels = problem(where)
         optimizer = ct.optim.AdamW(net.parameters(), 0.1)

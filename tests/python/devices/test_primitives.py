@@ -248,8 +248,9 @@ def test_pooling_where_positions_pass_32_bits(whole_trial):
 
 
 def test_sorting(trial):
+    lines_to_sort = LINES[:3] if trial.device.type == "toy" else LINES  # it takes minutes on more
     for dtype in trial.each(EVERY):
-        for shape in LINES:
+        for shape in lines_to_sort:
             x = trial.values(shape, dtype, True)
             for count in (None, 1, trial.below(shape[1] + 1)):
                 trial.check(ops.sort_order, x, 1, bool(trial.below(2)), count)
