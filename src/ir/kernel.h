@@ -21,7 +21,7 @@
  * Pooling, on the last two axes. W stands for int[2] kernel_size, int[2] stride, int[2] padding.
  *   max_pool(input, W, int[2] dilation, bool ceil_mode) -> values, int64 indices into each plane:
  *       the first of equal values wins, and the last NaN. It also takes integers.
- *   max_pool_backward(grad, indices, int[] input_shape) (composite)
+ *   max_pool_backward(grad, indices, int[] input_shape, W?) (composite)
  *   avg_pool(input, W, bool ceil_mode, bool count_include_pad, int divisor_override or 0)
  *   avg_pool_backward(grad, W, the same three, int[] input_shape)
  *   adaptive_avg_pool(input, int[2] output_size)
@@ -38,8 +38,8 @@
  *   softmax(input, dim), log_softmax(input, dim), both named with a `_along` suffix
  *   softmax_backward(grad, output, dim): output * (grad - sum(grad * output))
  *   log_softmax_backward(grad, output, dim): grad - exp(output) * sum(grad)
- *   p_norm(input, float p, dim, bool keepdim, dtype): the output's dtype is a float at least as
- * wide normalize(input, float p, dim, float eps): input / max(norm, eps)
+ *   p_norm(input, float p, dim, bool keepdim, dtype): the output is a float at least as wide
+ *   normalize(input, float p, dim, float eps): input / max(norm, eps)
  *   l2_normalize_with_norm(input, dim, float eps) -> input / n, n = sqrt(sum(input^2) + eps) with
  *       its axes kept
  *   layer_norm(input, int[] normalized_shape, weight?, bias?, float eps): weight and bias have the
@@ -68,7 +68,7 @@
  *   det(a), slogdet(a), cofactors(a), matrix_exp(a)
  *   eigh(a, bool upper), linalg_svd(a, bool full); eigvalsh and svdvals (composite)
  *
- * Rare elementwise functions, as their ops describe them: see backend/cpu/special.c for the list.
+ * Rare elementwise functions (backend/cpu/special.c) and other fused kernels: see their ops.
  *
  * Indexing, on any dtype, with int64 indices. An index out of range is a CT_ERROR_INDEX, "index 7
  * is out of bounds for dimension 0 with size 5", and nothing has been written. The two that write
