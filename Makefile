@@ -18,7 +18,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
         test-packaging test-demo test-slow test-random conformance lint format bench bench-ranks clean help setup data \
-        python-module test-build bytecode test-devices device-module
+        python-module test-build bytecode test-devices device-module test-kernels
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
@@ -46,6 +46,7 @@ needs.format := python clang-format
 needs.bench := $(needs.all) python c++ $(device_needs)
 needs.bench-ranks := $(needs.python-module) mpich iproute2
 needs.test-devices := $(needs.python-module) $(opencl)
+needs.test-kernels := $(needs.python-module) opencl oclgrind
 
 setup:
 	@tools/setup.sh $(sort $(foreach goal,$(or $(MAKECMDGOALS),all),$(needs.$(goal))))
@@ -173,6 +174,10 @@ test-devices: device-module ## the tests on CUDA or OpenCL and on the example pl
 	@MAKEFLAGS=--no-print-directory cmake --build build/devices/examples/plugin
 	@COTAN_BUILD=build/devices PYTHONPATH=python $(device_python) tools/test_devices.py \
 	    --jobs $(JOBS) $(addprefix --device=,$(DEVICE)) $(ARGS)
+
+test-kernels: python-module ## the GPU kernels on Oclgrind, which finds races and stray accesses
+	for units in 1 132; do OCLGRIND_COMPUTE_UNITS=$$units \
+	    $(pytest) --numprocesses=$(JOBS) --dist=worksteal tests/oclgrind $(ARGS) || exit; done
 
 test-random: python-module ## compare COUNT= random functions, from SEED=, on DEVICE=, compiled and eager
 	PYTHONPATH=python:tests/python/graph $(VENV)/bin/python -m fuzz \

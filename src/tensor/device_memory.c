@@ -1,6 +1,7 @@
 #include "tensor/device_memory.h"
 
 #include "base/memory.h"
+#include <stdlib.h>
 #include <string.h>
 
 /* An address is MARK, then the number of a block, then an offset. */
@@ -30,6 +31,7 @@ typedef struct cti_device_memory {
     uint32_t free[BINS];
     ct_device_usage usage;
     size_t limit, most_ever_used;
+    bool is_exact; /* each block is new and has no spare bytes, so that a checker sees its ends */
 } device_memory;
 
 /* One lock covers all the lists and counts. Pages never move, so looking a block up needs none. */
@@ -133,24 +135,38 @@ static void empty_cache(ct_device *device) {
     }
 }
 
+static uint32_t reuse_block(device_memory *memory, int bin) {
+    pthread_mutex_lock(&lists);
+    uint32_t number = memory->held ? take(&memory->held->free[bin]) : 0;
+    if (!number && (number = take(&memory->free[bin])))
+        count_use(memory, bytes_of_bin(bin));
+    pthread_mutex_unlock(&lists);
+    return number;
+}
+
 static void *ask_driver(ct_device *device, size_t bytes) {
     const device_memory *memory = device->memory;
     if (memory->limit && memory->usage.reserved + bytes > memory->limit)
         return cti_fail_null(CT_ERROR_MEMORY, "its limit is %zu bytes", memory->limit);
-    return device->driver->allocate(device, bytes);
+    void *handle = device->driver->allocate(device, bytes);
+    char *ones = handle && memory->is_exact && !device->recording ? cti_alloc(bytes) : NULL;
+    if (ones) /* so that what was never written reads as NaN or -1 */
+        (void)device->driver->upload(device, (cti_spot){handle, 0}, memset(ones, ~0, bytes), bytes);
+    cti_free(ones, bytes);
+    return handle;
 }
 
-static uint32_t new_block(ct_device *device, int bin) {
+static uint32_t new_block(ct_device *device, int bin, size_t needed) {
     enum { ALWAYS_KEPT = 64 << 20 };
     device_memory *memory = device->memory;
-    size_t bytes = bytes_of_bin(bin);
+    size_t bytes = bytes_of_bin(bin), asked = memory->is_exact ? (needed + 3) & ~(size_t)3 : bytes;
     /* Shapes that keep changing would otherwise fill the device with blocks that fit nothing. */
-    if (memory->usage.reserved > 2 * memory->most_ever_used + ALWAYS_KEPT)
+    if (memory->is_exact || memory->usage.reserved > 2 * memory->most_ever_used + ALWAYS_KEPT)
         empty_cache(device);
-    void *handle = ask_driver(device, bytes);
+    void *handle = ask_driver(device, asked);
     if (!handle && cti_failed() == CT_ERROR_MEMORY) {
         empty_cache(device);
-        handle = ask_driver(device, bytes);
+        handle = ask_driver(device, asked);
     }
     pthread_mutex_lock(&lists);
     uint32_t number = handle ? new_number() : 0;
@@ -173,8 +189,9 @@ static uint32_t new_block(ct_device *device, int bin) {
 
 ct_status cti_start_device_memory(ct_device *device) {
     device->memory = cti_alloc(sizeof(device_memory));
+    const char *exact = getenv("COTAN_EXACT_DEVICE_MEMORY");
     if (device->memory)
-        *device->memory = (device_memory){0};
+        *device->memory = (device_memory){.is_exact = exact && strcmp(exact, "1") == 0};
     return device->memory ? CT_OK : CT_ERROR_MEMORY;
 }
 
@@ -190,13 +207,9 @@ char *cti_device_alloc(ct_device *device, size_t bytes) {
                              bytes);
     int bin = bin_for(bytes);
     cti_lock_device(device);
-    pthread_mutex_lock(&lists);
-    uint32_t number = device->memory->held ? take(&device->memory->held->free[bin]) : 0;
-    if (!number && (number = take(&device->memory->free[bin])))
-        count_use(device->memory, bytes_of_bin(bin));
-    pthread_mutex_unlock(&lists);
+    uint32_t number = device->memory->is_exact ? 0 : reuse_block(device->memory, bin);
     if (!number)
-        number = new_block(device, bin);
+        number = new_block(device, bin, bytes);
     cti_unlock_device(device);
     return number ? address_of(number) : NULL;
 }

@@ -290,6 +290,16 @@ def test_a_convolution_and_its_gradients_are_planned_once(dtype):
     assert (counts.plans, counts.convolutions) == (3, 6)
 
 
+def test_the_gradient_of_few_weights_over_many_pixels_is_ours():
+    x, weight = whole_numbers(1, 1, 64, 65), whole_numbers(1, 1, 1, 2)
+    grads = []
+    for device in ("cuda", "cpu"):
+        own = weight.to(device).requires_grad_()
+        grads += ct.autograd.grad(F.conv2d(x.to(device), own).sum(), own)
+    assert_same(*grads)
+    assert counts.convolutions == 1
+
+
 def test_old_plans_give_way():
     weight = whole_numbers(1, 1, 1, 2)
     for width in [*range(2, 300), 2, 299]:

@@ -11,6 +11,8 @@ enum {
     LEAST_PATCH_TERMS = 16,
     LEAST_POINTWISE_PIXELS = 64,
     MOST_LANES = 32,
+    FEW_WEIGHTS = 1 << 15,
+    MANY_POSITIONS = 1 << 12,
 };
 
 /* A step that is never taken may be of any size, and would overflow in offsets. */
@@ -30,7 +32,8 @@ static ct_status fill_with_bias(const cti_gpu_conv *conv) {
     return cti_gpu_add_slices(&sums, NULL);
 }
 
-static ct_status convolve_by_library(const cti_gpu_conv *conv, cti_gpu_convolution *call, bool *done) {
+static ct_status convolve_by_library(const cti_gpu_conv *conv, cti_gpu_convolution *call,
+                                     bool *done) {
     const convolution_axis *axes[] = {&conv->p.y, &conv->p.x};
     for (int i = 0; i < 2; i++) {
         call->stride[i] = axes[i]->stride;
@@ -61,7 +64,8 @@ static ct_status convolve_directly(cti_gpu_conv *conv) {
 }
 
 static bool is_pointwise(const convolution_axis *axis) {
-    return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 && axis->input == axis->output;
+    return axis->taps == 1 && axis->stride == 1 && axis->padding == 0 &&
+           axis->input == axis->output;
 }
 
 /* Each image is already the matrix of its patches. */
@@ -69,23 +73,34 @@ static ct_status convolve_pointwise(const cti_gpu_conv *conv) {
     const convolution_parameters *p = &conv->p;
     bool is_forward = conv->pass == CTI_GPU_OUTPUT;
     int64_t pixels = p->y.output * p->x.output, depth = is_forward ? p->inputs : p->outputs;
-    cti_gpu_product product = {
-        .sums = conv->sums,
-        .outer_batches = p->images,
-        .inner_batches = p->groups,
-        .rows = is_forward ? p->outputs : p->inputs,
-        .columns = pixels,
-        .depth = depth,
-        .a = conv->b,
-        .a_steps = {0, p->outputs * p->inputs, is_forward ? p->inputs : 1, is_forward ? 1 : p->inputs},
-        .b = conv->a,
-        .b_steps = {p->groups * depth * pixels, depth * pixels, 1, pixels}};
+    cti_gpu_product product = {.sums = conv->sums,
+                               .outer_batches = p->images,
+                               .inner_batches = p->groups,
+                               .rows = is_forward ? p->outputs : p->inputs,
+                               .columns = pixels,
+                               .depth = depth,
+                               .a = conv->b,
+                               .a_steps = {0, p->outputs * p->inputs, is_forward ? p->inputs : 1,
+                                           is_forward ? 1 : p->inputs},
+                               .b = conv->a,
+                               .b_steps = {p->groups * depth * pixels, depth * pixels, 1, pixels}};
     return cti_gpu_multiply(&product);
+}
+
+/* A few long sums fill the device only if they are cut up. Our kernels do that, and a library's
+ * repeatable algorithm need not. Half types still go there, for its tensor cores. */
+static bool is_for_library(const cti_gpu_conv *conv) {
+    const convolution_parameters *p = &conv->p;
+    bool has_few_long_sums = conv->pass == CTI_GPU_WEIGHT_GRAD &&
+                             conv->sums.result.count < FEW_WEIGHTS &&
+                             p->images * p->y.output * p->x.output >= MANY_POSITIONS;
+    return cti_gpu_now()->dialect->convolve &&
+           (!has_few_long_sums || cti_is_half(conv->sums.dtype));
 }
 
 static ct_status run_pass(cti_gpu_conv *conv, cti_gpu_convolution *call) {
     bool done = false;
-    CTI_TRY(cti_gpu_now()->dialect->convolve ? convolve_by_library(conv, call, &done) : CT_OK);
+    CTI_TRY(is_for_library(conv) ? convolve_by_library(conv, call, &done) : CT_OK);
     if (done)
         return CT_OK;
     const convolution_parameters *p = &conv->p;
@@ -113,12 +128,13 @@ static ct_status convolve_packed(cti_gpu_convolved pass, const cti_arg *args, ct
                                   .c = cti_data(result)}};
     if (a->numel == 0 || b->numel == 0)
         return fill_with_bias(&conv);
-    cti_gpu_convolution call = {
-        .result = pass,
-        .input = pass == CTI_GPU_OUTPUT ? a : pass == CTI_GPU_INPUT_GRAD ? result : b,
-        .weight = pass == CTI_GPU_WEIGHT_GRAD ? result : b,
-        .output = pass == CTI_GPU_OUTPUT ? result : a,
-        .groups = args[ARG_GROUPS].integer};
+    cti_gpu_convolution call = {.result = pass,
+                                .input = pass == CTI_GPU_OUTPUT       ? a
+                                         : pass == CTI_GPU_INPUT_GRAD ? result
+                                                                      : b,
+                                .weight = pass == CTI_GPU_WEIGHT_GRAD ? result : b,
+                                .output = pass == CTI_GPU_OUTPUT ? result : a,
+                                .groups = args[ARG_GROUPS].integer};
     conv.p = (convolution_parameters){.images = call.input->layout.shape[0],
                                       .groups = call.groups,
                                       .inputs = call.weight->layout.shape[1],

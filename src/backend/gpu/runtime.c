@@ -133,8 +133,9 @@ static ct_status download(ct_device *device, void *to, cti_spot from, size_t byt
 
 static ct_status synchronize(ct_device *device) {
     CTI_TRY(cti_gpu_check_process());
-    CTI_TRY(raw_driver(device)->synchronize(device));
-    return report_fault(device);
+    /* Reading the record waits for the queue too. */
+    return ((cti_gpu *)device->state)->may_have_fault ? report_fault(device)
+                                                      : raw_driver(device)->synchronize(device);
 }
 
 /* A recording may hold kernels that raise faults, or be replayed after some. */

@@ -28,7 +28,7 @@ KERNEL(add_slices, product_result, BUFFER(slices), BUFFER(bias), BUFFER(c)) {
     BEGIN;
     FOR_EACH(i, p.count) {
         number sum = p.adds ? POINTER(const number, c)[i] : (number)0;
-        for (i64 slice = 0; slice < p.slices; slice++)
+        _Pragma("unroll 8") for (i64 slice = 0; slice < p.slices; slice++)
             sum += POINTER(const number, slices)[slice * p.count + i];
         PUT(p, 0, i, sum);
     }
@@ -86,7 +86,8 @@ FUNCTION void stage(LOCAL number *tile, GLOBAL const T *from, product_factor fac
 }
 
 KERNEL(multiply_tiles, product_parameters, BUFFER(a), BUFFER(b), BUFFER(bias), BUFFER(c)) {
-    SHARED quad left[STEP * LINE / 4], right[STEP * LINE / 4];
+    SHARED number left[STEP * LINE] __attribute__((aligned(16)));
+    SHARED number right[STEP * LINE] __attribute__((aligned(16)));
     /* PoCL miscompiles barriers that a path can skip, so a fault only stops the stores. */
     int is_stopped = *POINTER(const int, fault);
     i64 wide = (p.columns + PRODUCT_TILE - 1) / PRODUCT_TILE;
@@ -101,12 +102,12 @@ KERNEL(multiply_tiles, product_parameters, BUFFER(a), BUFFER(b), BUFFER(bias), B
     number sums[16];
     UNROLL for (int i = 0; i < 16; i++) sums[i] = 0;
     do {
-        stage((LOCAL number *)left, a + k * p.a.down, p.a, p.rows - row, end - k);
-        stage((LOCAL number *)right, b + k * p.b.down, p.b, p.columns - column, end - k);
+        stage(left, a + k * p.a.down, p.a, p.rows - row, end - k);
+        stage(right, b + k * p.b.down, p.b, p.columns - column, end - k);
         BARRIER();
         UNROLL for (int step = 0; step < STEP; step++) {
-            quad x = left[step * (LINE / 4) + THREAD / PACKS];
-            quad y = right[step * (LINE / 4) + THREAD % PACKS];
+            quad x = ((LOCAL const quad *)left)[step * (LINE / 4) + THREAD / PACKS];
+            quad y = ((LOCAL const quad *)right)[step * (LINE / 4) + THREAD % PACKS];
             UNROLL for (int i = 0; i < 16; i++) sums[i] = MULTIPLY_ADD(x.at[i / 4], y.at[i % 4], sums[i]);
         }
         BARRIER();

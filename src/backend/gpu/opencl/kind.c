@@ -37,7 +37,9 @@ static void add_devices(cl_platform_id platform, uint64_t type) {
         int place = 0; /* a device may be of several types */
         while (place < found_count && found[place].id != ids[i])
             place++;
-        found_count += place == found_count;
+        if (place < found_count)
+            continue;
+        found_count++;
         found[place].platform = platform;
         found[place].id = ids[i];
         found[place].gpu.limits.is_cpu = type == CTI_CL_DEVICE_TYPE_CPU;
