@@ -82,6 +82,8 @@ class Trial:
 
 @pytest.fixture
 def trial(device, request):
+    if device.type not in ("cuda", "opencl"):
+        pytest.skip("these are the GPU's kernels; test_lowered.py has a plug-in's routes")
     return Trial(device, bool(request.config.getoption("--device")))
 
 
@@ -192,10 +194,7 @@ def test_folds(whole_trial):
                 x, values = (trial.values((n, *rest), dtype, True) for n in (30, count))
                 for include_self in (False, True):
                     places = trial.indices(0, 30, count)
-                    # A plug-in multiplies in another order.
-                    is_reordered = reduce == "prod" and trial.device.type == "toy"
-                    rtol = ROUNDING[ct.float64] if is_reordered else 0
-                    trial.check(ops.fold_at, x, places, values, reduce, include_self, rtol=rtol)
+                    trial.check(ops.fold_at, x, places, values, reduce, include_self)
 
 
 def random_windows(trial):
@@ -248,9 +247,8 @@ def test_pooling_where_positions_pass_32_bits(whole_trial):
 
 
 def test_sorting(trial):
-    lines_to_sort = LINES[:3] if trial.device.type == "toy" else LINES  # it takes minutes on more
     for dtype in trial.each(EVERY):
-        for shape in lines_to_sort:
+        for shape in LINES:
             x = trial.values(shape, dtype, True)
             for count in (None, 1, trial.below(shape[1] + 1)):
                 trial.check(ops.sort_order, x, 1, bool(trial.below(2)), count)
