@@ -35,19 +35,34 @@ cti_arg cti_all_but_channels(const ct_tensor *x, int64_t *dims) {
     return CTI_INTS(dims, x->layout.rank - 1);
 }
 
+/* At most 1 / growth. Scaling by it is exact, and keeps a sum or a norm from overflowing. */
+static double power_of_two_against(double growth) {
+    return exp2(-ceil(log2(fmax(growth, 1))));
+}
+
+static ct_tensor *bounded_mean(ct_tensor *x, cti_arg dim, double count) {
+    double scale = power_of_two_against(count);
+    ct_tensor *sum = ct_sum(ct_mul(x, ct_scalar(scale)), CTI_DIMS(dim), true);
+    return ct_div(sum, ct_scalar(count * scale));
+}
+
 /* The second mean takes out what rounding the first one left. The squares are l2_normalize's, which
  * cannot overflow. */
 cti_standardized cti_standardize(ct_tensor *x, cti_arg dim, double eps) {
     double count = (double)cti_reduced_count(x, &dim);
     cti_standardized result = {.dim = dim};
     x = cti_widen(x);
-    ct_tensor *pivot = ct_detach(ct_mean(x, CTI_DIMS(dim), true)), *distances = ct_sub(x, pivot);
-    ct_tensor *offset = ct_mean(distances, CTI_DIMS(dim), true), *norm;
+    double top = ct_tensor_dtype(x) == CT_FLOAT64 ? DBL_MAX : FLT_MAX;
+    ct_tensor *pivot = bounded_mean(ct_detach(x), dim, count);
+    pivot = ct_clamp(pivot, ct_scalar(-top), ct_scalar(top));
+    ct_tensor *distances = ct_sub(x, pivot), *offset = bounded_mean(distances, dim, count), *norm;
     result.mean = ct_add(pivot, offset);
     result.centered = ct_sub(distances, offset);
-    ct_tensor *unit = cti_l2_normalize(result.centered, dim, eps * count, &norm);
+    double scale = power_of_two_against(sqrt(count));
+    ct_tensor *unit = cti_l2_normalize(ct_mul(result.centered, ct_scalar(scale)), dim,
+                                       eps * count * scale * scale, &norm);
     result.values = ct_mul(unit, ct_scalar(sqrt(count)));
-    result.deviation = ct_div(norm, ct_scalar(sqrt(count)));
+    result.deviation = ct_div(norm, ct_scalar(sqrt(count) * scale));
     return result;
 }
 

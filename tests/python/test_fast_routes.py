@@ -166,3 +166,11 @@ def test_a_wide_scalar_beside_operands_of_opposite_layouts(scalar):
     x, y = draw(131, 90), draw(90, 131, seed=1)
     result = ct.tensor(x).T.clamp(ct.tensor(y), scalar)
     np.testing.assert_array_equal(result.numpy(), x.T.clip(y, 2))
+
+
+@pytest.mark.parametrize("dtype", [ct.float32, ct.float64])
+def test_a_decomposed_layer_norm_survives_a_sum_that_overflows(dtype):
+    top = ct.finfo(dtype).max
+    x = ct.tensor([[top / 2, top / 4] * 3, [top] * 6], dtype=dtype)
+    norm = ct.compile(lambda x: ct.nn.functional.layer_norm(x, [6]), decompose=True)
+    ct.testing.assert_close(norm(x), ct.tensor([[1, -1] * 3, [0] * 6], dtype=dtype))

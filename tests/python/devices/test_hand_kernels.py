@@ -156,8 +156,6 @@ def test_layer_norm(device, dtype, request):
     compare(lambda x: F.layer_norm(x, (96,)), [x], device, offset=1)
     for hard in (x + 4096, x * 0):
         compare(layer_norm_and_gradients, [hard, *rest], device, roundings=64)
-    if device.type == "toy" and dtype != ct.float16:
-        pytest.xfail("the decomposition gives NaN where the sum of a row overflows")
     top = ct.finfo(dtype).max
     for hard in (x * (top / 8), ct.full_like(x, top)):
         compare(layer_norm_and_gradients, [hard, *rest], device, roundings=64)
