@@ -352,3 +352,23 @@ def test_a_compiled_training_step_is_recorded_and_replayed():
     gc.collect()
     ct.cuda.synchronize()
     assert counts.graphs == 0
+
+
+@pytest.mark.parametrize("product", [ct.matmul, F.linear, F.conv2d])
+def test_after_a_fault_in_a_replay_the_libraries_change_no_tensor(product):
+    table, weight, state = (whole_numbers(4, 4, 4, 4).cuda() for _ in range(3))
+    weight = weight[:, :, :1, :1].contiguous() if product is F.conv2d else weight[0, 0]
+    index = ct.arange(4).cuda()
+
+    @ct.compile
+    def step(scale):
+        state.copy_(product(table.index_select(0, index) * scale, weight))
+
+    for _ in range(4):
+        step(ct.tensor(1.0))
+    assert counts.graph_launches > 0
+    state.fill_(7)
+    index[2] = 4
+    with pytest.raises(IndexError, match="index 4 is out of bounds"):
+        step(ct.tensor(1.0))
+    assert_same(state, ct.full((4, 4, 4, 4), 7.0))

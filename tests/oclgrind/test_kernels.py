@@ -1,5 +1,5 @@
-"""Each GPU kernel and each of its routes on Oclgrind, which reports races, barriers that only some
-threads reach, and accesses out of bounds. `make test-kernels` runs it.
+"""The GPU kernels, by their various routes, on Oclgrind, which reports races, barriers that only
+some threads reach, and accesses out of bounds. `make test-kernels` runs it.
 
 Oclgrind counts as a GPU and takes about 30,000 elements a second, so the shapes are the smallest
 that reach a route. The routes depend on the number of compute units, so it runs with few and many.
