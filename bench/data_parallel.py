@@ -76,19 +76,21 @@ def run_ranks(framework: str, python: str, network: Network, args: argparse.Name
 
 def step_rows(title: str, ranks: list) -> Iterator[str]:
     for mode in ranks[0]["steps"]:
-        apart, connected = (
+        apart, in_time, connected = (
             [
                 sum(BATCH / seconds for seconds in both)
                 for both in zip(*(rank["steps"][mode][kind] for rank in ranks))
             ]
-            for kind in ("apart", "connected")
+            for kind in ("apart", "in time", "connected")
         )
         shares = [joined / alone for alone, joined in zip(apart, connected)]
+        bounds = [waiting / alone for alone, waiting in zip(apart, in_time)]
         added = [2e3 * BATCH * (1 / joined - 1 / alone) for alone, joined in zip(apart, connected)]
         yield (
             f"| {title}, {mode} | {statistics.median(apart):,.0f} "
             f"| {statistics.median(connected):,.0f} "
             f"| {statistics.median(shares):.1%} ({min(shares):.0%} to {max(shares):.0%}) "
+            f"| {statistics.median(bounds):.1%} "
             f"| {2e3 * BATCH / statistics.median(apart):.2f} | {statistics.median(added):.2f} |"
         )
 
@@ -125,12 +127,14 @@ def main() -> None:
             if python
         }
 
-    print("| | apart, samples/s | connected, samples/s | share | step apart, ms | added, ms |")
-    print("|---|--:|--:|--:|--:|--:|")
+    titles = "apart, samples/s | connected, samples/s | share | with a barrier alone"
+    print(f"| | {titles} | step apart, ms | added, ms |\n|---|--:|--:|--:|--:|--:|--:|")
     for title, ranks in results.items():
         print("\n".join(step_rows(title, ranks)))
     size = results["Cotan"][0]["bytes"]
-    print(f"\n| `all_reduce` | of 4 bytes, µs | of {size:,} bytes, µs | GB/s | bytes on the cable |")
+    print(
+        f"\n| `all_reduce` | of 4 bytes, µs | of {size:,} bytes, µs | GB/s | bytes on the cable |"
+    )
     print("|---|--:|--:|--:|--:|")
     for title, ranks in results.items():
         print(cost_row(title, ranks[0], args.namespaces))

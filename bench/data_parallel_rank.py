@@ -50,15 +50,17 @@ def seconds_each(dist, function, count):
 
 
 def time_steps(fw, rank, compiles, rounds, seconds):
-    """The two kinds of step take turns, so that both meet the same noise."""
+    """The kinds of step take turns, so that all meet the same noise."""
     dist = fw.distributed
     steps = {name: make_step(fw, rank, name == "connected", compiles) for name in KINDS}
     for run, rewind, _ in steps.values():
         rewind()
         seconds_each(dist, run, 3)
+    alone, *rest = steps["apart"]
+    steps["in time"] = (lambda: (alone(), dist.barrier()), *rest)  # what waiting alone costs
     count = fw.tensor(max(2, round(seconds / seconds_each(dist, steps["apart"][0], 3))))
     dist.broadcast(count, 0)
-    times = {name: [] for name in KINDS}
+    times = {name: [] for name in steps}
     for _ in range(rounds):
         for name, (run, rewind, _) in steps.items():
             rewind()
