@@ -134,15 +134,31 @@ static void run_shared_indices(void *context, const cti_walk_block *part) {
         job->run_part(context, part);
 }
 
+/* A gather along the last axis of dense tensors, which needs no strides. */
+static void gather_rows_32(void *context, const cti_walk_block *shared) {
+    const transfer *job = context;
+    cti_walk_block part = *shared;
+    for (int64_t row = 0; row < part.rows.size; row++, cti_move_cursors(part.at, &part.rows, 1)) {
+        uint32_t *restrict to = (uint32_t *)job->plain + part.at[CTI_PLAIN];
+        const uint32_t *from = (const uint32_t *)job->table + part.at[CTI_TABLE];
+        const int64_t *indices = job->indices + part.at[CTI_INDEX];
+        _Pragma("GCC unroll 8") for (int64_t i = 0; i < part.columns.size; i++) {
+            to[i] = from[indices[i]];
+        }
+    }
+}
+
 static void choose_run(transfer *job, cti_walk_fn *run) {
     const cti_walk *path = &job->path;
     const cti_walk_axis *row = &path->axes[path->rank - 1];
     const int64_t *down = path->axes[cti_max(path->rank - 2, 0)].step;
-    bool shares_indices = row->size >= STRIP && row->step[CTI_INDEX] == 1 &&
-                          row->step[CTI_PLAIN] == 1 && row->step[CTI_TABLE] == 0 &&
-                          job->scale == 1 && down[CTI_INDEX] == 0 && down[CTI_TABLE] != 0;
+    bool is_dense = row->size >= STRIP && row->step[CTI_INDEX] == 1 && row->step[CTI_PLAIN] == 1 &&
+                    row->step[CTI_TABLE] == 0 && job->scale == 1;
+    bool shares_indices = is_dense && down[CTI_INDEX] == 0 && down[CTI_TABLE] != 0;
     job->run_part = run;
-    job->run = shares_indices ? run_shared_indices : run;
+    job->run = shares_indices               ? run_shared_indices
+               : is_dense && run == read_32 ? gather_rows_32
+                                            : run;
 }
 
 static bool moves_rows(const cti_walk *path) {
@@ -266,6 +282,19 @@ typedef struct index_scan {
     atomic_bool unusual;   /* some index is negative or too large */
 } index_scan;
 
+/* Negative if an index is, or if one is over `greatest`. The second pass reads the L1 cache. */
+static uint64_t survey_adjacent(const uint64_t *indices, int64_t count, uint64_t greatest) {
+    enum { TILE = 2048 };
+    uint64_t signs = 0, extreme;
+    for (int64_t at = 0; at < count; at += TILE)
+        for (int is_max = 0; is_max < 2; is_max++) {
+            cti_find_reducer(is_max ? CTI_REDUCE_MAX : CTI_REDUCE_MIN, CT_INT64)
+                ->across(&extreme, indices + at, 0, 1, cti_min(TILE, count - at));
+            signs |= extreme | (greatest - extreme);
+        }
+    return signs;
+}
+
 static void survey_run(void *context, const cti_walk_block *part) {
     index_scan *scan = context;
     uint64_t signs = 0, greatest = (uint64_t)scan->size - 1;
@@ -273,9 +302,8 @@ static void survey_run(void *context, const cti_walk_block *part) {
     for (int64_t row = 0; row < part->rows.size; row++) {
         const uint64_t *indices = (const uint64_t *)scan->indices + part->at[CTI_INDEX] +
                                   row * part->rows.step[CTI_INDEX];
-        if (step == 1) /* apart, so that it becomes vector code */
-            for (int64_t i = 0; i < count; i++)
-                signs |= indices[i] | (greatest - indices[i]);
+        if (step == 1 && count >= LONG_RUN)
+            signs |= survey_adjacent(indices, count, greatest);
         else
             for (int64_t i = 0; i < count; i++)
                 signs |= indices[i * step] | (greatest - indices[i * step]);
@@ -341,7 +369,7 @@ static bool is_direct(const request *ask) {
         if (index->layout.strides[axis] != 0)
             cti_walk_add_axis(&scan.path, index->layout.shape[axis], 0, 0,
                               index->layout.strides[axis]);
-    cti_run_split(cti_split_items(scan.path.elements, 0.3), survey_range, &scan);
+    cti_run_split(cti_split_items(scan.path.elements, 0.2), survey_range, &scan);
     return !scan.unusual;
 }
 
