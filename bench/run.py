@@ -101,7 +101,10 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def describe_run(contest: Contest, contestants: list[str]) -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    model = re.search(
+        r"cpu family\s*: (\d+)\n.*\nmodel name\s*: (.*)", Path("/proc/cpuinfo").read_text()
+    )
+    cpu = f"{model[2]} (family {model[1]})" if model else platform.machine()
     versions = []
     for name in dict.fromkeys(CONTESTANTS[name].framework for name in contestants):
         with contest.start(name) as process:
@@ -109,7 +112,7 @@ def describe_run(contest: Contest, contestants: list[str]) -> str:
                 f"{report.TITLES[name].replace('jax.jit', 'JAX')} {process.ask('version')}"
             )
     return (
-        f"{model[1] if model else platform.machine()}, cores: {len(os.sched_getaffinity(0))}. "
+        f"{cpu}, cores: {len(os.sched_getaffinity(0))}. "
         f"{', '.join(versions)}.\nMedians of {contest.rounds} rounds, ± half of their range."
     )
 
