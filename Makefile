@@ -17,7 +17,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
-        test-packaging test-demo test-slow test-random conformance lint format bench bench-ranks clean help setup data \
+        test-packaging test-demo test-slow test-random conformance lint format generate bench bench-ranks clean help setup data \
         python-module test-build bytecode test-devices device-module test-kernels
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -41,6 +41,7 @@ needs.test-arm := cmake arm-cc qemu
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
 needs.conformance := $(needs.python-module)
+needs.generate := $(needs.python-module)
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
 needs.bench := $(needs.all) python c++ $(device_needs)
@@ -220,6 +221,10 @@ format: $(VENV)/requirements.txt setup ## format the C and Python sources
 	@clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff check --quiet --select I --fix
 	$(VENV)/bin/ruff format
+
+generate: python-module ## refresh the type stubs and the C reference
+	PYTHONPATH=python $(VENV)/bin/python tools/generate_stubs.py
+	$(VENV)/bin/python tools/c_reference.py
 
 clean: ## remove what was built, but keep the downloads: tools, peers and data
 	rm -rf $(filter-out $(VENV) $(PEERS) $(ARM_LIBRARIES) build/data,$(wildcard build/*)) dist python/cotan/*.so

@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -48,6 +49,9 @@ def two_namespaces() -> Iterator[Network]:
             ip(f"-n {name} address add 192.0.2.{rank + 1}/24 dev {link}")
             ip(f"-n {name} link set {link} up")
             ip(f"-n {name} link set lo up")
+        for name in names:  # MPI passes over a link whose carrier the kernel has not yet noticed
+            while b"state UP" not in subprocess.check_output(["ip", "-n", name, "link"]):
+                time.sleep(0.1)
         over_tcp = {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp", "UCX_NET_DEVICES": link}
         yield Network(link, [["ip", "netns", "exec", name] for name in names], over_tcp)
 

@@ -18,6 +18,9 @@ target_include_directories(cotan_private INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                    ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(cotan_private INTERFACE _GNU_SOURCE COTAN_VERSION="${PROJECT_VERSION}"
                            $<$<BOOL:${COTAN_SANITIZE}>:COTAN_SANITIZE>)
+if(APPLE)
+  target_compile_definitions(cotan_private INTERFACE _DARWIN_C_SOURCE _REENTRANT) # for lgamma_r
+endif()
 # Fused multiply-adds are written out, so that results do not depend on the compiler.
 target_compile_options(cotan_private INTERFACE -ffp-contract=off -fno-math-errno
                        -fno-semantic-interposition -ffunction-sections -fdata-sections)

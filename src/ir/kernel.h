@@ -71,7 +71,7 @@
  * Rare elementwise functions (backend/cpu/special.c) and other fused kernels: see their ops.
  *
  * Indexing, on any dtype, with int64 indices. An index out of range is a CT_ERROR_INDEX, "index 7
- * is out of bounds for dimension 0 with size 5", and nothing has been written. The two that write
+ * is out of bounds for dimension 0 with size 5", and no input has been written. The two that write
  * start from a copy of `input`, in an output of any strides, which may also be `input` itself. Of
  * repeated destinations the last wins, or with `accumulate` they add in order (half types in
  * float32), on any number of threads.

@@ -7,6 +7,7 @@ it prints.
 import doctest
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -74,3 +75,8 @@ def test_links_and_paths_lead_somewhere(page):
     linked = [page.parent / link for link in re.findall(r"\]\(([\w./-]+)(?:#[\w-]*)?\)", text)]
     named = re.findall(r"`((?:bench|examples|include|python|src|tests|tools)/[\w./]*)`", text)
     assert [path for path in (*linked, *map(ROOT.joinpath, named)) if not path.exists()] == []
+
+
+def test_the_c_reference_is_current():
+    tool = runpy.run_path(str(ROOT / "tools/c_reference.py"))
+    assert tool["PAGE"].read_text() == tool["generate"](), "run: make generate"

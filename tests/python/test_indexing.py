@@ -195,3 +195,17 @@ def test_scattering_in_place_copies_nothing(method):
     write(0, ct.tensor([2, 0]), ct.tensor([5.0, 6.0]))
     assert ct.memory_reserved() - before < x.nbytes // 2
     assert x[:4].tolist() == [6, 0, 5, 0]
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "int64", "uint8"])
+def test_a_gather_with_more_indices_than_the_cache_holds(dim, dtype):
+    random = np.random.default_rng(0)
+    table, index = random.integers(256, size=(500, 500)), random.integers(500, size=(490, 301))
+    expected = np.take_along_axis(table[:, :301] if dim == 0 else table[:490], index, dim)
+    x = ct.tensor(table.astype(dtype))
+    np.testing.assert_array_equal(x.gather(dim, ct.tensor(index)).numpy(), expected)
+    for bad in (-1, 500, 2**62):
+        index[-1, -1] = bad
+        with pytest.raises(IndexError, match=f"index {bad} is out of bounds"):
+            x.gather(dim, ct.tensor(index))

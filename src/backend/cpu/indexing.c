@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum { MIN_SHARED_ROW = 32 }; /* threads that write parts of a shorter run share cache lines */
-enum { STRIP = 16, ROWS_AHEAD = 16, LONG_RUN = 48 };
+enum { STRIP = 16, ROWS_AHEAD = 16, LONG_RUN = 48, UNCACHED_INDICES = 1 << 17 };
 
 /* ---- Moving the elements ---- */
 
@@ -27,6 +27,7 @@ typedef struct transfer {
     int split_axis;
     int64_t split_grain;
     int owners;
+    struct index_scan *survey; /* if the indices are checked as they are read */
 } transfer;
 
 /* Defines a cti_walk_fn that does `action` with the plain element `value` and the table's `place`.
@@ -345,6 +346,7 @@ typedef struct request {
     bool wrap;
     bool elementwise; /* the index has all of the plain tensor's axes, as in gather */
     bool writes;
+    bool trusts_index; /* a lone one, which the caller checks */
 } request;
 
 static int64_t size_along(const cti_layout *layout, int axis) {
@@ -402,7 +404,7 @@ static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const
     int first = ask->elementwise ? 0 : ask->axis; /* of the plain axes that the indices span */
     int spanned = plain->layout.rank - (ask->elementwise ? 0 : table->rank - ask->index_count);
     cti_layout joint;
-    if (is_direct(ask)) {
+    if (ask->trusts_index || is_direct(ask)) {
         job->indices = cti_data(ask->indices[0]);
         job->scale = stride_along(table, ask->axis);
     } else {
@@ -436,7 +438,45 @@ static ct_status plan(transfer *job, cti_stage *stage, const request *ask, const
 
 /* ---- The ops ---- */
 
+static void read_if_usual(void *context, const cti_walk_block *part) {
+    const transfer *job = context;
+    cti_walk_block row = *part;
+    row.rows.size = 1;
+    for (int64_t i = 0; i < part->rows.size; i++, cti_move_cursors(row.at, &part->rows, 1)) {
+        survey_run(job->survey, &row);
+        if (atomic_load_explicit(&job->survey->unusual, memory_order_relaxed))
+            return;
+        job->run(context, &row);
+    }
+}
+
+static void read_surveyed_range(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    transfer *job = context;
+    cti_walk_range(&job->path, begin, end, read_if_usual, job);
+}
+
+/* An index that is too large for the cache is checked a row at a time, and so read from memory only
+ * once. False leaves it all to be done the usual way. */
+static bool try_one_pass(request ask, ct_tensor *output) {
+    const ct_tensor *index = ask.indices[0];
+    if (!ask.elementwise || !index->contiguous || index->numel < UNCACHED_INDICES ||
+        index->layout.shape[index->layout.rank - 1] < LONG_RUN)
+        return false;
+    index_scan survey = {.indices = cti_data(index),
+                         .size = size_along(&ask.table->layout, ask.axis)};
+    transfer job = {.survey = &survey};
+    ask.trusts_index = true;
+    if (plan(&job, NULL, &ask, output) != CT_OK)
+        return false;
+    choose_run(&job, runs[output->layout.dtype].read);
+    cti_run_split(cti_split_items(job.path.elements, 1), read_surveyed_range, &job);
+    return !survey.unusual;
+}
+
 static ct_status read_indexed(const request *ask, ct_tensor *output) {
+    if (try_one_pass(*ask, output))
+        return CT_OK;
     cti_stage stage;
     cti_stage_begin(&stage);
     transfer job;
