@@ -46,21 +46,25 @@ typedef struct large_block {
     size_t bytes;
 } large_block;
 
+/* malloc would hold on to such blocks after the cache has let them go. */
+static bool is_mapped(size_t bytes) {
+    return CACHING && bytes >= (size_t)2 * LARGE_PAGE;
+}
+
 static void *system_allocate(void *context, size_t bytes, size_t alignment) {
     (void)context;
-    bool large = CACHING && bytes >= (size_t)2 * LARGE_PAGE;
+    if (is_mapped(bytes))
+        return cti_map_large_pages(bytes, LARGE_PAGE);
     void *block;
-    if (posix_memalign(&block, large ? LARGE_PAGE : alignment, bytes) != 0)
-        return NULL;
-    if (large)
-        cti_advise_large_pages(block, bytes);
-    return block;
+    return posix_memalign(&block, alignment, bytes) == 0 ? block : NULL;
 }
 
 static void system_deallocate(void *context, void *block, size_t bytes) {
     (void)context;
-    (void)bytes;
-    free(block);
+    if (is_mapped(bytes))
+        cti_unmap_pages(block, bytes);
+    else
+        free(block);
 }
 
 static ct_allocator host = {sizeof host, system_allocate, system_deallocate, NULL};

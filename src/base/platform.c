@@ -93,12 +93,33 @@ size_t cti_cache_bytes(int level) {
     return bytes;
 }
 
-void cti_advise_large_pages(void *block, size_t bytes) {
+void *cti_map_large_pages(size_t bytes, size_t large_page) {
+    if (bytes > SIZE_MAX / 2)
+        return NULL;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE), used = (bytes + page - 1) / page * page;
+    char *start =
+        mmap(NULL, used + large_page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
+    if (start == MAP_FAILED) /* NOLINT(performance-no-int-to-ptr) */
+        return NULL;
+    size_t before = -(uintptr_t)start & (large_page - 1);
+    if (before > 0)
+        (void)munmap(start, before);
+    (void)munmap(start + before + used, large_page - before);
 #ifdef MADV_HUGEPAGE
-    (void)madvise(block, bytes, MADV_HUGEPAGE);
+    (void)madvise(start + before, used, MADV_HUGEPAGE);
+#endif
+    return start + before;
+}
+
+void cti_unmap_pages(void *block, size_t bytes) {
+    (void)munmap(block, bytes);
+}
+
+const char *cti_trusted_getenv(const char *name) {
+#ifdef __linux__
+    return secure_getenv(name);
 #else
-    (void)block;
-    (void)bytes;
+    return issetugid() ? NULL : getenv(name);
 #endif
 }
 

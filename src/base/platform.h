@@ -11,8 +11,12 @@ int cti_usable_cores(void);
 /* The bytes of one core's level 1 data cache or level 2 cache, or a usual size if unknown. */
 size_t cti_cache_bytes(int level);
 
-/* Asks for large pages under a block, which saves page faults and TLB misses. */
-void cti_advise_large_pages(void *block, size_t bytes);
+/* Fresh memory that starts on a large page, or NULL. Such pages save page faults and TLB misses. */
+void *cti_map_large_pages(size_t bytes, size_t large_page);
+void cti_unmap_pages(void *block, size_t bytes);
+
+/* getenv for a variable that names code to load or files to write: a setuid program sees none. */
+const char *cti_trusted_getenv(const char *name);
 
 int64_t cti_monotonic_nanoseconds(void);
 

@@ -55,10 +55,12 @@ static int open_folder(const char *base, const char *rest) {
 static int open_cache(void) {
     if (getuid() != geteuid())
         return -1;
-    const char *own = getenv("COTAN_CACHE_DIR"), *shared = getenv("XDG_CACHE_HOME");
-    int folder = own                        ? open_folder(own, "/kernels")
-                 : shared && *shared == '/' ? open_folder(shared, "/cotan/kernels")
-                                            : open_folder(getenv("HOME"), "/.cache/cotan/kernels");
+    const char *own = cti_trusted_getenv("COTAN_CACHE_DIR"),
+               *shared = cti_trusted_getenv("XDG_CACHE_HOME");
+    int folder = own ? open_folder(own, "/kernels")
+                 : shared && *shared == '/'
+                     ? open_folder(shared, "/cotan/kernels")
+                     : open_folder(cti_trusted_getenv("HOME"), "/.cache/cotan/kernels");
     struct stat status;
     if (folder < 0 || (fstat(folder, &status) == 0 && status.st_uid == geteuid() &&
                        !(status.st_mode & (S_IWGRP | S_IWOTH))))
@@ -220,7 +222,7 @@ void cti_gpu_write_cached(const char *identity, const char *source, const char *
 }
 
 void cti_gpu_dump_source(const char *entry, const char *source) {
-    int folder = open_folder(getenv("COTAN_DUMP_KERNELS"), "");
+    int folder = open_folder(cti_trusted_getenv("COTAN_DUMP_KERNELS"), "");
     if (folder < 0)
         return;
     char name[NAME_BYTES];

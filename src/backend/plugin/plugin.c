@@ -1,6 +1,7 @@
 #include "backend/plugin/plugin.h"
 
 #include "backend/devices.h"
+#include "base/platform.h"
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdio.h>
@@ -180,7 +181,8 @@ const char *ct_load_plugin(const char *path) {
 
 ct_status cti_load_listed_plugins(void) {
     ct_status status = CT_OK;
-    for (const char *next = secure_getenv("COTAN_PLUGINS"); next && *next; next += *next == ':') {
+    for (const char *next = cti_trusted_getenv("COTAN_PLUGINS"); next && *next;
+         next += *next == ':') {
         char path[PATH_MAX];
         size_t length = strcspn(next, ":");
         if (length >= sizeof path)

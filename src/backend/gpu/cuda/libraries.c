@@ -2,6 +2,7 @@
 #include "backend/gpu/cuda/cuda.h"
 #include "base/library.h"
 #include "base/memory.h"
+#include "base/platform.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -84,9 +85,9 @@ static void *find(search *wanted) {
     for (const folder *each = folders; each && !library; each = each->next)
         library = open_in(wanted, each->path, "/", 0);
     if (!library)
-        library = open_in_toolkit(wanted, getenv("CUDA_HOME"));
+        library = open_in_toolkit(wanted, cti_trusted_getenv("CUDA_HOME"));
     if (!library)
-        library = open_in_toolkit(wanted, getenv("CUDA_PATH"));
+        library = open_in_toolkit(wanted, cti_trusted_getenv("CUDA_PATH"));
     if (!library)
         library = open_in(wanted, NULL, "", 0);
     return library ? library : open_in_toolkit(wanted, "/usr/local/cuda");
