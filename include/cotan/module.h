@@ -55,7 +55,8 @@ typedef enum ct_init {
 } ct_init;
 
 /* The tensor of this name, made if it is new, and else checked against what is asked for. A
- * parameter requires grad. A buffer is saved but not trained, and starts with `value` throughout. */
+ * parameter requires grad. A buffer is saved but not trained, and starts with `value` throughout.
+ */
 CT_API ct_tensor *ct_module_parameter(ct_module *module, const char *name, int rank,
                                       const int64_t *shape, ct_init init, double scale);
 CT_API ct_tensor *ct_module_buffer(ct_module *module, const char *name, ct_dtype dtype, int rank,

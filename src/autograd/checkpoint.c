@@ -1,7 +1,7 @@
 /* A call that runs again, just as it first did, when a backward pass needs what it saved. */
-#include "ops/autocast.h"
 #include "base/memory.h"
 #include "dispatch/deferred.h"
+#include "ops/autocast.h"
 #include "ops/family.h"
 
 /* What a call depends on, beside its arguments. */

@@ -15,14 +15,18 @@ static void assert_error_has(ct_status status, const char *words) {
 }
 
 TEST(test_bad_names) {
-    const char *const names[] = {NULL, "", ":0", "OpenCL", "opencl:", "opencl:-1", "opencl:0 ", "opencl:0:0", "opencl:99999999999"};
+    const char *const names[] = {NULL,        "",           ":0",
+                                 "OpenCL",    "opencl:",    "opencl:-1",
+                                 "opencl:0 ", "opencl:0:0", "opencl:99999999999"};
     for (int i = 0; i < COUNT(names); i++) {
         assert_null(ct_device_get(names[i]));
         assert_error_has(CT_ERROR_VALUE, "is not a device's name");
     }
-    assert_no_result(ct_device_get("abacus"), CT_ERROR_DEVICE, "there is no kind of device named 'abacus'");
+    assert_no_result(ct_device_get("abacus"), CT_ERROR_DEVICE,
+                     "there is no kind of device named 'abacus'");
     assert_no_result(ct_device_get("cpu:1"), CT_ERROR_DEVICE, "cpu:1 is not available");
-    assert_no_result(ct_to_device(FLOATS(1), ct_device_get("opencl:999")), CT_ERROR_DEVICE, "opencl:999 is not available");
+    assert_no_result(ct_to_device(FLOATS(1), ct_device_get("opencl:999")), CT_ERROR_DEVICE,
+                     "opencl:999 is not available");
     assert_fails(ct_device_empty_cache(cpu), CT_ERROR_VALUE, "device_empty_cache: ");
 }
 
@@ -34,7 +38,8 @@ DEVICE_TEST(test_names) {
 }
 
 DEVICE_TEST(test_every_dtype_goes_and_returns) {
-    const ct_dtype dtypes[] = {CT_BOOL, CT_UINT8, CT_INT8, CT_INT16, CT_INT32, CT_INT64, CT_FLOAT16, CT_BFLOAT16, CT_FLOAT32, CT_FLOAT64};
+    const ct_dtype dtypes[] = {CT_BOOL,  CT_UINT8,   CT_INT8,     CT_INT16,   CT_INT32,
+                               CT_INT64, CT_FLOAT16, CT_BFLOAT16, CT_FLOAT32, CT_FLOAT64};
     for (int i = 0; i < COUNT(dtypes); i++) {
         ct_tensor *x = placed(vector_of(dtypes[i], NUMBERS(1, 0, 1, 1, 0)));
         assert_ptr_equal(ct_tensor_device(x), device);
@@ -61,7 +66,8 @@ DEVICE_TEST(test_the_host_may_reuse_what_it_sent) {
 
 DEVICE_TEST(test_devices_do_not_mix) {
     ct_tensor *x = placed(FLOATS(1, 2));
-    assert_no_result(ct_add(x, FLOATS(3, 4)), CT_ERROR_DEVICE, "add: expected all tensors to be on the same device");
+    assert_no_result(ct_add(x, FLOATS(3, 4)), CT_ERROR_DEVICE,
+                     "add: expected all tensors to be on the same device");
     assert_fails(ct_add_(FLOATS(3, 4), x), CT_ERROR_DEVICE, "add");
     assert_null(ct_data(x));
     assert_values(ct_add(x, total(FLOATS(3, 4))), 8, 9);
@@ -115,11 +121,13 @@ DEVICE_TEST(test_a_new_shape_compiles_nothing) {
 
 DEVICE_TEST(test_a_deferred_fault_spoils_nothing) {
     ct_tensor *kept = placed(INTEGERS(1, 2, 3)), *divisor = placed(INTEGERS(1, 0, 1));
-    assert_no_result(ct_floor_divide(kept, divisor), CT_ERROR_ARITHMETIC, "floor_divide: integer division by zero");
+    assert_no_result(ct_floor_divide(kept, divisor), CT_ERROR_ARITHMETIC,
+                     "floor_divide: integer division by zero");
     device->defers_faults = true;
     assert_ok(ct_copy_(kept, ct_floor_divide(divisor, divisor)));
     device->defers_faults = false;
-    assert_fails(ct_device_synchronize(device), CT_ERROR_ARITHMETIC, "synchronize: integer division by zero");
+    assert_fails(ct_device_synchronize(device), CT_ERROR_ARITHMETIC,
+                 "synchronize: integer division by zero");
     assert_values(kept, 1, 2, 3);
     device->defers_faults = true;
     assert_ok(ct_copy_(divisor, ct_floor_divide(kept, kept)));
@@ -185,9 +193,12 @@ DEVICE_TEST(test_a_forked_child_is_refused) {
     if (child == 0) {
         alarm(20);
         bool is_right = is_refused(!ct_matmul(x, x)) && is_refused(!ct_to_device(x, cpu)) &&
-                        is_refused(!placed(y)) && is_refused(ct_device_synchronize(device) != CT_OK);
+                        is_refused(!placed(y)) &&
+                        is_refused(ct_device_synchronize(device) != CT_OK);
         ct_release(x);
-        _exit(is_right && ct_device_empty_cache(device) == CT_OK && ct_item(ct_matmul(y, y)) == 25 ? 0 : 1);
+        _exit(is_right && ct_device_empty_cache(device) == CT_OK && ct_item(ct_matmul(y, y)) == 25
+                  ? 0
+                  : 1);
     }
     pthread_barrier_wait(&meeting);
     int status = -1;

@@ -13,8 +13,8 @@
 #endif
 
 #define CHECK_CONSTANT(name, value) assert_int_equal(CTI_##name, name);
-#define CHECK_TYPE(ours, theirs) \
-    if (!__builtin_types_compatible_p(__typeof__(ours), __typeof__(&(theirs)))) \
+#define CHECK_TYPE(ours, theirs)                                                                   \
+    if (!__builtin_types_compatible_p(__typeof__(ours), __typeof__(&(theirs))))                    \
         fail_msg("%s is declared otherwise", #theirs);
 #define CHECK_OPENCL(result, name, ...) CHECK_TYPE((cti_opencl_api){0}.name, cl##name)
 #define CHECK_CLBLAST(result, name, ...) CHECK_TYPE((cti_clblast_api){0}.name, CLBlast##name)
@@ -40,6 +40,7 @@ static void test_clblast(void **state) {
 }
 
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(test_opencl), cmocka_unit_test(test_clblast)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(test_opencl),
+                                       cmocka_unit_test(test_clblast)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,7 +7,12 @@
 #include "backend/gpu/product.h"
 
 extern const char cti_gpu_source_convolution[];
-#define CTI_GPU_CONVOLUTION_CODE(entry) {entry, {cti_gpu_source_product, cti_gpu_source_convolution}}
+#define CTI_GPU_CONVOLUTION_CODE(entry)                                                            \
+    {                                                                                              \
+        entry, {                                                                                   \
+            cti_gpu_source_product, cti_gpu_source_convolution                                     \
+        }                                                                                          \
+    }
 
 /* a and b are the op's first two arguments, row-major and not empty. */
 typedef struct cti_gpu_conv {

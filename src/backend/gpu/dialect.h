@@ -76,8 +76,8 @@ typedef struct cti_gpu {
     struct cti_gpu_functions *functions;
 } cti_gpu;
 
-/* A kind's `open` ends with this, once it has set `state` and the fields before the runtime's. It sets the
- * device's driver and back end. */
+/* A kind's `open` ends with this, once it has set `state` and the fields before the runtime's. It
+ * sets the device's driver and back end. */
 ct_status cti_gpu_start(ct_device *device);
 
 /* A kind calls this before it touches its driver. It fails in the child of a fork if the parent had

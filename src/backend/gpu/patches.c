@@ -127,14 +127,17 @@ static ct_status run_chunks(const chunks *work, char *total) {
 
 ct_status cti_gpu_convolve_by_patches(cti_gpu_conv *conv) {
     const convolution_parameters *p = &conv->p;
-    chunks work = {.conv = conv, .taps = p->y.taps * p->x.taps, .pixels = p->y.output * p->x.output};
+    chunks work = {
+        .conv = conv, .taps = p->y.taps * p->x.taps, .pixels = p->y.output * p->x.output};
     work.terms = p->inputs * work.taps;
     size_chunks(&work);
     size_t bytes = cti_gpu_sum_bytes(conv->sums.dtype);
     size_t line_bytes = (size_t)(p->groups * work.most_positions) * bytes;
     bool has_wide_total = conv->pass == CTI_GPU_WEIGHT_GRAD && cti_is_half(conv->sums.dtype);
-    char *total = has_wide_total ? cti_gpu_alloc((size_t)conv->sums.result.count * bytes) : conv->sums.c;
-    work.patches = total ? cti_gpu_alloc((size_t)(work.most_inputs * work.taps) * line_bytes) : NULL;
+    char *total =
+        has_wide_total ? cti_gpu_alloc((size_t)conv->sums.result.count * bytes) : conv->sums.c;
+    work.patches =
+        total ? cti_gpu_alloc((size_t)(work.most_inputs * work.taps) * line_bytes) : NULL;
     work.outputs = work.patches ? cti_gpu_alloc((size_t)p->outputs * line_bytes) : NULL;
     ct_status status = work.outputs ? run_chunks(&work, total) : cti_failed();
     cti_gpu_free(has_wide_total ? total : NULL);

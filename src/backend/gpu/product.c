@@ -33,7 +33,8 @@ int64_t cti_gpu_slices_for(int64_t threads, int64_t terms) {
         return 1;
     /* One thread adds an element's slices, so there must not be far more than each has terms. */
     int64_t most = cti_min(terms / LEAST_SLICE_TERMS, 2 * (int64_t)sqrt((double)terms));
-    return cti_max(1, cti_min(most, (int64_t)cti_gpu_limits_now()->units * THREADS_PER_UNIT / threads));
+    return cti_max(
+        1, cti_min(most, (int64_t)cti_gpu_limits_now()->units * THREADS_PER_UNIT / threads));
 }
 
 ct_status cti_gpu_add_slices(const cti_gpu_sums *sums, const char *slices) {
@@ -55,9 +56,9 @@ ct_status cti_gpu_launch_summing(cti_gpu_function *function, int64_t groups, con
     if (!to)
         return cti_failed();
     result->is_wide |= !is_final;
-    ct_status status = cti_gpu_launch(function, groups, CTI_GPU_THREADS,
-                                      (const void *[]){a, b, sums->bias, to}, 4, parameters,
-                                      parameter_bytes);
+    ct_status status =
+        cti_gpu_launch(function, groups, CTI_GPU_THREADS, (const void *[]){a, b, sums->bias, to}, 4,
+                       parameters, parameter_bytes);
     if (is_final)
         return status;
     status = status == CT_OK ? cti_gpu_add_slices(sums, to) : status;
@@ -174,7 +175,8 @@ static ct_status multiply_by_library(const cti_gpu_product *product, bool *done)
     return *done ? CT_OK : call_library(product, gemm, done);
 }
 
-static int64_t span_of(const cti_gpu_product *product, const product_factor *steps, int64_t across) {
+static int64_t span_of(const cti_gpu_product *product, const product_factor *steps,
+                       int64_t across) {
     return 1 + (product->outer_batches - 1) * steps->outer +
            (product->inner_batches - 1) * steps->inner + (across - 1) * steps->across +
            (product->depth - 1) * steps->down;
@@ -183,7 +185,8 @@ static int64_t span_of(const cti_gpu_product *product, const product_factor *ste
 static ct_status widen(ct_dtype dtype, const char *narrow, const char *wide, int64_t count) {
     static const cti_gpu_code code = {"widen_factor", {cti_gpu_source_product}};
     const void *buffers[] = {narrow, wide};
-    return CTI_GPU_LAUNCH(cti_gpu_find_summing(&code, dtype), cti_gpu_groups(count), buffers, &count);
+    return CTI_GPU_LAUNCH(cti_gpu_find_summing(&code, dtype), cti_gpu_groups(count), buffers,
+                          &count);
 }
 
 /* Without the memory for float32 copies, it declines. */

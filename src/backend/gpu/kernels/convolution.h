@@ -13,9 +13,9 @@ typedef struct convolution_parameters {
     product_result result;
     int64_t images, groups, inputs, outputs;
     convolution_axis y, x;
-    int64_t first, positions;            /* of a chunk of patches */
-    int64_t first_input, chunk_inputs;   /* the channels of each group that are folded */
-    int64_t lanes;                       /* slices along a row of the weight's gradient */
+    int64_t first, positions;          /* of a chunk of patches */
+    int64_t first_input, chunk_inputs; /* the channels of each group that are folded */
+    int64_t lanes;                     /* slices along a row of the weight's gradient */
 } convolution_parameters;
 
 #endif

@@ -7,7 +7,7 @@ enum { PRODUCT_TILE = 64 };
 
 /* Where sums go. They are stored plainly as VALUE(T) if `is_wide`, and else as T after the bias. */
 typedef struct product_result {
-    int64_t count, slices; /* slice s of element i is at s * count + i */
+    int64_t count, slices;         /* slice s of element i is at s * count + i */
     int64_t bias_step, bias_count; /* element i gets bias[i / bias_step % bias_count], if any */
     int32_t is_wide, adds;         /* to what is there: only a wide result, in add_slices */
 } product_result;

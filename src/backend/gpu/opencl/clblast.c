@@ -38,10 +38,14 @@ static bool is_in_reach(const cti_gpu_gemm *gemm, const cti_gpu_matrix *matrix, 
 }
 
 #define TURN(matrix) ((matrix).transposed ? CTI_CLBlastTransposeYes : CTI_CLBlastTransposeNo)
-#define MATRIX(matrix) \
-    cti_spot_of((matrix).data).block, offset_of(gemm, &(matrix)), (size_t)(matrix).lead, (size_t)(matrix).batch_stride
-#define CALL(function) \
-    clblast.function(CTI_CLBlastLayoutRowMajor, TURN(gemm->a), TURN(gemm->b), (size_t)gemm->rows, (size_t)gemm->columns, (size_t)gemm->depth, 1, MATRIX(gemm->a), MATRIX(gemm->b), gemm->adds_to_c, MATRIX(gemm->c), (size_t)gemm->batches, &cl->queue, NULL)
+#define MATRIX(matrix)                                                                             \
+    cti_spot_of((matrix).data).block, offset_of(gemm, &(matrix)), (size_t)(matrix).lead,           \
+        (size_t)(matrix).batch_stride
+#define CALL(function)                                                                             \
+    clblast.function(CTI_CLBlastLayoutRowMajor, TURN(gemm->a), TURN(gemm->b), (size_t)gemm->rows,  \
+                     (size_t)gemm->columns, (size_t)gemm->depth, 1, MATRIX(gemm->a),               \
+                     MATRIX(gemm->b), gemm->adds_to_c, MATRIX(gemm->c), (size_t)gemm->batches,     \
+                     &cl->queue, NULL)
 
 ct_status cti_opencl_gemm(ct_device *device, const cti_gpu_gemm *gemm, bool *done) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
