@@ -10,7 +10,9 @@ FIRST = ("cotan.h", "base.h", "tensor.h", "module.h")
 
 COMMENT = re.compile(r"^/\*(.*?)\*/\n", re.MULTILINE | re.DOTALL)
 BOILERPLATE = re.compile(r"^#if.*__(?:cplusplus|GNUC__).*\n(?:.*\n)*?#endif\n|^#.*\n", re.MULTILINE)
-INLINE_PRIVATE = re.compile(r"^(?:static inline|typedef struct) [\w ]*?cti_(?s:.*?)^}.*\n", re.MULTILINE)
+INLINE_PRIVATE = re.compile(
+    r"^(?:static inline|typedef struct) [\w ]*?cti_(?s:.*?)^}.*\n", re.MULTILINE
+)
 INLINE_BODY = re.compile(r"(?<=\)) \{\n(?s:.*?)^}", re.MULTILINE)
 
 

@@ -145,7 +145,9 @@ def histogram(
         if not -math.inf < low <= high < math.inf:
             raise ArgumentError(f"histogram: {low} to {high} is no finite range")
         margin = 0.5 * (low == high)
-        bins = ops.linspace(low - margin, high + margin, bins + 1, dtype=input.dtype, device=input.device)
+        bins = ops.linspace(
+            low - margin, high + margin, bins + 1, dtype=input.dtype, device=input.device
+        )
     elif range is not None:
         raise TypeError("histogram() takes 'range' only with a number of bins")
     return result_class("hist, bin_edges")(

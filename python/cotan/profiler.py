@@ -11,8 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
-from cotan import _devices
-from cotan import _C
+from cotan import _C, _devices
 from cotan._C import profiler as _native
 
 __all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]

@@ -140,7 +140,10 @@ def sparse_coo_tensor(
             f"values of shape {list(entries.shape)}"
         )
     # Unlike index_put_, this refuses negative indices.
-    checked = tuple(ct.arange(length, device=row.device).index_select(0, row) for length, row in zip(size, places))
+    checked = tuple(
+        ct.arange(length, device=row.device).index_select(0, row)
+        for length, row in zip(size, places)
+    )
     return _listing(entries.new_zeros(size).index_put_(checked, entries, True), places)
 
 

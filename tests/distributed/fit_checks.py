@@ -57,7 +57,12 @@ def check_fit_equals_one_process(rank, size):
             )
         alone = model_of(reference, compile=False)
         expected = alone.fit(
-            Joined(data, size), 2, validation=(x, y), clip_grad_norm=0.3, log_every=1, progress=False
+            Joined(data, size),
+            2,
+            validation=(x, y),
+            clip_grad_norm=0.3,
+            log_every=1,
+            progress=False,
         )
         assert_close(net.module.state_dict(), reference.state_dict(), **ROUNDING)
         assert_close(got.state_dict(), expected.state_dict(), **ROUNDING)

@@ -8,8 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import mpich
 import pytest
+
+import mpich
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -26,14 +27,17 @@ def launch(count, *command):
         "COTAN_NUM_THREADS": "1",
         "OPENBLAS_NUM_THREADS": "1",
     }
-    with tempfile.TemporaryDirectory() as folder, subprocess.Popen(
-        [mpich.MPIEXEC, *mpich.LOCALLY, "-n", str(count), *map(str, command)],
-        env=os.environ | settings | mpich.SHARED_MEMORY | mpich.library_settings(Path(folder)),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as job:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [mpich.MPIEXEC, *mpich.LOCALLY, "-n", str(count), *map(str, command)],
+            env=os.environ | settings | mpich.SHARED_MEMORY | mpich.library_settings(Path(folder)),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as job,
+    ):
         try:
             output = job.communicate(timeout=SECONDS)[0]
         except subprocess.TimeoutExpired:

@@ -36,7 +36,9 @@ class Dirichlet(Distribution):
     def mode(self) -> Tensor:
         excess = (self.concentration - 1).clamp(min=0)
         is_hollow = (self.concentration < 1).all(-1, True)  # then every corner is a peak
-        excess = ct.where(is_hollow & (ct.arange(excess.shape[-1], device=excess.device) == 0), 1, excess)
+        excess = ct.where(
+            is_hollow & (ct.arange(excess.shape[-1], device=excess.device) == 0), 1, excess
+        )
         return excess / excess.sum(-1, True)
 
     @property

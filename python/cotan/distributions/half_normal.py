@@ -38,7 +38,10 @@ class HalfNormal(Distribution):
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
         return (
-            ct.randn(self._extended_shape(sample_shape), dtype=self.scale.dtype, device=self.scale.device).abs() * self.scale
+            ct.randn(
+                self._extended_shape(sample_shape), dtype=self.scale.dtype, device=self.scale.device
+            ).abs()
+            * self.scale
         )
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -71,7 +71,9 @@ class MultivariateNormal(Distribution):
         elif name == "precision_matrix":
             # Factored from the last axis back it is U @ U.mT, and the inverse of U.mT is lower.
             upper = ct.linalg.cholesky(matrix.flip(-2, -1)).flip(-2, -1)
-            matrix = _solve_lower(upper.mT, ct.eye(loc.shape[-1], dtype=matrix.dtype, device=matrix.device))
+            matrix = _solve_lower(
+                upper.mT, ct.eye(loc.shape[-1], dtype=matrix.dtype, device=matrix.device)
+            )
         self._unbroadcasted_scale_tril = matrix
 
     @lazy_property
@@ -104,7 +106,9 @@ class MultivariateNormal(Distribution):
         return self._unbroadcasted_scale_tril.square().sum(-1).expand(self.loc.shape)
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        rows = ct.randn(self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device).unsqueeze(-2)
+        rows = ct.randn(
+            self._extended_shape(sample_shape), dtype=self.loc.dtype, device=self.loc.device
+        ).unsqueeze(-2)
         return self.loc + (rows @ self._unbroadcasted_scale_tril.mT).squeeze(-2)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -27,10 +27,14 @@ class RelaxedOneHotCategorical(Choices):
         validate_args: bool | None = None,
     ) -> None:
         super().__init__(probs, logits, validate_args)
-        self.temperature = ct.as_tensor(temperature, dtype=self.logits.dtype, device=self.logits.device)
+        self.temperature = ct.as_tensor(
+            temperature, dtype=self.logits.dtype, device=self.logits.device
+        )
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noise = _standard_gumbel(self._extended_shape(sample_shape), self.logits.dtype, self.logits.device)
+        noise = _standard_gumbel(
+            self._extended_shape(sample_shape), self.logits.dtype, self.logits.device
+        )
         return ((self.logits + noise) / self.temperature).softmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -46,7 +46,10 @@ class StudentT(LocationScale):
 
     def _draw(self, shape: Shape) -> Tensor:
         half = self.df / 2
-        return ct.randn(shape, dtype=half.dtype, device=half.device) * (_standard_gamma(half, shape) / half).rsqrt()
+        return (
+            ct.randn(shape, dtype=half.dtype, device=half.device)
+            * (_standard_gamma(half, shape) / half).rsqrt()
+        )
 
     def _log_density(self, z: Tensor) -> Tensor:
         return -(self.df + 1) / 2 * (z.square() / self.df).log1p() - self._log_normalizer()

@@ -45,7 +45,11 @@ class Uniform(Distribution):
         return (self.high - self.low).square() / 12
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.icdf(ct.rand(self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device))
+        return self.icdf(
+            ct.rand(
+                self._extended_shape(sample_shape), dtype=self.low.dtype, device=self.low.device
+            )
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         is_inside = (self._checked(value) >= self.low) & (value < self.high)

@@ -112,7 +112,9 @@ def trunc_normal_(
     """Draws from the part of a normal distribution that lies in [a, b]."""
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, not {a=}, {b=}, {std=}")
-    values = normal_(ct.empty(tensor.numel(), dtype=ct.float64, device=tensor.device), mean, std, generator)
+    values = normal_(
+        ct.empty(tensor.numel(), dtype=ct.float64, device=tensor.device), mean, std, generator
+    )
     outside = (values < a) | (values > b)
     # Those that fell outside are drawn again through the inverse of the distribution function.
     # Only its lower tail keeps small probabilities apart, so an upper tail is mirrored.
@@ -216,7 +218,9 @@ def sparse_(
     if tensor.dim() != 2:
         raise ct.ShapeError(f"sparse_: expected a matrix, not {list(tensor.shape)}")
     values = normal_(ct.empty_like(tensor), 0.0, std, generator)
-    ranks = ct.rand(tensor.shape, dtype=ct.float64, generator=generator, device=tensor.device).argsort(0)
+    ranks = ct.rand(
+        tensor.shape, dtype=ct.float64, generator=generator, device=tensor.device
+    ).argsort(0)
     return _copy(tensor, values.masked_fill(ranks < math.ceil(sparsity * len(tensor)), 0))
 
 

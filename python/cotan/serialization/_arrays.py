@@ -21,7 +21,11 @@ def array(data: Any, element: Any, shape: Any, is_column_major: bool = False) ->
 
     if element.hasobject:
         return np.fromiter(data, object, len(data)).reshape(shape)
-    raw = data.numpy(force=True).reshape(-1) if isinstance(data, Tensor) else bytearray(memoryview(data))
+    raw = (
+        data.numpy(force=True).reshape(-1)
+        if isinstance(data, Tensor)
+        else bytearray(memoryview(data))
+    )
     return np.frombuffer(raw, element).reshape(shape, order="F" if is_column_major else "C")
 
 

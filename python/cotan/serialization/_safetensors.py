@@ -42,10 +42,14 @@ def _parse_header(text: bytes) -> tuple[dict[str, Any], dict[str, str]]:
     return header, metadata
 
 
-def _read_entry(source: Source, data_start: int, name: str, entry: dict[str, Any], device: str = "cpu") -> Tensor:
+def _read_entry(
+    source: Source, data_start: int, name: str, entry: dict[str, Any], device: str = "cpu"
+) -> Tensor:
     dtype = _files.entry_dtype(name, entry["dtype"])
     position = data_start + entry["data_offsets"][0]
-    return _files.read_elements(source.for_library, position, dtype, entry["shape"]).to(device=device)
+    return _files.read_elements(source.for_library, position, dtype, entry["shape"]).to(
+        device=device
+    )
 
 
 def _dtype_name(kind: str) -> str:

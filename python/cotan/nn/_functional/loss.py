@@ -245,6 +245,11 @@ def ctc_loss(
     `targets` is [batch, longest], or all labels in one vector. The mean first divides each loss by
     its target's length. A target that cannot fit costs infinity, or 0 with `zero_infinity`.
     """
-    lengths = ct.as_tensor(input_lengths, device=log_probs.device), ct.as_tensor(target_lengths, device=log_probs.device)
+    lengths = (
+        ct.as_tensor(input_lengths, device=log_probs.device),
+        ct.as_tensor(target_lengths, device=log_probs.device),
+    )
     how = reduction_from(None, None, reduction)
-    return ops.ctc_loss(log_probs, targets.to(log_probs.device), *lengths, blank, how, zero_infinity)
+    return ops.ctc_loss(
+        log_probs, targets.to(log_probs.device), *lengths, blank, how, zero_infinity
+    )

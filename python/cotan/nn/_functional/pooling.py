@@ -230,7 +230,11 @@ def _fractional_plan(
     if samples is None:
         batch_and_channels = (1, 1, *input.shape[:-axes])[-2:]
         samples = ct.rand(
-            *batch_and_channels, axes, dtype=ct.promote_types(input.dtype, ct.float32), device=input.device)
+            *batch_and_channels,
+            axes,
+            dtype=ct.promote_types(input.dtype, ct.float32),
+            device=input.device,
+        )
     return size, samples
 
 

@@ -58,7 +58,10 @@ def as_matrix(weight: Tensor, dim: int) -> Tensor:
 
 def starting_vectors(matrix: Tensor, eps: float) -> list[Tensor]:
     """Random unit vectors, for the left and the right of the matrix."""
-    return [normalize(ct.randn(size, dtype=matrix.dtype, device=matrix.device), dim=0, eps=eps) for size in matrix.shape]
+    return [
+        normalize(ct.randn(size, dtype=matrix.dtype, device=matrix.device), dim=0, eps=eps)
+        for size in matrix.shape
+    ]
 
 
 def iterate(matrix: Tensor, first: Tensor, second: Tensor, count: int, eps: float) -> None:

@@ -50,7 +50,11 @@ class DistributedSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         count = len(self.dataset)
         generator = ct.Generator().manual_seed(self.seed + self.epoch)
-        order = ct.randperm(count, generator=generator, device="cpu").tolist() if self.shuffle else range(count)
+        order = (
+            ct.randperm(count, generator=generator, device="cpu").tolist()
+            if self.shuffle
+            else range(count)
+        )
         return itertools.islice(
             itertools.cycle(order), self.rank, self.total_size, self.num_replicas
         )

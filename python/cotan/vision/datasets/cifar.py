@@ -130,7 +130,9 @@ class CIFAR10(VisionDataset):
         labels = [self.targets[position] for position in positions]
         if any(type(label) is not int for label in labels):
             return None
-        return self._batch_of(ct.from_numpy(self.data[positions]).movedim(-1, 1), ct.tensor(labels, device="cpu"))
+        return self._batch_of(
+            ct.from_numpy(self.data[positions]).movedim(-1, 1), ct.tensor(labels, device="cpu")
+        )
 
 
 class CIFAR100(CIFAR10):

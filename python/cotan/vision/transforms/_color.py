@@ -129,7 +129,10 @@ def gaussian_blur(
 
     def blur(batch: Tensor) -> Tensor:
         across, down = (
-            ((ct.arange(size, dtype=batch.dtype, device=batch.device) - size // 2).square() / (-2 * s * s)).softmax(0)
+            (
+                (ct.arange(size, dtype=batch.dtype, device=batch.device) - size // 2).square()
+                / (-2 * s * s)
+            ).softmax(0)
             for size, s in zip(sizes, sigmas)
         )
         margins = [size // 2 for size in sizes for _ in range(2)]

@@ -252,7 +252,11 @@ def _warped(
         if fill is None:
             return result
         covered = F.grid_sample(ct.ones_like(batch[:, :1]), grid, mode, align_corners=False)
-        return ct.tensor(fill, dtype=batch.dtype, device=batch.device).view(-1, 1, 1).lerp(result, covered)
+        return (
+            ct.tensor(fill, dtype=batch.dtype, device=batch.device)
+            .view(-1, 1, 1)
+            .lerp(result, covered)
+        )
 
     return resampled(img, warp)
 
