@@ -11,7 +11,7 @@ SHARED_MEMORY = {"UCX_TLS": "self,sm"}
 
 
 def library_settings(folder: Path) -> dict[str, str]:
-    """mpi4py's wheel asks for libmpi.so.12, which Debian names otherwise. It links that in `folder`."""
+    """Links Debian's MPICH in `folder` as libmpi.so.12, the name that mpi4py's wheel asks for."""
     library = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH") or "", "libmpich.so.12")
     if not library.exists():
         return {}

@@ -142,7 +142,9 @@ def check_accumulation_without_syncing(rank, size):
         def add(x, y, net=net):
             loss_of(net, x, y).backward()
 
-        def accumulate(own, net=net, add=add if is_whole else prepare(add)):
+        inner = add if is_whole else prepare(add)
+
+        def accumulate(own, net=net, add=inner):
             for number, batch in enumerate(own):
                 with net.no_sync() if number < 2 else contextlib.nullcontext():
                     add(*batch)

@@ -54,7 +54,7 @@ def _dtype_on(devices: bool) -> ct.dtype:
 class autocast:
     """A context or a decorator in which products, convolutions and attention run in ``dtype``.
 
-    That is bfloat16 or float16: by default the first on the CPU and the second elsewhere. Losses run
+    That is bfloat16 or float16: by default bfloat16 on the CPU and float16 elsewhere. Losses run
     in float32, other ops in the dtype that they are given, and float64 is left alone. A thread has
     one setting for the CPU and one for all other devices. For a kind of device that is missing it
     does nothing, and warns if it is enabled.

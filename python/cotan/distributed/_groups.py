@@ -148,7 +148,8 @@ def init_process_group(
     except (ImportError, RuntimeError) as error:
         error.add_note(
             "mpi4py needs an MPI library. `pip install mpich` gives one, with its mpiexec. For "
-            "Debian's MPICH or a cluster's own, `pip install --no-binary mpi4py --force-reinstall mpi4py`"
+            "Debian's MPICH or a cluster's own, "
+            "`pip install --no-binary mpi4py --force-reinstall mpi4py`"
         )
         raise
 

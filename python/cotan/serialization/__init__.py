@@ -97,7 +97,7 @@ def load(
     """Reads what `save` wrote, any safetensors file, or a zip checkpoint of PyTorch's.
 
     It runs no code from the file, whatever `weights_only` is: it rebuilds plain values, Cotan's
-    classes and those allowed by `safe_globals`. Tensors go where `map_location` says, or else to the
+    classes and those allowed by `safe_globals`. Tensors go where `map_location` says, or to the
     device that they were saved from, or to the CPU if this machine lacks that. They get memory of
     their own whatever `mmap` is.
     """
