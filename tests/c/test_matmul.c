@@ -73,14 +73,16 @@ static void assert_product(const ct_tensor *result, const ct_tensor *a, const ct
     int64_t n = views[1].layout.shape[last];
     double *left = values_of(&views[0]), *right = values_of(&views[1]);
     for (int64_t i = 0; i < result->numel; i++) {
-        long double total = bias ? value_at(bias, i % n) : 0;
-        double magnitude = fabs((double)total);
+        double total = bias ? value_at(bias, i % n) : 0, lost = 0, magnitude = fabs(total);
         for (int64_t depth = 0; depth < k; depth++) {
             double term = left[i / n * k + depth] * right[(i / n / m * k + depth) * n + i % n];
-            total += term;
+            /* What each addition rounds away is kept. ARM's long double is too slow for that. */
+            double next = total + term, added = next - total;
+            lost += (total - (next - added)) + (term - added);
+            total = next;
             magnitude += fabs(term);
         }
-        double sum = (double)total;
+        double sum = isfinite(total) ? total + lost : total;
         assert_near(value_at(result, i), sum, sum_tolerance(result->layout.dtype, sum, magnitude));
     }
     test_free(left);
