@@ -89,7 +89,7 @@ static ct_status decompose(cti_graph *graph, cti_region *region, const cti_state
 
 static ct_status needs_decomposing(const cti_statement *statement, bool *needs) {
     int device = cti_statement_device(statement);
-    *needs = statement->op && device &&
+    *needs = statement->op &&
              (statement->op->decompose || statement->op->decompose_many || statement->op->lower);
     for (int i = 0; i < statement->results.count && *needs; i++)
         *needs = cti_layout_elements(statement->results.items[i].layout) > 0;

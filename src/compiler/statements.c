@@ -114,7 +114,10 @@ ct_status cti_device_kernel_of(const cti_statement *statement, int device,
                         statement->operands.items[i].layout);
     cti_arg args[CTI_MAX_ARGS] = {0};
     cti_bind_args(args, statement, tensors);
-    *kernel = cti_device_kernel(device, statement->op, args);
+    *kernel = device ? cti_device_kernel(device, statement->op, args)
+                     : cti_cpu_backend.find_kernel(statement->op->name);
+    if (!device && *kernel && (*kernel)->accepts && !(*kernel)->accepts(args))
+        *kernel = NULL;
     cti_free(views, bytes);
     return CT_OK;
 }

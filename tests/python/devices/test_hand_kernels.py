@@ -65,11 +65,12 @@ def compare(function, inputs, device, roundings=16, offset=0):
         assert got.device == device
         right = right.to(got.dtype).double().numpy()
         largest = np.abs(right[np.isfinite(right)]).max(initial=0)
+        subnormal_step = ct.finfo(got.dtype).tiny * ct.finfo(got.dtype).eps  # a rounding near 0
         np.testing.assert_allclose(
             got.cpu().double().numpy(),
             right,
             rtol=2 * ROUNDING[got.dtype],
-            atol=roundings * min(ROUNDING[dtype], ROUNDING[ct.float32]) * largest,
+            atol=roundings * min(ROUNDING[dtype], ROUNDING[ct.float32]) * largest + subnormal_step,
         )
 
 
