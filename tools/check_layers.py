@@ -28,9 +28,14 @@ LAYERS = (
 LEVELS = {layer: level for level, layers in enumerate(LAYERS) for layer in layers}
 
 
-def symbols(binary: Path, *options: str) -> set[str]:
-    listing = subprocess.check_output(["nm", "--portability", *options, binary], text=True)
-    return {line.split()[0] for line in listing.splitlines()}
+def symbols(binaries: list[Path], *options: str) -> dict[Path, set[str]]:
+    """One call for all, since nm takes longer to start than to read an object."""
+    command = ["nm", "--portability", "--print-file-name", *options, *binaries]
+    found: dict[Path, set[str]] = {binary: set() for binary in binaries}
+    for line in subprocess.check_output(command, text=True).splitlines():
+        binary, _, symbol = line.rpartition(": ")
+        found[Path(binary)].add(symbol.split()[0])
+    return found
 
 
 def public_functions(include: Path) -> set[str]:
@@ -43,23 +48,26 @@ def public_functions(include: Path) -> set[str]:
 
 def layer_faults(objects: list[tuple[Path, Path]]) -> Iterator[str]:
     """Takes each object file after its source, which is relative to src/."""
+    binaries = [binary for _, binary in objects]
+    defined = symbols(binaries, "--extern-only", "--defined-only")
+    used = symbols(binaries, "--undefined-only")
     homes = {}
     for source, binary in objects:
         if source.parts[0] not in LEVELS:
             yield f"src/{source} is in no known layer"
             return
-        for name in symbols(binary, "--extern-only", "--defined-only"):
+        for name in defined[binary]:
             homes[name] = source
             if not name.startswith(("ct_", "cti_")):
                 yield f"src/{source} defines {name}, which could clash in a static link"
     for source, binary in objects:
-        for name in symbols(binary, "--undefined-only") & homes.keys():
+        for name in used[binary] & homes.keys():
             if LEVELS[homes[name].parts[0]] > LEVELS[source.parts[0]]:
                 yield f"src/{source} uses {name} of src/{homes[name]}, a later layer"
 
 
 def export_faults(library: Path, include: Path) -> Iterator[str]:
-    exported = symbols(library, "--dynamic", "--defined-only")
+    exported = symbols([library], "--dynamic", "--defined-only")[library]
     declared = public_functions(include)
     for name in declared - exported:
         yield f"{name} is in a public header, but {library.name} does not export it"
