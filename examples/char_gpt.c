@@ -19,7 +19,7 @@ static const double LEARNING_RATE = 0.003, DROPOUT = 0.1, TEMPERATURE = 0.7;
 
 static ct_tensor *block(ct_module *m, ct_tensor *x) {
     ct_layer_options causal;
-    ct_layer_options_init(&causal);
+    ct_layer_options_init(&causal, sizeof causal);
     causal.is_causal = true;
     ct_tensor *y = ct_module_layer_norm(m, "norm1", x, NULL);
     y = ct_module_attention(m, "attention", y, HEADS, &causal);
@@ -34,7 +34,7 @@ static ct_tensor *block(ct_module *m, ct_tensor *x) {
 /* From [batch, steps] symbols to the scores of the symbol after each. */
 static ct_tensor *forward(ct_module *gpt, ct_tensor *symbols) {
     ct_layer_options small;
-    ct_layer_options_init(&small);
+    ct_layer_options_init(&small, sizeof small);
     small.init = CT_INIT_NORMAL;
     small.scale = 0.05;
     ct_tensor *places = ct_arange(CT_INT64, 0, (double)ct_size(symbols, 1), 1);

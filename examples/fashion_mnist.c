@@ -42,7 +42,7 @@ static bool init_network(ct_tensor **params) {
 
 static ct_tensor *conv_block(ct_tensor *x, ct_tensor *const *layer) {
     ct_conv_options options;
-    ct_conv_options_init(&options);
+    ct_conv_options_init(&options, sizeof options);
     options.padding[0] = options.padding[1] = 1;
     return ct_max_pool2d(ct_relu(ct_conv2d(x, layer[0], layer[1], &options)), 2, 2, NULL);
 }

@@ -39,7 +39,7 @@ static ct_tensor *solution(const model *m, ct_tensor *x) {
 /* Each row of y depends on that row of x alone, so the gradient of the sum has all the slopes. */
 static ct_tensor *slope(ct_tensor *y, ct_tensor *x) {
     ct_backward_options options;
-    ct_backward_options_init(&options);
+    ct_backward_options_init(&options, sizeof options);
     options.create_graph = true;
     ct_tensor *sum = ct_sum(y, NULL, 0, false), *result = NULL;
     ct_autograd_grad(&sum, 1, &x, 1, &result, &options);

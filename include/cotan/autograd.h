@@ -45,7 +45,7 @@ typedef struct ct_backward_options {
     bool allow_unused;            /* give ct_none() for an input that is not used, and no error */
 } ct_backward_options;
 
-CT_API void ct_backward_options_init(ct_backward_options *options);
+CT_API void ct_backward_options_init(ct_backward_options *options, size_t size);
 
 /* The general ct_backward. If `input_count` is not 0, only those tensors get gradients. */
 CT_API ct_status ct_autograd_backward(ct_tensor *const *outputs, int output_count,
@@ -100,7 +100,7 @@ typedef struct ct_grad_options {
     ct_tensor *const *cotangents; /* one per output; NULL or ct_none() is all ones */
 } ct_grad_options;
 
-CT_API void ct_grad_options_init(ct_grad_options *options);
+CT_API void ct_grad_options_init(ct_grad_options *options, size_t size);
 
 /* Calls `function`, and stores its results in `outputs`, and in `grads` one gradient per argument
  * and then per parameter. Each argument counts apart, even if one tensor is passed twice, and what
@@ -143,7 +143,7 @@ typedef struct ct_gradient_rule {
     bool skip_zeros;
 } ct_gradient_rule;
 
-CT_API void ct_gradient_rule_init(ct_gradient_rule *rule);
+CT_API void ct_gradient_rule_init(ct_gradient_rule *rule, size_t size);
 
 /* Makes `rule` the derivative of `outputs` by `inputs`, in place of any history that the outputs
  * have; compute them with grad mode off. `results` gets one new reference per output, to the same

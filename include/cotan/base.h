@@ -75,7 +75,8 @@ CT_API const char *ct_get_isa(void);
 /* The name of the `index`th instruction set that this CPU can run, best first, or NULL. */
 CT_API const char *ct_available_isa(int index);
 
-/* Where the library gets all of its memory. Both functions may be called from any thread. */
+/* Where the library gets all of its memory. Both functions may be called from any thread. A block
+ * comes back with the `bytes` that it was asked for with, and `alignment` is always the same. */
 typedef struct ct_allocator {
     size_t size;                                                      /* sizeof(ct_allocator) */
     void *(*allocate)(void *context, size_t bytes, size_t alignment); /* NULL on failure */
@@ -84,7 +85,7 @@ typedef struct ct_allocator {
 } ct_allocator;
 
 /* Fills in the default allocator, which uses the C library's. */
-CT_API void ct_allocator_init(ct_allocator *allocator);
+CT_API void ct_allocator_init(ct_allocator *allocator, size_t size);
 
 /* Replaces the allocator; NULL restores the default. It fails while the library holds memory, so
  * call it first. */

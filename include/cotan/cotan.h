@@ -4,8 +4,18 @@
  * scopes and grad mode are per thread. Threads that work on different tensors, or only read the
  * same ones, need no lock.
  *
- * Rare options go in a struct that an _init function fills with the defaults; NULL means those. A
- * function whose name ends in an underscore writes its first argument in place. */
+ * A function whose name ends in an underscore writes its first argument in place. Rare options go
+ * in a struct, where NULL means the defaults. Its _init function fills it with those:
+ *
+ *     ct_conv_options options;
+ *     ct_conv_options_init(&options, sizeof options);
+ *     options.groups = 4;
+ *
+ * Later versions may add fields to a struct that starts with its size, and values to an enum. The
+ * library stays within the size that it is given, so a program need not be built again.
+ *
+ * A language whose tasks move between threads, such as Go, must stay on one from a call until it
+ * has read the error, and while it has a scope open or a per-thread setting changed. */
 #ifndef COTAN_COTAN_H
 #define COTAN_COTAN_H
 

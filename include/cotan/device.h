@@ -50,7 +50,7 @@ typedef struct ct_device_usage {
     size_t total; /* what the device has, or 0 if it does not say */
 } ct_device_usage;
 
-CT_API void ct_device_usage_init(ct_device_usage *usage);
+CT_API void ct_device_usage_init(ct_device_usage *usage, size_t size);
 CT_API ct_status ct_device_get_usage(ct_device *device, ct_device_usage *usage);
 CT_API ct_status ct_device_reset_peaks(ct_device *device);
 

@@ -99,7 +99,7 @@ typedef struct ct_data_parallel_options {
     size_t bucket_bytes;    /* 25 MiB; the first bucket is sent at 1 MiB, if that is less */
 } ct_data_parallel_options;
 
-CT_API void ct_data_parallel_options_init(ct_data_parallel_options *options);
+CT_API void ct_data_parallel_options_init(ct_data_parallel_options *options, size_t size);
 
 /* A collective. It checks that the ranks' tensors agree in shape and dtype, and gives them rank 0's
  * values. From then on, each ct_backward that reaches one of `params` is a collective too, compiled

@@ -129,6 +129,9 @@ CT_API ct_tensor *ct_angle(ct_tensor *x); /* pi where x is negative, else 0 */
 CT_API ct_tensor *ct_deg2rad(ct_tensor *x);
 CT_API ct_tensor *ct_rad2deg(ct_tensor *x);
 
+/* Returns the mantissa, whose magnitude is in [0.5, 1). Unless `exponent` is NULL it gets that. */
+CT_API ct_tensor *ct_frexp(ct_tensor *x, ct_tensor **exponent);
+
 /* `x`, with these numbers in place of NaN and the infinities. */
 CT_API ct_tensor *ct_nan_to_num(ct_tensor *x, double nan, double posinf, double neginf);
 

@@ -16,10 +16,10 @@ typedef struct ct_save_options {
     /* Text to store beside the tensors. Keys that start with "cotan." are the library's. */
     const char *const *metadata_keys;
     const char *const *metadata_values;
-    size_t metadata_count;
+    int metadata_count;
 } ct_save_options;
 
-CT_API void ct_save_options_init(ct_save_options *options);
+CT_API void ct_save_options_init(ct_save_options *options, size_t size);
 
 /* Writes the tensors' values under distinct names. The new file takes the place of an old one only
  * once it is on the disk, so a save that fails or is killed leaves the old one whole. */

@@ -22,7 +22,7 @@ typedef struct ct_compile_options {
     bool fuse;      /* true; join elementwise ops and reductions into one pass over memory */
 } ct_compile_options;
 
-CT_API void ct_compile_options_init(ct_compile_options *options);
+CT_API void ct_compile_options_init(ct_compile_options *options, size_t size);
 
 /* Nothing is traced until the first call. `context` must outlast the result. NULL on failure. */
 CT_API ct_compiled *ct_compile(ct_function *function, void *context, int arg_count,

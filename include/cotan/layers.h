@@ -2,20 +2,22 @@
 #ifndef COTAN_LAYERS_H
 #define COTAN_LAYERS_H
 
-#include <cotan/tensor.h>
+#include <cotan/random.h>
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* ---- Dropout. These draw from the default generator. ---- */
+/* ---- Dropout ---- */
 
 /* As ct_dropout, for whole channels of [batch, channels, ...]. */
-CT_API ct_tensor *ct_feature_dropout(ct_tensor *x, double p, bool training);
+CT_API ct_tensor *ct_feature_dropout(ct_tensor *x, double p, bool training,
+                                     ct_generator *generator);
 
 /* The dropout that keeps a mean of 0 and a variance of 1, for SELU: by element, and by channel. */
-CT_API ct_tensor *ct_alpha_dropout(ct_tensor *x, double p, bool training);
-CT_API ct_tensor *ct_feature_alpha_dropout(ct_tensor *x, double p, bool training);
+CT_API ct_tensor *ct_alpha_dropout(ct_tensor *x, double p, bool training, ct_generator *generator);
+CT_API ct_tensor *ct_feature_alpha_dropout(ct_tensor *x, double p, bool training,
+                                           ct_generator *generator);
 
 /* ---- Embeddings ---- */
 
@@ -34,7 +36,7 @@ typedef struct ct_bag_options {
     bool scale_grad_by_freq; /* false; true divides a row's gradient by how often it is named */
 } ct_bag_options;
 
-CT_API void ct_bag_options_init(ct_bag_options *options);
+CT_API void ct_bag_options_init(ct_bag_options *options, size_t size);
 
 /* Reduces bags of the rows of `weight`. A bag is a row of a matrix of `indices`, or the part of a
  * vector of them from one of `offsets` to the next. An empty bag gives zeros. */

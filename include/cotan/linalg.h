@@ -36,6 +36,9 @@ CT_API ct_tensor *ct_solve_triangular(ct_tensor *a, ct_tensor *b, bool upper, bo
 /* `lower` is ct_cholesky(a). */
 CT_API ct_tensor *ct_cholesky_solve(ct_tensor *b, ct_tensor *lower);
 
+/* `lu` and `pivots` are from ct_lu_factor(a), and `b` is matrices. */
+CT_API ct_tensor *ct_lu_solve(ct_tensor *lu, ct_tensor *pivots, ct_tensor *b);
+
 /* ---- Functions of a matrix ---- */
 
 CT_API ct_tensor *ct_inverse(ct_tensor *a);
@@ -54,6 +57,9 @@ CT_API ct_tensor *ct_nuclear_norm(ct_tensor *a); /* the sum of the singular valu
 
 /* The lower triangle l with l l' = a, for a symmetric positive-definite matrix. */
 CT_API ct_tensor *ct_cholesky(ct_tensor *a);
+
+/* Returns both triangles of the LU factorization in one matrix. The pivots are LAPACK's. */
+CT_API ct_tensor *ct_lu_factor(ct_tensor *a, ct_tensor **pivots);
 
 /* Returns the q of a = q r, with as many orthonormal columns as the shorter side of `a`. */
 CT_API ct_tensor *ct_qr(ct_tensor *a, ct_tensor **r);

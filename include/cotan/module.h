@@ -93,7 +93,7 @@ typedef struct ct_layer_options {
     int64_t groups;      /* 1 */
 } ct_layer_options;
 
-CT_API void ct_layer_options_init(ct_layer_options *options);
+CT_API void ct_layer_options_init(ct_layer_options *options, size_t size);
 
 /* nn.Linear, on the last axis. */
 CT_API ct_tensor *ct_module_linear(ct_module *module, const char *name, ct_tensor *x,

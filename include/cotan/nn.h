@@ -41,7 +41,7 @@ typedef struct ct_batch_norm_options {
     double eps;              /* 1e-5 */
 } ct_batch_norm_options;
 
-CT_API void ct_batch_norm_options_init(ct_batch_norm_options *options);
+CT_API void ct_batch_norm_options_init(ct_batch_norm_options *options, size_t size);
 
 /* In training, normalizes each channel over the batch, or for ct_instance_norm over each sample,
  * and moves the running statistics towards the measured ones by `momentum`, in place. Otherwise it
@@ -67,7 +67,7 @@ typedef struct ct_conv_options {
     int64_t groups;      /* 1 */
 } ct_conv_options;
 
-CT_API void ct_conv_options_init(ct_conv_options *options);
+CT_API void ct_conv_options_init(ct_conv_options *options, size_t size);
 
 /* weight is [out channels, in channels / groups, kernel height, kernel width]. */
 CT_API ct_tensor *ct_conv2d(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
@@ -83,7 +83,7 @@ typedef struct ct_pool_options {
     int64_t divisor_override; /* 0, which means none; for averages only */
 } ct_pool_options;
 
-CT_API void ct_pool_options_init(ct_pool_options *options);
+CT_API void ct_pool_options_init(ct_pool_options *options, size_t size);
 
 /* `height` and `width` are the window's. */
 CT_API ct_tensor *ct_max_pool2d(ct_tensor *x, int64_t height, int64_t width,
@@ -110,7 +110,7 @@ typedef struct ct_loss_options {
     double label_smoothing; /* 0; for cross-entropy only */
 } ct_loss_options;
 
-CT_API void ct_loss_options_init(ct_loss_options *options);
+CT_API void ct_loss_options_init(ct_loss_options *options, size_t size);
 
 CT_API ct_tensor *ct_l1_loss(ct_tensor *x, ct_tensor *target, const ct_loss_options *options);
 CT_API ct_tensor *ct_mse_loss(ct_tensor *x, ct_tensor *target, const ct_loss_options *options);

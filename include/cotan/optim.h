@@ -43,7 +43,8 @@ typedef struct ct_optimizer_options {
     double initial_accumulator_value; /* 0; Adagrad */
 } ct_optimizer_options;
 
-CT_API void ct_optimizer_options_init(ct_optimizer_options *options, ct_optimizer_kind kind);
+CT_API void ct_optimizer_options_init(ct_optimizer_options *options, size_t size,
+                                      ct_optimizer_kind kind);
 
 /* An optimizer whose group 0 holds `params`, which are float leaves. It keeps its own references to
  * them. NULL on failure. */
@@ -59,6 +60,11 @@ CT_API ct_status ct_optimizer_add_group(ct_optimizer *optimizer, ct_tensor *cons
 CT_API ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
                                           const ct_optimizer_options *options);
 CT_API ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr);
+
+/* A group's settings. Call ct_optimizer_options_init first, which gives `options` its size. */
+CT_API ct_status ct_optimizer_get_options(const ct_optimizer *optimizer, int group,
+                                          ct_optimizer_options *options);
+CT_API double ct_optimizer_get_lr(const ct_optimizer *optimizer, int group); /* NaN on failure */
 
 /* Removes the parameters' gradients. */
 CT_API ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer);
@@ -77,7 +83,8 @@ CT_API ct_status ct_optimizer_step(ct_optimizer *optimizer);
  *   RMSprop        square_avg, momentum_buffer, grad_avg
  *   Adadelta       square_avg, acc_delta
  *   Adagrad        sum */
-CT_API ct_tensor *ct_optimizer_state(ct_optimizer *optimizer, ct_tensor *param, const char *name);
+CT_API ct_tensor *ct_optimizer_get_state(ct_optimizer *optimizer, ct_tensor *param,
+                                         const char *name);
 
 /* Sets a parameter's state to a copy of `value`, to resume from. */
 CT_API ct_status ct_optimizer_set_state(ct_optimizer *optimizer, ct_tensor *param, const char *name,
@@ -98,7 +105,7 @@ typedef struct ct_lbfgs_options {
     bool strong_wolfe;       /* false: whether to search along each direction */
 } ct_lbfgs_options;
 
-CT_API void ct_lbfgs_options_init(ct_lbfgs_options *options);
+CT_API void ct_lbfgs_options_init(ct_lbfgs_options *options, size_t size);
 
 /* It keeps its own references to `params`, which are float leaves. NULL on failure. */
 CT_API ct_lbfgs *ct_lbfgs_new(ct_tensor *const *params, int count, const ct_lbfgs_options *options);

@@ -89,8 +89,9 @@ typedef enum ct_plugin_op {
     CT_PLUGIN_FMA = 81,   /* F I: a * b + c, fused or not */
 } ct_plugin_op;
 
-/* What `open` fills in. It starts as zeros. */
+/* What `open` fills in. It starts as zeros, but for its size. */
 typedef struct ct_plugin_device {
+    size_t size;             /* set by Cotan; an older one has no room for later fields */
     void *state;             /* handed to the other functions as `device` */
     const char *description; /* the maker's name for it, which is copied */
     size_t total_bytes;      /* 0 if unknown */
@@ -141,7 +142,7 @@ typedef struct ct_plugin {
                         const ct_plugin_array *b);
 } ct_plugin;
 
-/* A plug-in's shared library defines this. The table and its name last for good. */
+/* A plug-in's shared library defines this. The table and its name last for good, unchanged. */
 CT_API const ct_plugin *cotan_plugin(void);
 
 /* Adds the kind of device in a shared library, and returns its name, or NULL. `path` is as for

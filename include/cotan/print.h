@@ -18,7 +18,7 @@ typedef struct ct_format_options {
 } ct_format_options;
 
 /* Fills in the defaults, which ct_set_format_options changes for the process. */
-CT_API void ct_format_options_init(ct_format_options *options);
+CT_API void ct_format_options_init(ct_format_options *options, size_t size);
 CT_API ct_status ct_set_format_options(const ct_format_options *options);
 
 /* Writes text such as "tensor([1., 2.], requires_grad=True)", as snprintf would: it returns the

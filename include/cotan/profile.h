@@ -16,7 +16,7 @@ typedef struct ct_profile_options {
     int64_t max_events; /* 1,000,000; later calls count in the rows, but are not kept as events */
 } ct_profile_options;
 
-CT_API void ct_profile_options_init(ct_profile_options *options);
+CT_API void ct_profile_options_init(ct_profile_options *options, size_t size);
 
 /* Starts to record the kernels of all threads. It fails while another profile records. */
 CT_API ct_profile *ct_profile_start(const ct_profile_options *options);

@@ -53,6 +53,7 @@ typedef enum ct_program_list {
     CT_PROGRAM_LEARNING_RATES = 3, /* one for each group of parameters that it updates */
 } ct_program_list;
 
+/* The program owns it, and later versions may add fields at its end. */
 typedef struct ct_program_entry {
     const char *name;
     ct_dtype dtype;
@@ -107,7 +108,7 @@ typedef struct ct_program_names {
     int optimizer_count;
 } ct_program_names;
 
-CT_API void ct_program_names_init(ct_program_names *names);
+CT_API void ct_program_names_init(ct_program_names *names, size_t size);
 
 /* Traces the function for arguments like `args`, and writes it with every tensor that it reaches.
  * It runs no step and changes no tensor. */

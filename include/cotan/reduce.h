@@ -51,12 +51,33 @@ CT_API ct_tensor *ct_median(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor *
 CT_API ct_tensor *ct_cummax(ct_tensor *x, int64_t dim, ct_tensor **indices);
 CT_API ct_tensor *ct_cummin(ct_tensor *x, int64_t dim, ct_tensor **indices);
 
+/* The same for the `k`th least value, counting from 1, and for the least of the most frequent. */
+CT_API ct_tensor *ct_kthvalue(ct_tensor *x, int64_t k, int64_t dim, bool keepdim,
+                              ct_tensor **indices);
+CT_API ct_tensor *ct_mode(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor **indices);
+
 /* Interpolates linearly. `q`, from 0 to 1, is a number, or a vector for a new first axis. */
 CT_API ct_tensor *ct_quantile(ct_tensor *x, ct_tensor *q, int64_t dim, bool keepdim);
 
 /* Where each value would go in the last axis of `sorted`: before those that equal it, or with
  * `right` after them. `sorted` is a vector, or has the other axes of `values`. */
 CT_API ct_tensor *ct_searchsorted(ct_tensor *sorted, ct_tensor *values, bool right);
+
+/* ---- Sets and counts ---- */
+
+/* Stores three `results`: the distinct slices along `dim` in rising order, which of them each slice
+ * of `x` is, and how often each occurs. With `consecutive`, only neighbours are merged. */
+CT_API ct_status ct_unique(ct_tensor *x, int64_t dim, bool consecutive, ct_tensor **results);
+
+/* Whether each element equals one of `members`. */
+CT_API ct_tensor *ct_isin(ct_tensor *x, ct_tensor *members);
+
+/* How often each of 0, 1, 2, ... occurs in a vector, or unless `weights` is ct_none() the sum of
+ * its weights. */
+CT_API ct_tensor *ct_bincount(ct_tensor *x, ct_tensor *weights, int64_t min_length);
+
+/* The counts in equal bins from `min` to `max`, or if those are equal across the range of `x`. */
+CT_API ct_tensor *ct_histc(ct_tensor *x, int64_t bins, double min, double max);
 
 /* ---- The softmax family. Entries of +inf share all of the weight, and -inf ones get none, also
  * where a whole row is -inf. ---- */

@@ -20,7 +20,7 @@ typedef struct ct_attention_options {
     bool enable_gqa; /* false; consecutive heads (axis -3) of queries share keys and values */
 } ct_attention_options;
 
-CT_API void ct_attention_options_init(ct_attention_options *options);
+CT_API void ct_attention_options_init(ct_attention_options *options, size_t size);
 
 /* softmax(scale * query @ key^T + mask) @ value, for query [..., queries, width], key [..., keys,
  * width] and value [..., keys, any width]. The leading axes broadcast. A query that may see no key
@@ -55,7 +55,7 @@ typedef struct ct_recurrent_options {
     bool bidirectional; /* false */
 } ct_recurrent_options;
 
-CT_API void ct_recurrent_options_init(ct_recurrent_options *options);
+CT_API void ct_recurrent_options_init(ct_recurrent_options *options, size_t size);
 
 /* Runs layers of cells over x, which is [steps, batch, width], and returns the last layer's hidden
  * state at each step, with the two directions side by side.

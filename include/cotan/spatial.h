@@ -25,7 +25,7 @@ typedef struct ct_window_options {
     bool count_include_pad;    /* true */
 } ct_window_options;
 
-CT_API void ct_window_options_init(ct_window_options *options);
+CT_API void ct_window_options_init(ct_window_options *options, size_t size);
 
 /* ---- Convolution. The weight's rank gives the number of spatial axes. ---- */
 
@@ -111,7 +111,7 @@ typedef struct ct_interpolate_options {
     bool antialias;     /* false; true widens the filter where it shrinks an axis */
 } ct_interpolate_options;
 
-CT_API void ct_interpolate_options_init(ct_interpolate_options *options);
+CT_API void ct_interpolate_options_init(ct_interpolate_options *options, size_t size);
 
 /* Resizes floats, or uint8, to `size`. The nearest modes take any dtype. */
 CT_API ct_tensor *ct_interpolate(ct_tensor *x, int axes, const int64_t *size, ct_interpolation mode,

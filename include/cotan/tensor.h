@@ -75,7 +75,7 @@ typedef struct ct_wrap_options {
     void *context;
 } ct_wrap_options;
 
-CT_API void ct_wrap_options_init(ct_wrap_options *options);
+CT_API void ct_wrap_options_init(ct_wrap_options *options, size_t size);
 
 /* Shares the host's memory, which must be aligned for `dtype` and outlive the tensor's views. */
 CT_API ct_tensor *ct_tensor_wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
@@ -96,7 +96,7 @@ CT_API bool ct_is_none(const ct_tensor *tensor);
 CT_API ct_dtype ct_tensor_dtype(const ct_tensor *tensor); /* CT_BOOL on failure */
 CT_API int ct_rank(const ct_tensor *tensor);
 CT_API int64_t ct_numel(const ct_tensor *tensor);
-CT_API int64_t ct_size(const ct_tensor *tensor, int dim); /* a negative dim counts from the end */
+CT_API int64_t ct_size(const ct_tensor *tensor, int64_t dim); /* negative: from the end */
 CT_API const int64_t *ct_shape(const ct_tensor *tensor);
 CT_API const int64_t *ct_strides(const ct_tensor *tensor); /* in elements */
 CT_API bool ct_is_contiguous(const ct_tensor *tensor);

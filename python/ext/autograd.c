@@ -54,7 +54,7 @@ static PyObject *run_backward(PyObject *Py_UNUSED(module), PyObject *args) {
         read_cotangents(&cotangents, given_cotangents, outputs.count) &&
         ctp_tensor_list_read(&inputs, given_inputs, false, "the inputs")) {
         ct_backward_options options;
-        ct_backward_options_init(&options);
+        ct_backward_options_init(&options, sizeof options);
         options.cotangents = cotangents.items;
         options.retain_graph = retain_graph;
         options.create_graph = create_graph;
@@ -168,7 +168,7 @@ static ct_output_role *read_roles(PyObject *given, int count) {
 
 static PyObject *custom_gradient(PyObject *Py_UNUSED(module), PyObject *args) {
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     PyObject *function = NULL, *given_inputs = NULL, *given_outputs = NULL, *given_saved = NULL;
     PyObject *given_roles = NULL, *result = NULL;
     int skip_zeros = 0;

@@ -134,7 +134,7 @@ static ct_tensor *import_view(PyObject *owner, const Py_buffer *view, bool widen
     if (!can_share(view, &format, strides))
         return copy_buffer(view, &format, shape);
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     options.strides = strides;
     options.read_only = view->readonly;
     options.release = ctp_release_object;

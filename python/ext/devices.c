@@ -169,7 +169,7 @@ static PyObject *empty_cache(PyObject *Py_UNUSED(module), PyObject *id) {
 static PyObject *get_usage(PyObject *Py_UNUSED(module), PyObject *id) {
     ct_device *device = NULL;
     ct_device_usage usage;
-    ct_device_usage_init(&usage);
+    ct_device_usage_init(&usage, sizeof usage);
     if (!device_converter(id, (void *)&device) || !ctp_check(ct_device_get_usage(device, &usage)))
         return NULL;
     return Py_BuildValue("{sn sn sn sn sn}", "used", usage.used, "reserved", usage.reserved,

@@ -205,7 +205,7 @@ static ct_tensor *copy_of(const forward_view *view) {
     if (!view->data)
         return ct_keep(ct_empty(layout->dtype, layout->rank, layout->shape));
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     ct_scope_begin();
     ct_tensor *source = is_aligned(view)
                             ? wrap_view(view, &options)
@@ -256,7 +256,7 @@ static PyObject *from_capsule(PyObject *Py_UNUSED(module), PyObject *args) {
     }
     const char *name = PyCapsule_GetName(capsule);
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     options.context = PyCapsule_GetPointer(capsule, name);
     if (!options.context)
         return NULL;

@@ -288,7 +288,7 @@ static PyObject *trace(PyObject *Py_UNUSED(module), PyObject *args) {
         !ctp_tensor_list_read(&tensors, request.args, false, "the arguments"))
         return NULL;
     ct_compile_options options;
-    ct_compile_options_init(&options);
+    ct_compile_options_init(&options, sizeof options);
     options.decompose = decompose;
     options.fuse = fuse;
     cti_program *program =

@@ -28,7 +28,7 @@ static bool read_count(PyObject *dict, const char *key, int64_t *count) {
 }
 
 static bool read_options(PyObject *group, ct_lbfgs_options *options) {
-    ct_lbfgs_options_init(options);
+    ct_lbfgs_options_init(options, sizeof *options);
     PyObject *search = entry(group, "line_search_fn");
     options->strong_wolfe = search != NULL;
     if (search &&

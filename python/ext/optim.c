@@ -98,7 +98,7 @@ static bool read_own_settings(PyObject *group, ct_optimizer_kind kind,
 static bool read_group(PyObject *group, ct_optimizer_kind kind, ct_optimizer_options *options) {
     if (!PyDict_Check(group))
         return ctp_wrong_type(group, "a dict", "a group of parameters");
-    ct_optimizer_options_init(options, kind);
+    ct_optimizer_options_init(options, sizeof *options, kind);
     return read_number(group, LR, &options->lr) && read_number(group, EPS, &options->eps) &&
            read_number(group, WEIGHT_DECAY, &options->weight_decay) &&
            read_flag(group, MAXIMIZE, &options->maximize) &&

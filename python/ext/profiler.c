@@ -20,7 +20,7 @@ static PyObject *profile_start(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "pL:profile", &record_shapes, &max_events))
         return NULL;
     ct_profile_options options;
-    ct_profile_options_init(&options);
+    ct_profile_options_init(&options, sizeof options);
     options.record_shapes = record_shapes;
     options.max_events = max_events;
     ct_profile *profile = ct_profile_start(&options);

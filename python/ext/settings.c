@@ -97,14 +97,14 @@ static PyObject *result_type(PyObject *Py_UNUSED(module), PyObject *args, PyObje
 
 static PyObject *get_format_options(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
     ct_format_options options;
-    ct_format_options_init(&options);
+    ct_format_options_init(&options, sizeof options);
     return Py_BuildValue("iLiii", options.precision, (long long)options.threshold,
                          options.edge_items, options.line_width, options.scientific);
 }
 
 static PyObject *set_format_options(PyObject *Py_UNUSED(module), PyObject *args) {
     ct_format_options options;
-    ct_format_options_init(&options);
+    ct_format_options_init(&options, sizeof options);
     long long threshold = 0;
     if (!PyArg_ParseTuple(args, "iLiii:set_printoptions", &options.precision, &threshold,
                           &options.edge_items, &options.line_width, &options.scientific))

@@ -5,6 +5,7 @@
 #include "autograd/follower.h"
 #include "autograd/limits.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/grad_hook.h"
 #include "dispatch/history.h"
 #include "dispatch/run.h"
@@ -295,12 +296,13 @@ static ct_status add_to_leaves(const cti_request *request, const cti_plan *plan,
     return status;
 }
 
-void ct_backward_options_init(ct_backward_options *options) {
-    *options = (ct_backward_options){.size = sizeof *options};
+void ct_backward_options_init(ct_backward_options *options, size_t size) {
+    ct_backward_options defaults = {.size = sizeof defaults};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_status start_request(cti_request *request, const ct_backward_options *options) {
-    ct_backward_options_init(&request->options);
+    ct_backward_options_init(&request->options, sizeof request->options);
     CTI_TRY(cti_read_options(request->name, &request->options, sizeof request->options, options));
     request->options.retain_graph |= request->options.create_graph;
     return CT_OK;

@@ -1,6 +1,7 @@
 /* Derivatives that the host defines. */
 #include "autograd/engine.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/history.h"
 #include "dispatch/write.h"
 #include "ops/family.h"
@@ -107,8 +108,9 @@ ct_status cti_run_custom_rule(const cti_plan *plan, const cti_visit *visit) {
     return status;
 }
 
-void ct_gradient_rule_init(ct_gradient_rule *rule) {
-    *rule = (ct_gradient_rule){.size = sizeof *rule, .name = "a custom gradient"};
+void ct_gradient_rule_init(ct_gradient_rule *rule, size_t size) {
+    ct_gradient_rule defaults = {.size = sizeof defaults, .name = "a custom gradient"};
+    cti_write_options(rule, size, &defaults, sizeof defaults);
 }
 
 typedef struct application {
@@ -256,7 +258,7 @@ ct_status ct_custom_gradient(const ct_gradient_rule *rule, ct_tensor *const *inp
                         .input_count = input_count,
                         .outputs = outputs,
                         .output_count = output_count};
-    ct_gradient_rule_init(&call.rule);
+    ct_gradient_rule_init(&call.rule, sizeof call.rule);
     ct_status status = cti_read_options("custom_gradient", &call.rule, sizeof call.rule, rule);
     if (status == CT_OK)
         status = check_application(&call);

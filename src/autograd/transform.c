@@ -3,6 +3,7 @@
 
 #include "autograd/backward.h"
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/history.h"
 #include "ops/family.h"
 
@@ -117,8 +118,9 @@ void cti_differentiation_end(cti_differentiation *run) {
     cti_free(run, run_bytes(run->count));
 }
 
-void ct_grad_options_init(ct_grad_options *options) {
-    *options = (ct_grad_options){.size = sizeof *options};
+void ct_grad_options_init(ct_grad_options *options, size_t size) {
+    ct_grad_options defaults = {.size = sizeof defaults};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static void drop_all(ct_tensor **tensors, int count) {
@@ -144,7 +146,7 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
                             int arg_count, ct_tensor **outputs, int output_count, ct_tensor **grads,
                             const ct_grad_options *options) {
     ct_grad_options chosen;
-    ct_grad_options_init(&chosen);
+    ct_grad_options_init(&chosen, sizeof chosen);
     CTI_TRY(cti_read_options("value_and_grad", &chosen, sizeof chosen, options));
     int grad_count = arg_count + chosen.param_count;
     if (!function || arg_count < 0 || output_count < 0 || chosen.param_count < 0 ||

@@ -82,17 +82,3 @@ ct_status cti_warn(const char *format, ...) {
     ct_status status = warning_handler ? warning_handler(warning_context, message) : CT_OK;
     return status == CT_OK ? CT_OK : cti_fail(status, "%s", message);
 }
-
-ct_status cti_read_options(const char *function, void *defaults, size_t size, const void *given) {
-    if (!given)
-        return CT_OK;
-    size_t given_size;
-    memcpy(&given_size, given, sizeof given_size);
-    if (given_size <= sizeof given_size || given_size > size)
-        return cti_fail(CT_ERROR_VALUE,
-                        "%s: the options give their size as %zu bytes, where this version has %zu; "
-                        "fill them with their _init function first",
-                        function, given_size, size);
-    memcpy(defaults, given, given_size);
-    return CT_OK;
-}

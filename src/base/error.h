@@ -38,8 +38,4 @@ ct_status cti_add_error_context(const char *format, ...) CTI_PRINTF(1) __attribu
 /* Tells the host's warning handler, which may turn it into a failure. */
 ct_status cti_warn(const char *format, ...) CTI_PRINTF(1) __attribute__((cold));
 
-/* Fills a caller's options struct over `defaults`, which it overwrites. The struct starts with its
- * size, so a program built against an older, shorter one keeps working. `given` may be NULL. */
-ct_status cti_read_options(const char *function, void *defaults, size_t size, const void *given);
-
 #endif

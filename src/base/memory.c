@@ -3,6 +3,7 @@
 #include "base/memory.h"
 
 #include "base/error.h"
+#include "base/options.h"
 #include "base/platform.h"
 #include "base/usage.h"
 #include <pthread.h>
@@ -336,13 +337,14 @@ size_t ct_memory_reserved(void) {
     return reserved;
 }
 
-void ct_allocator_init(ct_allocator *allocator) {
-    *allocator = (ct_allocator){sizeof *allocator, system_allocate, system_deallocate, NULL};
+void ct_allocator_init(ct_allocator *allocator, size_t size) {
+    ct_allocator defaults = {sizeof defaults, system_allocate, system_deallocate, NULL};
+    cti_write_options(allocator, size, &defaults, sizeof defaults);
 }
 
 ct_status ct_set_allocator(const ct_allocator *allocator) {
     ct_allocator chosen;
-    ct_allocator_init(&chosen);
+    ct_allocator_init(&chosen, sizeof chosen);
     CTI_TRY(cti_read_options("set_allocator", &chosen, sizeof chosen, allocator));
     if (!chosen.allocate || !chosen.deallocate)
         return cti_fail(CT_ERROR_VALUE, "set_allocator: both functions are needed");

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/numbers.h"
+#include "base/options.h"
 #include "base/platform.h"
 #include "base/pool.h"
 #include "base/usage.h"
@@ -192,8 +193,9 @@ void ct_profile_end(ct_profile_label *label) {
 
 /* ---- Profiles ---- */
 
-void ct_profile_options_init(ct_profile_options *options) {
-    *options = (ct_profile_options){.size = sizeof *options, .max_events = DEFAULT_MAX_EVENTS};
+void ct_profile_options_init(ct_profile_options *options, size_t size) {
+    ct_profile_options defaults = {.size = sizeof defaults, .max_events = DEFAULT_MAX_EVENTS};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 /* The parent's profile gets nothing from a child, and another thread may have held the lock. */
@@ -209,7 +211,7 @@ static void hook_fork(void) {
 
 ct_profile *ct_profile_start(const ct_profile_options *options) {
     ct_profile_options chosen;
-    ct_profile_options_init(&chosen);
+    ct_profile_options_init(&chosen, sizeof chosen);
     if (cti_read_options("profile_start", &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     if (chosen.max_events < 0 || chosen.max_events > INT32_MAX / 2)

@@ -1,5 +1,6 @@
 /* ct_compiled: a function, and the programs that it has been traced to. */
 #include "base/memory.h"
+#include "base/options.h"
 #include "base/refusals.h"
 #include "compiler/program.h"
 #include "ir/graph_text.h"
@@ -20,14 +21,15 @@ struct ct_compiled {
     cti_program *programs[MOST_PROGRAMS]; /* the latest used comes first */
 };
 
-void ct_compile_options_init(ct_compile_options *options) {
-    *options = (ct_compile_options){.size = sizeof *options, .fuse = true};
+void ct_compile_options_init(ct_compile_options *options, size_t size) {
+    ct_compile_options defaults = {.size = sizeof defaults, .fuse = true};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_compiled *ct_compile(ct_function *function, void *context, int arg_count, int output_count,
                         const ct_compile_options *options) {
     ct_compile_options chosen;
-    ct_compile_options_init(&chosen);
+    ct_compile_options_init(&chosen, sizeof chosen);
     if (cti_read_options("compile", &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     if (!function || arg_count < 0 || output_count < 0)

@@ -1,6 +1,7 @@
 #include "dist/group.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "base/platform.h"
 #include "tensor/scope.h"
 #include <inttypes.h>

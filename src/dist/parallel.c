@@ -1,6 +1,7 @@
 #include "dist/parallel.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/history.h"
 #include "dispatch/run.h"
 #include "dispatch/trace/trace.h"
@@ -243,7 +244,7 @@ static ct_tensor *tied(const ct_data_parallel *parallel, ct_tensor *output) {
     if (status != CT_OK || is_fine)
         return is_fine ? output : NULL;
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     rule.name = "data_parallel_output";
     rule.backward = pass_on;
     ct_tensor *copy = ct_clone(ct_detach(output));
@@ -306,11 +307,12 @@ void ct_data_parallel_free(ct_data_parallel *parallel) {
     cti_data_parallel_unref(parallel);
 }
 
-void ct_data_parallel_options_init(ct_data_parallel_options *options) {
-    *options = (ct_data_parallel_options){.size = sizeof *options,
-                                          .broadcast_buffers = true,
-                                          .broadcast_first = true,
-                                          .bucket_bytes = DEFAULT_BUCKET_BYTES};
+void ct_data_parallel_options_init(ct_data_parallel_options *options, size_t size) {
+    ct_data_parallel_options defaults = {.size = sizeof defaults,
+                                         .broadcast_buffers = true,
+                                         .broadcast_first = true,
+                                         .bucket_bytes = DEFAULT_BUCKET_BYTES};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_status check_params(const cti_held_tensors *params) {
@@ -350,7 +352,7 @@ ct_data_parallel *ct_data_parallel_new(ct_process_group *group, ct_tensor *const
                                        const ct_data_parallel_options *options) {
     const char *name = "data_parallel_new";
     ct_data_parallel_options own;
-    ct_data_parallel_options_init(&own);
+    ct_data_parallel_options_init(&own, sizeof own);
     if (cti_check_group(name, group) != CT_OK ||
         cti_read_options(name, &own, sizeof own, options) != CT_OK)
         return NULL;

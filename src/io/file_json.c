@@ -2,6 +2,7 @@
 #include "io/file_json.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/write.h"
 #include "io/header_json.h"
 #include "io/safetensors.h"
@@ -47,14 +48,17 @@ static ct_status check_lists(const char *function, const char *const *names,
 
 /* ---- Saving ---- */
 
-void ct_save_options_init(ct_save_options *options) {
-    *options = (ct_save_options){.size = sizeof *options};
+void ct_save_options_init(ct_save_options *options, size_t size) {
+    ct_save_options defaults = {.size = sizeof defaults};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_status check_metadata(const ct_save_options *options) {
     static const char reserved[] = "cotan.";
     const char *const *keys = options->metadata_keys, *const *values = options->metadata_values;
-    for (size_t i = 0; i < options->metadata_count; i++) {
+    if (options->metadata_count < 0)
+        return cti_fail(CT_ERROR_VALUE, "the count of the metadata is negative");
+    for (int i = 0; i < options->metadata_count; i++) {
         if (!keys || !values || !keys[i] || !values[i])
             return cti_fail(CT_ERROR_VALUE, "a key or a value of the metadata is NULL");
         if (strncmp(keys[i], reserved, strlen(reserved)) == 0)
@@ -95,7 +99,7 @@ static ct_status save(const char *path, const char *const *names, ct_tensor *con
 ct_status ct_save(const char *path, const char *const *names, ct_tensor *const *tensors, int count,
                   const ct_save_options *options) {
     ct_save_options chosen;
-    ct_save_options_init(&chosen);
+    ct_save_options_init(&chosen, sizeof chosen);
     CTI_TRY(cti_read_options("save", &chosen, sizeof chosen, options));
     CTI_TRY(check_lists("save", names, tensors, count));
     return check_metadata(&chosen) == CT_OK && save(path, names, tensors, count, &chosen) == CT_OK

@@ -3,6 +3,7 @@
 
 #include "backend/placed.h"
 #include "base/numbers.h"
+#include "base/options.h"
 #include "dispatch/history.h"
 #include "tensor/tracing.h"
 #include <inttypes.h>
@@ -225,8 +226,8 @@ int64_t ct_format(ct_tensor *x, char *text, size_t capacity, const ct_format_opt
     return cti_buffer_hand_over(&buffer, cti_format_tensor(&buffer, x, options), text, capacity);
 }
 
-void ct_format_options_init(ct_format_options *options) {
-    *options = defaults;
+void ct_format_options_init(ct_format_options *options, size_t size) {
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_status ct_set_format_options(const ct_format_options *options) {

@@ -103,7 +103,7 @@ static ct_status add_metadata(json_t *root, const ct_save_options *options) {
     CTI_TRY(set(root, CTI_METADATA_NAME, metadata));
     CTI_TRY(set(metadata, "format", json_string("pt")));
     CTI_TRY(set(metadata, CTI_VERSION_KEY, json_sprintf("%d", CTI_FORMAT_VERSION)));
-    for (size_t i = 0; i < options->metadata_count; i++) {
+    for (int i = 0; i < options->metadata_count; i++) {
         CTI_TRY(cti_check_utf8(options->metadata_values[i]));
         CTI_TRY(set(metadata, options->metadata_keys[i], json_string(options->metadata_values[i])));
     }

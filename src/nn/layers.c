@@ -2,6 +2,7 @@
 #include "nn/module.h"
 
 #include "base/error.h"
+#include "base/options.h"
 #include "io/table.h"
 #include "tensor/scope.h"
 #include <cotan/cotan.h>
@@ -12,16 +13,17 @@
         __VA_ARGS__                                                                                \
     }
 
-void ct_layer_options_init(ct_layer_options *options) {
-    *options = (ct_layer_options){.size = sizeof *options,
-                                  .bias = true,
-                                  .scale = NAN,
-                                  .eps = 1e-5,
-                                  .momentum = 0.1,
-                                  .mask = ct_none(),
-                                  .stride = {1, 1},
-                                  .dilation = {1, 1},
-                                  .groups = 1};
+void ct_layer_options_init(ct_layer_options *options, size_t size) {
+    ct_layer_options defaults = {.size = sizeof defaults,
+                                 .bias = true,
+                                 .scale = NAN,
+                                 .eps = 1e-5,
+                                 .momentum = 0.1,
+                                 .mask = ct_none(),
+                                 .stride = {1, 1},
+                                 .dilation = {1, 1},
+                                 .groups = 1};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 typedef struct layer {
@@ -34,7 +36,7 @@ typedef struct layer {
 static bool enter(layer *l, const char *function, ct_module *parent, const char *name,
                   const ct_tensor *x, int least_rank, const ct_layer_options *options) {
     *l = (layer){.function = function, .name = name};
-    ct_layer_options_init(&l->options);
+    ct_layer_options_init(&l->options, sizeof l->options);
     if (cti_check_module(function, parent) != CT_OK || cti_check_tensor(function, x) != CT_OK ||
         cti_read_options(function, &l->options, sizeof l->options, options) != CT_OK)
         return false;
@@ -214,7 +216,7 @@ static ct_tensor *attend(const layer *l, ct_tensor *x, int64_t heads) {
         parts[i] = ct_transpose(ct_view(parts[i], SHAPE(batch, steps, heads, width / heads)), 1, 2);
 
     ct_attention_options attention;
-    ct_attention_options_init(&attention);
+    ct_attention_options_init(&attention, sizeof attention);
     attention.mask = l->options.mask;
     attention.is_causal = l->options.is_causal;
     if (l->options.dropout != 0 && ct_module_is_training(l->module))

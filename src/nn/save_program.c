@@ -1,4 +1,5 @@
 /* Saves a function that was compiled in C, with the names of its module and optimizers. */
+#include "base/options.h"
 #include "io/file_json.h"
 #include "io/header_json.h"
 #include "ir/update.h"
@@ -8,8 +9,9 @@
 #include <cotan/shape.h>
 #include <stdio.h>
 
-void ct_program_names_init(ct_program_names *names) {
-    *names = (ct_program_names){.size = sizeof *names};
+void ct_program_names_init(ct_program_names *names, size_t size) {
+    ct_program_names defaults = {.size = sizeof defaults};
+    cti_write_options(names, size, &defaults, sizeof defaults);
 }
 
 static bool has_null(const void *const *list, int count) {
@@ -112,7 +114,7 @@ ct_status ct_compiled_save(ct_compiled *compiled, const char *path, ct_tensor *c
     if (!compiled)
         return cti_failed();
     ct_program_names chosen;
-    ct_program_names_init(&chosen);
+    ct_program_names_init(&chosen, sizeof chosen);
     CTI_TRY(cti_read_options("compiled_save", &chosen, sizeof chosen, names));
     int arg_count, output_count;
     ct_compile_options options;

@@ -1,4 +1,5 @@
 /* Scaled dot-product attention. */
+#include "base/options.h"
 #include "ir/sequence.h"
 #include "ops/family.h"
 #include "ops/random.h"
@@ -333,15 +334,16 @@ static cti_op op_scaled_dot_product_attention = {
     .decompose = scaled_dot_product_attention,
 };
 
-void ct_attention_options_init(ct_attention_options *options) {
-    *options = (ct_attention_options){.size = sizeof *options, .mask = ct_none(), .scale = NAN};
+void ct_attention_options_init(ct_attention_options *options, size_t size) {
+    ct_attention_options defaults = {.size = sizeof defaults, .mask = ct_none(), .scale = NAN};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_tensor *ct_scaled_dot_product_attention(ct_tensor *query, ct_tensor *key, ct_tensor *value,
                                            const ct_attention_options *options) {
     const char *name = op_scaled_dot_product_attention.name;
     ct_attention_options chosen;
-    ct_attention_options_init(&chosen);
+    ct_attention_options_init(&chosen, sizeof chosen);
     if (cti_check_tensor(name, query) != CT_OK || cti_check_tensor(name, key) != CT_OK ||
         cti_check_tensor(name, value) != CT_OK ||
         cti_read_options(name, &chosen, sizeof chosen, options) != CT_OK)

@@ -1,4 +1,5 @@
 /* Batch and instance normalization of [batch, channels, ...]. */
+#include "base/options.h"
 #include "dispatch/run.h"
 #include "ops/family.h"
 #include "ops/layer_norm.h"
@@ -235,19 +236,20 @@ static cti_op op_instance_norm = {
     .decompose = instance_norm,
 };
 
-void ct_batch_norm_options_init(ct_batch_norm_options *options) {
-    *options = (ct_batch_norm_options){.size = sizeof *options,
-                                       .running_mean = ct_none(),
-                                       .running_var = ct_none(),
-                                       .training = true,
-                                       .momentum = 0.1,
-                                       .eps = 1e-5};
+void ct_batch_norm_options_init(ct_batch_norm_options *options, size_t size) {
+    ct_batch_norm_options defaults = {.size = sizeof defaults,
+                                      .running_mean = ct_none(),
+                                      .running_var = ct_none(),
+                                      .training = true,
+                                      .momentum = 0.1,
+                                      .eps = 1e-5};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_tensor *call_layer(cti_op *op, ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
                              const ct_batch_norm_options *options) {
     ct_batch_norm_options chosen;
-    ct_batch_norm_options_init(&chosen);
+    ct_batch_norm_options_init(&chosen, sizeof chosen);
     if (cti_check_tensor(op->name, x) != CT_OK ||
         cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
         return NULL;

@@ -1,4 +1,5 @@
 /* Convolution. The forward op and its two gradients are each other's derivatives. */
+#include "base/options.h"
 #include "ops/lowered/lowered.h"
 #include "ops/spatial.h"
 
@@ -154,15 +155,16 @@ static cti_op op_conv2d = {
     .decompose = conv2d,
 };
 
-void ct_conv_options_init(ct_conv_options *options) {
-    *options = (ct_conv_options){
-        .size = sizeof *options, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
+void ct_conv_options_init(ct_conv_options *options, size_t size) {
+    ct_conv_options defaults = {
+        .size = sizeof defaults, .stride = {1, 1}, .dilation = {1, 1}, .groups = 1};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_tensor *ct_conv2d(ct_tensor *x, ct_tensor *weight, ct_tensor *bias,
                      const ct_conv_options *options) {
     ct_conv_options chosen;
-    ct_conv_options_init(&chosen);
+    ct_conv_options_init(&chosen, sizeof chosen);
     if (cti_check_tensor("conv2d", x) != CT_OK || cti_check_tensor("conv2d", weight) != CT_OK ||
         cti_check_optional("conv2d", bias) != CT_OK ||
         cti_read_options("conv2d", &chosen, sizeof chosen, options) != CT_OK)

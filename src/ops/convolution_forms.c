@@ -45,7 +45,7 @@ static ct_status read_problem(problem *p, const cti_arg *args, int axes, cti_arg
 /* The settings of the last two axes. A signal is an image of one row. */
 static ct_conv_options plane_options(const problem *p) {
     ct_conv_options options;
-    ct_conv_options_init(&options);
+    ct_conv_options_init(&options, sizeof options);
     options.groups = p->groups;
     for (int i = 1, axis = p->window.axes - 1; i >= 0 && axis >= 0; i--, axis--) {
         options.stride[i] = p->window.stride[axis];

@@ -1,5 +1,6 @@
 /* Dropout of whole channels, and the dropout that suits SELU. */
 #include "ops/family.h"
+#include "ops/random.h"
 
 /* SELU's limit at minus infinity, negated: its scale times its alpha. */
 static const double saturation = 1.7580993408473766;
@@ -15,8 +16,8 @@ static ct_tensor *draw_factors(const cti_arg *args, bool by_channel) {
         layout.shape[axis] = 1;
     if (cti_require_float("the input", args[0].tensor) != CT_OK)
         return NULL;
-    return ct_dropout(ct_ones(cti_compute_dtype(layout.dtype), layout.rank, layout.shape),
-                      args[1].real, true, NULL);
+    return cti_dropout(ct_ones(cti_compute_dtype(layout.dtype), layout.rank, layout.shape),
+                       args[1].real, &args[3]);
 }
 
 static ct_tensor *drop(const cti_arg *args, bool by_channel, bool keeps_moments) {
@@ -40,13 +41,14 @@ static ct_tensor *drop(const cti_arg *args, bool by_channel, bool keeps_moments)
     }                                                                                              \
     static cti_op op_##id = {                                                                      \
         .name = #id,                                                                               \
-        .signature = "Tensor input, float p, bool train",                                          \
+        .signature = "Tensor input, float p, bool train, *, Generator? generator=None",            \
         .doc = (text),                                                                             \
         .flags = CTI_FUNCTION | CTI_IN_PLACE,                                                      \
         .decompose = (id),                                                                         \
     };                                                                                             \
-    ct_tensor *ct_##id(ct_tensor *x, double p, bool training) {                                    \
-        return CTI_CALL(op_##id, CTI_TENSOR(x), CTI_FLOAT(p), CTI_INT(training));                  \
+    ct_tensor *ct_##id(ct_tensor *x, double p, bool training, ct_generator *generator) {           \
+        return CTI_CALL(op_##id, CTI_TENSOR(x), CTI_FLOAT(p), CTI_INT(training),                   \
+                        cti_generator_arg(generator));                                             \
     }
 
 DROPOUT(feature_dropout, true, false, "Dropout of whole channels of [batch, channels, ...].")

@@ -1,4 +1,5 @@
 /* What is built on the plain embedding: bounded rows, gradients by frequency, and bags. */
+#include "base/options.h"
 #include "ops/check.h"
 #include "ops/index.h"
 #include "ops/spatial.h"
@@ -202,15 +203,16 @@ static cti_op op_embedding_bag = {
     .decompose = embedding_bag,
 };
 
-void ct_bag_options_init(ct_bag_options *options) {
-    *options = (ct_bag_options){
-        .size = sizeof *options, .per_sample_weights = ct_none(), .padding_index = -1};
+void ct_bag_options_init(ct_bag_options *options, size_t size) {
+    ct_bag_options defaults = {
+        .size = sizeof defaults, .per_sample_weights = ct_none(), .padding_index = -1};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_tensor *ct_embedding_bag(ct_tensor *indices, ct_tensor *weight, ct_tensor *offsets,
                             ct_bag_mode mode, const ct_bag_options *options) {
     ct_bag_options o;
-    ct_bag_options_init(&o);
+    ct_bag_options_init(&o, sizeof o);
     if (cti_check_tensor("embedding_bag", indices) != CT_OK ||
         cti_check_tensor("embedding_bag", weight) != CT_OK ||
         cti_check_optional("embedding_bag", offsets) != CT_OK ||

@@ -233,6 +233,10 @@ static cti_op op_frexp = {
     .decompose_many = split_exponent,
 };
 
+ct_tensor *ct_frexp(ct_tensor *x, ct_tensor **exponent) {
+    return cti_call_pair(&op_frexp, CTI_ARGS(CTI_TENSOR(x)), exponent);
+}
+
 static ct_status infer_gcd(const cti_arg *args, cti_layout *output) {
     ct_dtype dtype = promoted(args);
     return cti_is_integer(dtype) ? infer_broadcast(args, dtype, output) : refuse_dtype(dtype);

@@ -1,6 +1,7 @@
 /* Resizing, one axis at a time. Tables say which positions each result mixes, and by what weights.
  */
 #include "base/memory.h"
+#include "base/options.h"
 #include "ops/index.h"
 #include "ops/spatial.h"
 
@@ -290,14 +291,15 @@ static cti_op op_interpolate = {
     .decompose = interpolate,
 };
 
-void ct_interpolate_options_init(ct_interpolate_options *options) {
-    *options = (ct_interpolate_options){.size = sizeof *options};
+void ct_interpolate_options_init(ct_interpolate_options *options, size_t size) {
+    ct_interpolate_options defaults = {.size = sizeof defaults};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_tensor *ct_interpolate(ct_tensor *x, int axes, const int64_t *size, ct_interpolation mode,
                           const ct_interpolate_options *options) {
     ct_interpolate_options o;
-    ct_interpolate_options_init(&o);
+    ct_interpolate_options_init(&o, sizeof o);
     if (cti_check_tensor("interpolate", x) != CT_OK ||
         cti_read_options("interpolate", &o, sizeof o, options) != CT_OK)
         return NULL;

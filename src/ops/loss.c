@@ -1,6 +1,7 @@
 /* Losses. Half types are widened first, and round once at the end. */
 #include "ops/loss.h"
 
+#include "base/options.h"
 #include "dispatch/formula.h"
 #include "dispatch/promote.h"
 
@@ -342,17 +343,18 @@ static cti_op op_cross_entropy = {
     .decompose = cross_entropy,
 };
 
-void ct_loss_options_init(ct_loss_options *options) {
-    *options = (ct_loss_options){.size = sizeof *options,
-                                 .reduction = CT_REDUCTION_MEAN,
-                                 .weight = ct_none(),
-                                 .ignore_index = -100};
+void ct_loss_options_init(ct_loss_options *options, size_t size) {
+    ct_loss_options defaults = {.size = sizeof defaults,
+                                .reduction = CT_REDUCTION_MEAN,
+                                .weight = ct_none(),
+                                .ignore_index = -100};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_tensor *call_loss(cti_op *op, ct_tensor *x, ct_tensor *target,
                             const ct_loss_options *options) {
     ct_loss_options chosen;
-    ct_loss_options_init(&chosen);
+    ct_loss_options_init(&chosen, sizeof chosen);
     if (cti_check_tensor(op->name, x) != CT_OK || cti_check_tensor(op->name, target) != CT_OK ||
         cti_read_options(op->name, &chosen, sizeof chosen, options) != CT_OK)
         return NULL;

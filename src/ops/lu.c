@@ -206,6 +206,17 @@ static cti_op op_lu_factor_ex = {
     .saves = {CTI_SAVE_OUTPUT(0) | CTI_SAVE_OUTPUT(1)},
 };
 
+ct_tensor *ct_lu_factor(ct_tensor *a, ct_tensor **pivots) {
+    ct_tensor *results[3];
+    CTI_CALL_MANY(op_lu_factor_ex, results, CTI_TENSOR(a), CTI_INT(true));
+    ct_release(results[2]);
+    if (pivots)
+        *pivots = results[1];
+    else
+        ct_release(results[1]);
+    return results[0];
+}
+
 static ct_tensor *lu_solve(const cti_arg *args) {
     ct_tensor *factors[3], *x = args[2].tensor;
     bool left = args[3].integer;
@@ -234,6 +245,11 @@ static cti_op op_lu_solve = {
     .variant = lu_solve_variant,
     .decompose = lu_solve,
 };
+
+ct_tensor *ct_lu_solve(ct_tensor *lu, ct_tensor *pivots, ct_tensor *b) {
+    return CTI_CALL(op_lu_solve, CTI_TENSOR(lu), CTI_TENSOR(pivots), CTI_TENSOR(b), CTI_INT(true),
+                    CTI_INT(false));
+}
 
 cti_op *const cti_lu_ops[] = {
     &op_cofactors, &op_det,          &op_slogdet,  &op_logdet, &op_pivot_order,

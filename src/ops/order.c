@@ -53,6 +53,11 @@ static cti_op op_kthvalue = {
     .decompose_many = kthvalue,
 };
 
+ct_tensor *ct_kthvalue(ct_tensor *x, int64_t k, int64_t dim, bool keepdim, ct_tensor **indices) {
+    return cti_call_pair(
+        &op_kthvalue, CTI_ARGS(CTI_TENSOR(x), CTI_INT(k), CTI_INT(dim), CTI_INT(keepdim)), indices);
+}
+
 /* NaN sorts last, so the first one follows the numbers. */
 static ct_tensor *median_positions(ct_tensor *lines, bool ignores_nan) {
     if (!lines)
@@ -138,6 +143,11 @@ static cti_op op_mode = {
     .extra_outputs = 1,
     .decompose_many = mode,
 };
+
+ct_tensor *ct_mode(ct_tensor *x, int64_t dim, bool keepdim, ct_tensor **indices) {
+    return cti_call_pair(&op_mode, CTI_ARGS(CTI_TENSOR(x), CTI_INT(dim), CTI_INT(keepdim)),
+                         indices);
+}
 
 static ct_tensor *msort(const cti_arg *args) {
     return ct_sort(args[0].tensor, 0, false, NULL);

@@ -1,4 +1,5 @@
 /* Pooling over the last two axes. */
+#include "base/options.h"
 #include "ops/lowered/lowered.h"
 #include "ops/spatial.h"
 
@@ -215,14 +216,15 @@ static cti_op op_avg_pool2d = {
     .decompose = avg_pool2d,
 };
 
-void ct_pool_options_init(ct_pool_options *options) {
-    *options =
-        (ct_pool_options){.size = sizeof *options, .dilation = {1, 1}, .count_include_pad = true};
+void ct_pool_options_init(ct_pool_options *options, size_t size) {
+    ct_pool_options defaults = {
+        .size = sizeof defaults, .dilation = {1, 1}, .count_include_pad = true};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static bool read_options(const char *name, const ct_tensor *x, const int64_t *window,
                          const ct_pool_options *options, ct_pool_options *chosen) {
-    ct_pool_options_init(chosen);
+    ct_pool_options_init(chosen, sizeof *chosen);
     if (cti_check_tensor(name, x) != CT_OK ||
         cti_read_options(name, chosen, sizeof *chosen, options) != CT_OK)
         return false;

@@ -92,7 +92,7 @@ static ct_tensor *average(ct_tensor *x, const cti_window *window, bool ceil_mode
         return NULL;
     int axes = window->axes;
     ct_pool_options options;
-    ct_pool_options_init(&options);
+    ct_pool_options_init(&options, sizeof options);
     options.ceil_mode = ceil_mode;
     options.count_include_pad = count_include_pad;
     options.divisor_override = divisor;
@@ -158,7 +158,7 @@ static ct_tensor *lp_pool(const cti_arg *args, int axes) {
         return cti_fail_null(CT_ERROR_VALUE, "norm_type must be a number other than 0, not %g", p);
     if (isinf(p)) {
         ct_window_options options;
-        ct_window_options_init(&options);
+        ct_window_options_init(&options, sizeof options);
         options.ceil_mode = args[4].integer;
         for (int axis = 0; axis < axes; axis++)
             options.stride[axis] = window.stride[axis];

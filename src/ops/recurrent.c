@@ -1,5 +1,6 @@
 /* Stacks of recurrent layers, and single steps of a cell. */
 #include "base/memory.h"
+#include "base/options.h"
 #include "ops/family.h"
 #include "ops/random.h"
 #include "ops/recurrence.h"
@@ -253,8 +254,9 @@ static ct_recurrent_state state_from(ct_cell cell, ct_tensor *const *parts) {
     return (ct_recurrent_state){parts[HIDDEN], ct_none()};
 }
 
-void ct_recurrent_options_init(ct_recurrent_options *options) {
-    *options = (ct_recurrent_options){.size = sizeof *options, .layers = 1};
+void ct_recurrent_options_init(ct_recurrent_options *options, size_t size) {
+    ct_recurrent_options defaults = {.size = sizeof defaults, .layers = 1};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_tensor *ct_recurrent(ct_cell cell, ct_tensor *x, ct_tensor *const *weights, int count,
@@ -262,7 +264,7 @@ ct_tensor *ct_recurrent(ct_cell cell, ct_tensor *x, ct_tensor *const *weights, i
                         const ct_recurrent_options *options) {
     ct_recurrent_state state = initial ? *initial : (ct_recurrent_state){ct_none(), ct_none()};
     ct_recurrent_options chosen;
-    ct_recurrent_options_init(&chosen);
+    ct_recurrent_options_init(&chosen, sizeof chosen);
     ct_tensor *outputs[3];
     if (cti_check_tensor("recurrent", x) != CT_OK ||
         cti_read_options("recurrent", &chosen, sizeof chosen, options) != CT_OK ||

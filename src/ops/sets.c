@@ -101,6 +101,10 @@ static cti_op op_isin = {
     .decompose = isin,
 };
 
+ct_tensor *ct_isin(ct_tensor *x, ct_tensor *members) {
+    return CTI_CALL(op_isin, CTI_TENSOR(x), CTI_TENSOR(members), CTI_INT(false), CTI_INT(false));
+}
+
 /* ---- Distinct values ---- */
 
 /* The order that sorts rows as words are sorted, by a stable pass for each column. */
@@ -150,6 +154,12 @@ static cti_op op_unique = {
     .decompose_many = unique,
 };
 
+ct_status ct_unique(ct_tensor *x, int64_t dim, bool consecutive, ct_tensor **results) {
+    if (!results)
+        return cti_fail(CT_ERROR_VALUE, "unique: the array for the results is NULL");
+    return CTI_CALL_MANY(op_unique, results, CTI_TENSOR(x), CTI_INT(dim), CTI_INT(consecutive));
+}
+
 /* ---- Histograms ---- */
 
 static ct_tensor *totals(int64_t bins, ct_tensor *places, ct_tensor *weights) {
@@ -194,6 +204,10 @@ static cti_op op_bincount = {
     .decompose = bincount,
 };
 
+ct_tensor *ct_bincount(ct_tensor *x, ct_tensor *weights, int64_t min_length) {
+    return CTI_CALL(op_bincount, CTI_TENSOR(x), cti_optional(weights), CTI_INT(min_length));
+}
+
 static ct_tensor *histc(const cti_arg *args) {
     ct_tensor *input = args[0].tensor;
     int64_t bins = args[1].integer;
@@ -229,6 +243,10 @@ static cti_op op_histc = {
     .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
     .decompose = histc,
 };
+
+ct_tensor *ct_histc(ct_tensor *x, int64_t bins, double min, double max) {
+    return CTI_CALL(op_histc, CTI_TENSOR(x), CTI_INT(bins), CTI_FLOAT(min), CTI_FLOAT(max));
+}
 
 static ct_tensor *histogram(const cti_arg *args) {
     ct_tensor *input = args[0].tensor, *weights = args[2].tensor;

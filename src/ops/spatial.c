@@ -1,5 +1,7 @@
 #include "ops/spatial.h"
 
+#include "base/options.h"
+
 ct_status cti_read_per_axis(const char *role, cti_arg arg, int axes, int64_t least,
                             int64_t *values) {
     bool valid = arg.count == 1 || arg.count == axes;
@@ -58,9 +60,10 @@ ct_tensor *cti_with_spatial_sizes(ct_tensor *x, const ct_tensor *like, int axes,
     return ct_reshape(x, leading + count, shape);
 }
 
-void ct_window_options_init(ct_window_options *options) {
-    *options = (ct_window_options){
-        .size = sizeof *options, .dilation = {1, 1, 1}, .groups = 1, .count_include_pad = true};
+void ct_window_options_init(ct_window_options *options, size_t size) {
+    ct_window_options defaults = {
+        .size = sizeof defaults, .dilation = {1, 1, 1}, .groups = 1, .count_include_pad = true};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_status cti_check_spatial_call(const char *name, const ct_tensor *x, int axes,
@@ -77,7 +80,7 @@ ct_status cti_check_spatial_call(const char *name, const ct_tensor *x, int axes,
 ct_status cti_read_window_options(const char *name, const ct_tensor *x, int axes,
                                   const int64_t *usual_strides, const ct_window_options *options,
                                   ct_window_options *chosen) {
-    ct_window_options_init(chosen);
+    ct_window_options_init(chosen, sizeof *chosen);
     CTI_TRY(cti_check_spatial_call(name, x, axes, usual_strides));
     CTI_TRY(cti_read_options(name, chosen, sizeof *chosen, options));
     for (int axis = 0; axis < axes; axis++)

@@ -164,7 +164,7 @@ static ct_tensor *view_dtype(ct_tensor *x, ct_dtype dtype) {
                        : cti_fail_null(CT_ERROR_VALUE, "a bool's byte is 0 or 1, not %g", greatest);
     }
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     options.strides = layout.strides;
     options.read_only = x->storage->read_only;
     options.release = release_storage;

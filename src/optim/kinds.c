@@ -1,5 +1,6 @@
 #include "optim/kinds.h"
 
+#include "base/options.h"
 #include "ir/update.h"
 #include "ops/family.h"
 #include "ops/update.h"
@@ -33,17 +34,18 @@ static bool is_kind(ct_optimizer_kind kind) {
     return (unsigned)kind < CTI_OPTIMIZER_KINDS;
 }
 
-void ct_optimizer_options_init(ct_optimizer_options *options, ct_optimizer_kind kind) {
+void ct_optimizer_options_init(ct_optimizer_options *options, size_t size, ct_optimizer_kind kind) {
     const cti_optimizer_kind *own = &cti_optimizer_kinds[is_kind(kind) ? kind : CT_SGD];
-    *options = (ct_optimizer_options){.size = sizeof *options,
-                                      .lr = own->lr,
-                                      .weight_decay = kind == CT_ADAMW ? 0.01 : 0,
-                                      .beta1 = 0.9,
-                                      .beta2 = 0.999,
-                                      .eps = own->eps,
-                                      .momentum_decay = 0.004,
-                                      .alpha = 0.99,
-                                      .rho = 0.9};
+    ct_optimizer_options defaults = {.size = sizeof defaults,
+                                     .lr = own->lr,
+                                     .weight_decay = kind == CT_ADAMW ? 0.01 : 0,
+                                     .beta1 = 0.9,
+                                     .beta2 = 0.999,
+                                     .eps = own->eps,
+                                     .momentum_decay = 0.004,
+                                     .alpha = 0.99,
+                                     .rho = 0.9};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_status cti_check_parameters(const char *function, ct_tensor *const *params, int count) {

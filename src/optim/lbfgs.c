@@ -3,6 +3,7 @@
 #include "optim/lbfgs.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/history.h"
 #include "dispatch/place.h"
 #include "ops/family.h"
@@ -335,18 +336,19 @@ static size_t lbfgs_bytes(int count) {
     return sizeof(ct_lbfgs) + (size_t)count * sizeof(ct_tensor *);
 }
 
-void ct_lbfgs_options_init(ct_lbfgs_options *options) {
-    *options = (ct_lbfgs_options){.size = sizeof *options,
-                                  .lr = 1,
-                                  .max_iter = 20,
-                                  .tolerance_grad = 1e-7,
-                                  .tolerance_change = 1e-9,
-                                  .history_size = 100};
+void ct_lbfgs_options_init(ct_lbfgs_options *options, size_t size) {
+    ct_lbfgs_options defaults = {.size = sizeof defaults,
+                                 .lr = 1,
+                                 .max_iter = 20,
+                                 .tolerance_grad = 1e-7,
+                                 .tolerance_change = 1e-9,
+                                 .history_size = 100};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 ct_lbfgs *ct_lbfgs_new(ct_tensor *const *params, int count, const ct_lbfgs_options *options) {
     ct_lbfgs_options chosen;
-    ct_lbfgs_options_init(&chosen);
+    ct_lbfgs_options_init(&chosen, sizeof chosen);
     if (cti_check_parameters("LBFGS", params, count) != CT_OK ||
         cti_read_options("LBFGS", &chosen, sizeof chosen, options) != CT_OK ||
         cti_check_lbfgs_options(&chosen) != CT_OK)

@@ -2,10 +2,12 @@
 #include "optim/optimizer.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include "dispatch/trace/hooks.h"
 #include "ir/update.h"
 #include "tensor/scope.h"
 #include <cotan/autograd.h>
+#include <math.h>
 #include <string.h>
 
 /* Graphs read each group's settings from a tensor, and guard its shape. So emptying it makes them
@@ -103,7 +105,7 @@ ct_optimizer *ct_optimizer_new(ct_optimizer_kind kind, ct_tensor *const *params,
         return NULL;
     }
     *optimizer = (ct_optimizer){.kind = kind, .birth = cti_birth_now()};
-    ct_optimizer_options_init(&optimizer->defaults, kind);
+    ct_optimizer_options_init(&optimizer->defaults, sizeof optimizer->defaults, kind);
     if (ct_optimizer_add_group(optimizer, params, count, options) != CT_OK) {
         ct_optimizer_free(optimizer);
         return NULL;
@@ -163,6 +165,18 @@ ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr) {
     return ct_optimizer_set_options(optimizer, group, &changed);
 }
 
+ct_status ct_optimizer_get_options(const ct_optimizer *optimizer, int group,
+                                   ct_optimizer_options *options) {
+    CTI_TRY(check_group("optimizer_get_options", optimizer, group));
+    return cti_return_options("optimizer_get_options", options, optimizer->groups[group],
+                              sizeof *options);
+}
+
+double ct_optimizer_get_lr(const ct_optimizer *optimizer, int group) {
+    return check_group("optimizer_get_lr", optimizer, group) == CT_OK ? optimizer->groups[group]->lr
+                                                                      : NAN;
+}
+
 ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
     CTI_TRY(check_optimizer("optimizer_zero_grad", optimizer));
     for (size_t i = 0; i < optimizer->slot_count; i++)
@@ -197,9 +211,9 @@ static cti_optimizer_slot *find_state(const char *function, ct_optimizer *optimi
                          name ? name : "");
 }
 
-ct_tensor *ct_optimizer_state(ct_optimizer *optimizer, ct_tensor *param, const char *name) {
+ct_tensor *ct_optimizer_get_state(ct_optimizer *optimizer, ct_tensor *param, const char *name) {
     int index;
-    cti_optimizer_slot *slot = find_state("optimizer_state", optimizer, param, name, &index);
+    cti_optimizer_slot *slot = find_state("optimizer_get_state", optimizer, param, name, &index);
     if (!slot)
         return NULL;
     return slot->state[index] ? ct_detach(slot->state[index]) : ct_none();
@@ -210,7 +224,7 @@ ct_status ct_optimizer_set_state(ct_optimizer *optimizer, ct_tensor *param, cons
     CTI_TRY(cti_check_tensor("optimizer_set_state", value));
     if (cti_tracing())
         return cti_fail(CT_ERROR_COMPILE, "optimizer_set_state: a graph cannot replace state; "
-                                          "write to what ct_optimizer_state gives");
+                                          "write to what ct_optimizer_get_state gives");
     int index;
     cti_optimizer_slot *slot = find_state("optimizer_set_state", optimizer, param, name, &index);
     ct_tensor *copy = slot ? cti_copy_state(optimizer->kind, param, index, value) : NULL;

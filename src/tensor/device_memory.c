@@ -1,6 +1,7 @@
 #include "tensor/device_memory.h"
 
 #include "base/memory.h"
+#include "base/options.h"
 #include <stdlib.h>
 #include <string.h>
 
@@ -255,23 +256,18 @@ static ct_status check_has_memory(const char *function, const ct_device *device)
                           : cti_fail(CT_ERROR_VALUE, "%s: this is not for the CPU", function);
 }
 
-void ct_device_usage_init(ct_device_usage *usage) {
-    *usage = (ct_device_usage){.size = sizeof *usage};
+void ct_device_usage_init(ct_device_usage *usage, size_t size) {
+    ct_device_usage defaults = {.size = sizeof defaults};
+    cti_write_options(usage, size, &defaults, sizeof defaults);
 }
 
 ct_status ct_device_get_usage(ct_device *device, ct_device_usage *usage) {
     CTI_TRY(check_has_memory("device_get_usage", device));
-    if (!usage)
-        return cti_fail(CT_ERROR_VALUE, "device_get_usage: the place for the result is NULL");
-    ct_device_usage now;
-    CTI_TRY(cti_read_options("device_get_usage", &now, sizeof now, usage));
     pthread_mutex_lock(&lists);
-    now = device->memory->usage;
+    ct_device_usage now = device->memory->usage;
     pthread_mutex_unlock(&lists);
-    now.size = usage->size;
     now.total = device->total_bytes;
-    memcpy(usage, &now, now.size);
-    return CT_OK;
+    return cti_return_options("device_get_usage", usage, &now, sizeof now);
 }
 
 ct_status ct_device_reset_peaks(ct_device *device) {

@@ -1,6 +1,8 @@
 /* The public functions that make tensors of the host's data, and describe tensors to it. */
+#include "base/options.h"
 #include "tensor/scope.h"
 #include "tensor/tracing.h"
+#include <inttypes.h>
 #include <math.h>
 
 static ct_tensor *named(const char *function, ct_tensor *tensor) {
@@ -42,8 +44,9 @@ ct_tensor *ct_tensor_from(const void *data, ct_dtype dtype, int rank, const int6
     return named("tensor_from", copy_from_host(data, dtype, rank, shape));
 }
 
-void ct_wrap_options_init(ct_wrap_options *options) {
-    *options = (ct_wrap_options){.size = sizeof *options};
+void ct_wrap_options_init(ct_wrap_options *options, size_t size) {
+    ct_wrap_options defaults = {.size = sizeof defaults};
+    cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
 static ct_tensor *wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
@@ -66,7 +69,7 @@ static ct_tensor *wrap(void *data, ct_dtype dtype, int rank, const int64_t *shap
 ct_tensor *ct_tensor_wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
                           const ct_wrap_options *options) {
     ct_wrap_options chosen;
-    ct_wrap_options_init(&chosen);
+    ct_wrap_options_init(&chosen, sizeof chosen);
     if (cti_read_options("tensor_wrap", &chosen, sizeof chosen, options) != CT_OK)
         return NULL;
     ct_tensor *tensor = named("tensor_wrap", wrap(data, dtype, rank, shape, &chosen));
@@ -110,13 +113,14 @@ int64_t ct_numel(const ct_tensor *tensor) {
     return cti_check_tensor("numel", tensor) == CT_OK ? tensor->numel : -1;
 }
 
-int64_t ct_size(const ct_tensor *tensor, int dim) {
+int64_t ct_size(const ct_tensor *tensor, int64_t dim) {
     if (cti_check_tensor("size", tensor) != CT_OK)
         return -1;
     int rank = tensor->layout.rank;
     if (dim >= -rank && dim < rank)
         return tensor->layout.shape[dim < 0 ? dim + rank : dim];
-    cti_report(CT_ERROR_INDEX, "a tensor of shape %s has no dimension %d", CTI_SHAPE(tensor), dim);
+    cti_report(CT_ERROR_INDEX, "a tensor of shape %s has no dimension %" PRId64, CTI_SHAPE(tensor),
+               dim);
     cti_name_error("size");
     return -1;
 }

@@ -15,7 +15,7 @@ static inline const char *test_device_name(void) {
 /* A device keeps some of the host's memory for good, so its own is what must come back. */
 static inline ct_device_usage usage_now(void) {
     ct_device_usage usage;
-    ct_device_usage_init(&usage);
+    ct_device_usage_init(&usage, sizeof usage);
     assert_ok(ct_device_get_usage(device, &usage));
     return usage;
 }

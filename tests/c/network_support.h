@@ -28,7 +28,7 @@ static inline network network_new(ct_optimizer_kind kind, int64_t batch, int64_t
         if (ct_set_requires_grad(net.params[i], true) != CT_OK)
             return net;
     ct_optimizer_options options;
-    ct_optimizer_options_init(&options, kind);
+    ct_optimizer_options_init(&options, sizeof options, kind);
     options.momentum = 0.9;
     net.optimizer = ct_optimizer_new(kind, net.params, PARAM_COUNT, &options);
     return net;

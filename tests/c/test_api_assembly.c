@@ -43,11 +43,31 @@ TEST(test_positions_and_masks) {
                      "scatter_reduce: ");
 }
 
+TEST(test_ranks_sets_and_counts) {
+    ct_tensor *x = INTEGERS(3, 1, 3, 0), *second, *results[3];
+    assert_values(ct_kthvalue(x, 2, 0, false, &second), 1);
+    assert_values(second, 1);
+    assert_values(ct_mode(x, 0, false, &second), 3);
+    assert_values(second, 2);
+    assert_ok(ct_unique(x, 0, false, results));
+    assert_values(results[0], 0, 1, 3);
+    assert_values(results[1], 2, 1, 2, 0);
+    assert_values(results[2], 1, 1, 2);
+    assert_fails(ct_unique(x, 0, false, NULL), CT_ERROR_VALUE, "unique: ");
+    assert_values(ct_isin(x, INTEGERS(0, 3)), 1, 0, 1, 1);
+    assert_values(ct_bincount(x, ct_none(), 5), 1, 1, 0, 2, 0);
+    assert_values(ct_bincount(x, FLOATS(1, 2, 4, 8), 0), 8, 2, 0, 5);
+    assert_values(ct_histc(FLOATS(0, 1, 3, 9), 2, 0, 4), 2, 1);
+    assert_values(ct_frexp(FLOATS(6), &second), 0.75);
+    assert_values(second, 3);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_joining_and_spreading),
         SCOPED(test_diagonals_and_regions),
         SCOPED(test_positions_and_masks),
+        SCOPED(test_ranks_sets_and_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

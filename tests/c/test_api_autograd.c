@@ -3,7 +3,7 @@
 
 static ct_backward_options recording(void) {
     ct_backward_options options;
-    ct_backward_options_init(&options);
+    ct_backward_options_init(&options, sizeof options);
     options.create_graph = true;
     return options;
 }
@@ -37,7 +37,7 @@ TEST(test_gradients_share_no_memory) {
     ct_tensor *a = leaf(FLOATS(1, 2)), *b = leaf(FLOATS(3, 4)), *given = FLOATS(5, 6);
     ct_tensor *y = ct_add(a, b), *grads[2];
     ct_backward_options options;
-    ct_backward_options_init(&options);
+    ct_backward_options_init(&options, sizeof options);
     options.cotangents = &given;
     assert_ok(ct_autograd_backward(&y, 1, NULL, 0, &options));
     assert_ok(ct_autograd_backward(&y, 1, &a, 1, &options));
@@ -55,7 +55,7 @@ TEST(test_a_cotangent_may_be_a_gradient_so_far) {
         assert_ok(ct_tensor_set_grad(a, FLOATS(3)));
         assert_ok(ct_tensor_set_grad(b, FLOATS(3)));
         ct_backward_options options;
-        ct_backward_options_init(&options);
+        ct_backward_options_init(&options, sizeof options);
         options.cotangents = TENSOR_ARRAY(ct_tensor_grad(turn ? a : b));
         assert_ok(ct_autograd_backward(&y, 1, NULL, 0, &options));
         assert_grad(a, 6);
@@ -117,7 +117,7 @@ static ct_status weighted_product(void *weight, ct_tensor *const *args, ct_tenso
 TEST(test_value_and_grad) {
     ct_tensor *x = FLOATS(2, 3), *weight = FLOATS(10), *value, *grads[4];
     ct_grad_options options;
-    ct_grad_options_init(&options);
+    ct_grad_options_init(&options, sizeof options);
     options.params = &weight;
     options.param_count = 1;
     for (int enabled = 0; enabled < 2; enabled++) {
@@ -198,7 +198,7 @@ static ct_status five_times_saved(void *context, ct_pullback *pullback) {
 
 static ct_gradient_rule rule_saving(ct_tensor *const *saved) {
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     rule.name = "fivefold";
     rule.backward = five_times_saved;
     rule.saved = saved;
@@ -278,7 +278,7 @@ static ct_status backward_inside(void *loss, ct_pullback *pullback) {
 TEST(test_a_rule_runs_though_its_leaf_is_gone) {
     ct_tensor *gone = leaf(DOUBLES(1)), *weight = leaf(DOUBLES(3)), *y;
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     rule.backward = backward_inside;
     rule.context = ct_square(weight);
     assert_ok(ct_custom_gradient(&rule, &gone, 1, TENSORS(DOUBLES(7)), &y));
@@ -313,7 +313,7 @@ static ct_status count_line(void *count, const char *line, size_t length) {
 TEST(test_effects_happen_once_and_in_order) {
     ct_tensor *p = leaf(FLOATS(3)), *value, *grads[3];
     ct_grad_options options;
-    ct_grad_options_init(&options);
+    ct_grad_options_init(&options, sizeof options);
     options.params = &p;
     options.param_count = 1;
     options.cotangents = TENSOR_ARRAY(FLOATS(18));

@@ -168,7 +168,7 @@ static bool survives(int64_t position, bool compiles) {
 }
 
 TEST(averaging_survives_each_failed_allocation) {
-    ct_allocator_init(&usual);
+    ct_allocator_init(&usual, sizeof usual);
     ct_allocator own = usual;
     own.allocate = allocate;
     ct_set_cache_limit(0);

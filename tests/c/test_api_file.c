@@ -84,7 +84,7 @@ TEST(test_the_bytes_of_a_file) {
 
 TEST(test_names_and_metadata) {
     ct_save_options options;
-    ct_save_options_init(&options);
+    ct_save_options_init(&options, sizeof options);
     options.metadata_keys = NAMES("note");
     options.metadata_values = NAMES("caf\xc3\xa9 \"1\"\n");
     options.metadata_count = 1;

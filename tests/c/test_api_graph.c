@@ -21,7 +21,7 @@ static ct_tensor *call(ct_compiled *f, ct_tensor *const *args) {
 
 static ct_tensor *derivative(ct_tensor *y, ct_tensor *x) {
     ct_backward_options options;
-    ct_backward_options_init(&options);
+    ct_backward_options_init(&options, sizeof options);
     options.create_graph = true;
     assert_ok(ct_autograd_grad(&y, 1, &x, 1, &y, &options));
     return y;
@@ -165,7 +165,7 @@ TEST(test_a_compiled_step_trains_as_an_eager_one_does) {
     for (ct_optimizer_kind kind = CT_SGD; kind <= CT_ADAMAX; kind++) {
         network eager = network_new(kind, 4, 8), graph = network_new(kind, 4, 8);
         ct_compile_options options;
-        ct_compile_options_init(&options);
+        ct_compile_options_init(&options, sizeof options);
         options.decompose = kind == CT_SGD;
         options.fuse = kind != CT_ADAM;
         ct_compiled *f = ct_compile(step, &graph, 0, 0, &options);

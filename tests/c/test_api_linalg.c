@@ -65,7 +65,7 @@ static ct_tensor *use_everything(ct_tensor *x) {
 
 TEST(test_each_allocation_may_fail) {
     ct_scope_end();
-    ct_allocator_init(&system_allocator);
+    ct_allocator_init(&system_allocator, sizeof system_allocator);
     ct_allocator own = system_allocator;
     own.allocate = allocate;
     assert_ok(ct_set_allocator(&own));
@@ -87,12 +87,22 @@ TEST(test_each_allocation_may_fail) {
     ct_scope_begin();
 }
 
+TEST(test_lu_factors_solve_a_system) {
+    ct_tensor *a = MATRIX(2, 1, 2, 4, 4), *pivots, *lu = ct_lu_factor(a, &pivots);
+    assert_values(ct_lu_factor(a, NULL), 4, 4, 0.25, 1);
+    assert_values(pivots, 2, 2);
+    assert_values(ct_lu_solve(lu, pivots, MATRIX(2, 5, 12)), 1, 2);
+    assert_no_result(ct_lu_factor(MATRIX(2, 1, 2, 2, 4), &pivots), CT_ERROR_LINALG, "lu_factor");
+    assert_null(pivots);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_products),
         SCOPED(test_systems_and_factors),
         SCOPED(test_scans_and_searches),
         SCOPED(test_each_allocation_may_fail),
+        SCOPED(test_lu_factors_solve_a_system),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -23,7 +23,7 @@ static void deallocate(void *context, void *block, size_t bytes) {
 }
 
 static void use_host_allocator(size_t cache_limit) {
-    ct_allocator_init(&host.system);
+    ct_allocator_init(&host.system, sizeof host.system);
     ct_allocator own = host.system;
     own.allocate = allocate;
     own.deallocate = deallocate;
@@ -120,7 +120,7 @@ static uint64_t optimizer_digest(network *net) {
         digest = add_to_digest(digest, ct_contiguous(ct_detach(net->params[i])));
         for (int k = 0; k < 3 && names[kind][k]; k++)
             digest = add_to_digest(
-                digest, ct_optimizer_state(net->optimizer, net->params[i], names[kind][k]));
+                digest, ct_optimizer_get_state(net->optimizer, net->params[i], names[kind][k]));
     }
     return digest;
 }
@@ -189,7 +189,7 @@ static ct_status scale_by_saved(void *context, ct_pullback *pullback) {
 static ct_status tangled(void *context, ct_tensor *const *args, ct_tensor **outputs) {
     (void)context;
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     rule.backward = scale_by_saved;
     rule.saved = args;
     rule.saved_count = 1;

@@ -96,7 +96,7 @@ TEST(tensors_start_with_the_stated_spread) {
 TEST(a_layers_init_counts_without_a_scale) {
     ct_module *net = ct_module_new();
     ct_layer_options options;
-    ct_layer_options_init(&options);
+    ct_layer_options_init(&options, sizeof options);
     options.init = CT_INIT_CONSTANT;
     assert_values(ct_module_linear(net, "a", FLOATS(1, 2), 2, &options), 3, 3);
     ct_module_free(net);
@@ -209,8 +209,8 @@ TEST(a_checkpoint_written_by_hand_loads) {
         NULL));
     assert_ok(ct_module_load(net, optimizer, path));
     assert_values(w, 1, 2);
-    assert_values(ct_optimizer_state(optimizer, w, "step"), 9);
-    assert_values(ct_optimizer_state(optimizer, w, "exp_inf"), 7, 8);
+    assert_values(ct_optimizer_get_state(optimizer, w, "step"), 9);
+    assert_values(ct_optimizer_get_state(optimizer, w, "exp_inf"), 7, 8);
     uint64_t seed, draws;
     ct_generator_get_state(NULL, &seed, &draws);
     assert_true(seed == 5 && draws == 6);

@@ -155,14 +155,14 @@ TEST(test_images) {
     ct_tensor *kernel = ct_view(FLOATS(1, 0, 0, 2), SHAPE(1, 1, 2, 2));
     assert_values(ct_conv2d(image, kernel, FLOATS(0.5), NULL), 11.5, 14.5, 20.5, 23.5);
     ct_conv_options conv;
-    ct_conv_options_init(&conv);
+    ct_conv_options_init(&conv, sizeof conv);
     conv.stride[0] = 2;
     conv.padding[1] = 1;
     assert_values(ct_conv2d(image, kernel, ct_none(), &conv), 8, 11, 14, 3);
 
     assert_values(ct_max_pool2d(image, 1, 3, NULL), 3, 6, 9);
     ct_pool_options pool;
-    ct_pool_options_init(&pool);
+    ct_pool_options_init(&pool, sizeof pool);
     pool.ceil_mode = true;
     assert_values(ct_max_pool2d(image, 2, 2, &pool), 5, 6, 8, 9);
     assert_values(ct_avg_pool2d(image, 2, 2, &pool), 3, 4.5, 7.5, 9);
@@ -176,7 +176,7 @@ TEST(test_losses) {
     assert_values(ct_mse_loss(x, target, NULL), 5);
     assert_values(ct_cross_entropy(logits, labels, NULL), -(log(0.75) + log(0.5)) / 2);
     ct_loss_options options;
-    ct_loss_options_init(&options);
+    ct_loss_options_init(&options, sizeof options);
     options.reduction = CT_REDUCTION_NONE;
     options.weight = FLOATS(2, 3);
     assert_values(ct_mse_loss(x, target, &options), 2, 27);

@@ -3,7 +3,7 @@
 
 static ct_optimizer_options defaults(ct_optimizer_kind kind) {
     ct_optimizer_options options;
-    ct_optimizer_options_init(&options, kind);
+    ct_optimizer_options_init(&options, sizeof options, kind);
     return options;
 }
 
@@ -116,8 +116,8 @@ TEST(test_known_values_of_adamax) {
             assert_ok(ct_backward(ct_l1_loss(ct_linear(hidden, w2, b2), label, NULL)));
             assert_ok(ct_optimizer_step(optimizer));
         }
-        const float *weight = ct_data(ct_optimizer_state(optimizer, w1, "exp_avg"));
-        const float *bias = ct_data(ct_optimizer_state(optimizer, b1, "exp_avg"));
+        const float *weight = ct_data(ct_optimizer_get_state(optimizer, w1, "exp_avg"));
+        const float *bias = ct_data(ct_optimizer_get_state(optimizer, b1, "exp_avg"));
         for (int i = 0; i < 32; i++)
             assert_near(weight[i], rows[row].weight[i / 8], 1e-4);
         for (int i = 0; i < 4; i++)
@@ -134,17 +134,17 @@ static void step_with(ct_optimizer *optimizer, ct_tensor *param, ct_tensor *grad
 TEST(test_state_resumes_and_is_not_shared) {
     ct_tensor *a = leaf(DOUBLES(1));
     ct_optimizer *first = ct_optimizer_new(CT_ADAM, &a, 1, NULL);
-    assert_true(ct_is_none(ct_optimizer_state(first, a, "step")));
+    assert_true(ct_is_none(ct_optimizer_get_state(first, a, "step")));
     step_with(first, a, DOUBLES(2));
     ct_tensor *b = leaf(ct_clone(ct_detach(a)));
     ct_optimizer *second = ct_optimizer_new(CT_ADAM, &b, 1, NULL);
     const char *names[] = {"step", "exp_avg", "exp_avg_sq"};
     for (int i = 0; i < COUNT(names); i++)
-        assert_ok(
-            ct_optimizer_set_state(second, b, names[i], ct_optimizer_state(first, a, names[i])));
+        assert_ok(ct_optimizer_set_state(second, b, names[i],
+                                         ct_optimizer_get_state(first, a, names[i])));
     step_with(second, b, DOUBLES(-5));
-    assert_values(ct_optimizer_state(first, a, "step"), 1);
-    assert_values(ct_optimizer_state(first, a, "exp_avg"), 0.2);
+    assert_values(ct_optimizer_get_state(first, a, "step"), 1);
+    assert_values(ct_optimizer_get_state(first, a, "exp_avg"), 0.2);
     step_with(first, a, DOUBLES(-5));
     assert_values(b, ct_item(a));
     ct_optimizer_free(first);
@@ -159,7 +159,7 @@ TEST(test_half_parameters_have_float32_state) {
         step_with(optimizer, param, vector_of(CT_FLOAT16, NUMBERS(0, 1)));
         assert_values(param, 1, 0.875);
         assert_ok(ct_optimizer_set_state(optimizer, param, "exp_avg", param));
-        ct_tensor *mean = ct_optimizer_state(optimizer, param, "exp_avg");
+        ct_tensor *mean = ct_optimizer_get_state(optimizer, param, "exp_avg");
         assert_int_equal(ct_tensor_dtype(mean), CT_FLOAT32);
         ct_optimizer_free(optimizer);
     }
@@ -177,8 +177,9 @@ TEST(test_bad_arguments_change_nothing) {
                  "optimizer: ");
     assert_fails(ct_optimizer_set_lr(optimizer, 1, 0.1), CT_ERROR_INDEX, "optimizer_set_lr: ");
     assert_fails(ct_optimizer_set_lr(optimizer, 0, NAN), CT_ERROR_VALUE, "SGD: ");
-    assert_no_result(ct_optimizer_state(optimizer, y, "step"), CT_ERROR_VALUE, "optimizer_state: ");
-    assert_no_result(ct_optimizer_state(optimizer, x, "exp_inf"), CT_ERROR_VALUE,
+    assert_no_result(ct_optimizer_get_state(optimizer, y, "step"), CT_ERROR_VALUE,
+                     "optimizer_get_state: ");
+    assert_no_result(ct_optimizer_get_state(optimizer, x, "exp_inf"), CT_ERROR_VALUE,
                      "optimizer_state: ");
     assert_fails(ct_optimizer_set_state(optimizer, x, "momentum_buffer", FLOATS(1, 2)),
                  CT_ERROR_SHAPE, "SGD: ");

@@ -60,7 +60,7 @@ TEST(test_the_rules) {
     };
     for (int i = 0; i < COUNT(rules); i++) {
         ct_optimizer_options o;
-        ct_optimizer_options_init(&o, rules[i].kind);
+        ct_optimizer_options_init(&o, sizeof o, rules[i].kind);
         assert_near(o.lr, rules[i].default_lr, 0);
         o.lr = o.eps = o.weight_decay = 0.1;
         o.momentum = o.momentum_decay = o.alpha = o.lr_decay = 0.6;
@@ -77,7 +77,7 @@ TEST(test_the_rules) {
             expected.value -= o.lr * move;
             assert_values(x, expected.value);
         }
-        assert_int_equal(ct_numel(ct_optimizer_state(optimizer, x, rules[i].state)), 1);
+        assert_int_equal(ct_numel(ct_optimizer_get_state(optimizer, x, rules[i].state)), 1);
         ct_optimizer_free(optimizer);
     }
 }
@@ -101,7 +101,7 @@ static ct_status descend(void *context, double *loss) {
 TEST(test_lbfgs_goes_on_after_its_closure_failed) {
     valley v = {leaf(DOUBLES(-1.2)), leaf(DOUBLES(1)), 1};
     ct_lbfgs_options options;
-    ct_lbfgs_options_init(&options);
+    ct_lbfgs_options_init(&options, sizeof options);
     options.max_iter = 100;
     options.tolerance_change = 0;
     options.strong_wolfe = true;
@@ -119,7 +119,7 @@ TEST(test_lbfgs_goes_on_after_its_closure_failed) {
 TEST(test_lbfgs_refuses_bad_arguments) {
     ct_tensor *x = leaf(DOUBLES(1));
     ct_lbfgs_options options;
-    ct_lbfgs_options_init(&options);
+    ct_lbfgs_options_init(&options, sizeof options);
     options.lr = -1;
     assert_no_result(ct_lbfgs_new(&x, 1, &options), CT_ERROR_VALUE, "LBFGS: Invalid learning rate");
     assert_no_result(ct_lbfgs_new(TENSORS(x, x), NULL), CT_ERROR_VALUE, "LBFGS");

@@ -38,7 +38,7 @@ TEST(test_axes) {
 
 TEST(test_options) {
     ct_format_options usual, options;
-    ct_format_options_init(&usual);
+    ct_format_options_init(&usual, sizeof usual);
     options = usual;
     options.precision = 1;
     options.line_width = 18;

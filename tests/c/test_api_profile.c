@@ -7,7 +7,7 @@
 static ct_profile *record_product(const char *label) {
     ct_tensor *a = ct_ones(CT_FLOAT32, SHAPE(30, 40)), *b = ct_ones(CT_FLOAT32, SHAPE(40, 50));
     ct_profile_options options;
-    ct_profile_options_init(&options);
+    ct_profile_options_init(&options, sizeof options);
     options.record_shapes = true;
     ct_profile *profile = ct_profile_start(&options);
     assert_non_null(profile);

@@ -235,7 +235,7 @@ TEST(test_a_step_that_was_compiled_in_c) {
     l.optimizer = ct_module_optimizer(l.net, CT_ADAM, NULL);
     ct_compiled *step = ct_compile(learn, &l, 2, 1, NULL);
     ct_program_names names;
-    ct_program_names_init(&names);
+    ct_program_names_init(&names, sizeof names);
     names.outputs = (const char *[]){"loss"};
     names.module = l.net;
     names.optimizers = &l.optimizer;
@@ -337,7 +337,7 @@ static bool save_a_gradient_that_carries_over(void) {
 TEST(test_failed_allocations_leak_nothing) {
     ct_set_cache_limit(0);
     ct_empty_cache();
-    ct_allocator_init(&usual);
+    ct_allocator_init(&usual, sizeof usual);
     ct_allocator failing = usual;
     failing.allocate = allocate_or_fail;
     assert_ok(ct_set_allocator(&failing));

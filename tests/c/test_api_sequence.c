@@ -6,7 +6,7 @@ TEST(test_attention) {
     assert_values(ct_scaled_dot_product_attention(query, key, value, NULL), 6, 6, 7);
 
     ct_attention_options options;
-    ct_attention_options_init(&options);
+    ct_attention_options_init(&options, sizeof options);
     options.is_causal = true;
     options.scale = -1;
     ct_tensor *output = ct_scaled_dot_product_attention(query, key, value, &options);
@@ -42,7 +42,7 @@ TEST(test_layers_carry_their_state) {
 
 TEST(test_sequences_of_different_lengths_in_both_directions) {
     ct_recurrent_options options;
-    ct_recurrent_options_init(&options);
+    ct_recurrent_options_init(&options, sizeof options);
     options.bidirectional = true;
     options.batch_sizes = INT_ARRAY(2, 1);
     options.steps = 2;

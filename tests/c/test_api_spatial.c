@@ -26,7 +26,7 @@ TEST(test_convolution_and_pooling_along_the_first_axis) {
         assert_values(indices, 1, 1, 3);
 
         ct_window_options options;
-        ct_window_options_init(&options);
+        ct_window_options_init(&options, sizeof options);
         options.stride[0] = 2;
         options.padding[0] = options.output_padding[0] = 1;
         options.count_include_pad = false;
@@ -58,7 +58,7 @@ TEST(test_resampling) {
     assert_values(ct_interpolate(x, 1, INT_ARRAY(3), CT_INTERPOLATE_NEAREST_EXACT, NULL), 0, 4, 4);
     assert_values(ct_interpolate(x, 1, INT_ARRAY(4), CT_INTERPOLATE_LINEAR, NULL), 0, 1, 3, 4);
     ct_interpolate_options options;
-    ct_interpolate_options_init(&options);
+    ct_interpolate_options_init(&options, sizeof options);
     options.align_corners = true;
     assert_values(ct_interpolate(x, 1, INT_ARRAY(5), CT_INTERPOLATE_LINEAR, &options), 0, 1, 2, 3,
                   4);
@@ -79,7 +79,7 @@ TEST(test_rarer_layers) {
     assert_values(ct_embedding_bag(INTEGERS(0, 1, 2), table, INTEGERS(0, 1), CT_BAG_MAX, NULL), 3,
                   4, 6, 9);
     ct_bag_options options;
-    ct_bag_options_init(&options);
+    ct_bag_options_init(&options, sizeof options);
     options.per_sample_weights = FLOATS(2, 1, 1);
     options.padding_index = 1;
     assert_values(ct_embedding_bag(INTEGERS(0, 1, 2), table, INTEGERS(0), CT_BAG_SUM, &options), 7,
@@ -87,9 +87,15 @@ TEST(test_rarer_layers) {
     assert_int_equal(ct_embedding_renorm_(table, INTEGERS(0, 1), 7, 1), CT_OK);
     assert_values(table, 3, 4, 3, 4, 1, 9);
     assert_values(ct_bilinear(FLOATS(2), FLOATS(1, 10), SIGNAL(3, 4), FLOATS(1)), 87);
-    assert_values(ct_feature_dropout(SIGNAL(1, 2), 1, true), 0, 0);
-    assert_values(ct_alpha_dropout(SIGNAL(1, 2), 0.5, false), 1, 2);
-    assert_values(ct_feature_alpha_dropout(SIGNAL(1, 2), 1, true), 0, 0);
+    assert_values(ct_feature_dropout(SIGNAL(1, 2), 1, true, NULL), 0, 0);
+    assert_values(ct_alpha_dropout(SIGNAL(1, 2), 0.5, false, NULL), 1, 2);
+    ct_generator *own = ct_generator_new(1);
+    uint64_t draws;
+    assert_non_null(ct_alpha_dropout(SIGNAL(1, 2), 0.5, true, own));
+    ct_generator_get_state(own, NULL, &draws);
+    assert_int_equal(draws, 1);
+    ct_generator_free(own);
+    assert_values(ct_feature_alpha_dropout(SIGNAL(1, 2), 1, true, NULL), 0, 0);
 }
 
 TEST(test_mistakes) {

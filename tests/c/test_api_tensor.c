@@ -94,7 +94,7 @@ static void count_release(void *count) {
 /* A tensor over `data` that counts in `*releases` when its memory is let go. */
 static ct_tensor *watched(float *data, int *releases) {
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     options.release = count_release;
     options.context = releases;
     return ct_tensor_wrap(data, CT_FLOAT32, SHAPE(2), &options);
@@ -103,7 +103,7 @@ static ct_tensor *watched(float *data, int *releases) {
 TEST(test_wrapped_memory) {
     float data[] = {1, 2, 3, 4};
     ct_wrap_options options;
-    ct_wrap_options_init(&options);
+    ct_wrap_options_init(&options, sizeof options);
     options.strides = INT_ARRAY(2);
     assert_ok(ct_fill_(ct_tensor_wrap(data, CT_FLOAT32, SHAPE(2), &options), 0));
     assert_values(ct_tensor_wrap(data, CT_FLOAT32, SHAPE(4), NULL), 0, 2, 0, 4);

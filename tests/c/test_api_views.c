@@ -105,7 +105,7 @@ TEST(test_second_derivatives_follow_writes) {
     assert_ok(ct_mul_(ct_select(y, 0, 0), ct_select(y, 0, 1)));
     y = total(y); /* x0^2 x1^2 + x1^2 */
     ct_backward_options options;
-    ct_backward_options_init(&options);
+    ct_backward_options_init(&options, sizeof options);
     options.create_graph = options.retain_graph = true;
     assert_ok(ct_autograd_grad(&y, 1, &x, 1, &first, &options));
     assert_values(first, 36, 30);

@@ -264,7 +264,7 @@ static void deallocate(void *context, void *block, size_t bytes) {
 
 /* Without a cache, so that the host sees every allocation. */
 static int begin_with_host(void **state) {
-    ct_allocator_init(&host.system);
+    ct_allocator_init(&host.system, sizeof host.system);
     ct_allocator own = host.system;
     own.allocate = allocate;
     own.deallocate = deallocate;

@@ -15,7 +15,7 @@ static ct_status pool_and_differentiate(void *context, ct_tensor *const *args,
                                         ct_tensor **outputs) {
     const variant *own = context;
     ct_pool_options options;
-    ct_pool_options_init(&options);
+    ct_pool_options_init(&options, sizeof options);
     options.stride[0] = options.stride[1] = own->stride;
     options.padding[0] = options.padding[1] = own->padding;
     ct_tensor *relu = ct_relu(ct_add(args[0], args[1]));

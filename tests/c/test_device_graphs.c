@@ -364,7 +364,7 @@ int main(void) {
         ON_GPU(test_a_write_on_the_cpu_waits_for_the_faults_before_it),
     };
     ct_allocator allocator;
-    ct_allocator_init(&allocator);
+    ct_allocator_init(&allocator, sizeof allocator);
     allocator.allocate = allocate_or_fail;
     allocator.deallocate = deallocate;
     if (ct_set_allocator(&allocator) != CT_OK)

@@ -115,7 +115,7 @@ static ct_status times_cosine(void *context, ct_pullback *pullback) {
 static ct_status run_custom(ct_tensor *x, ct_tensor **result) {
     ct_tensor *y = ct_tanh(ct_detach(x));
     ct_gradient_rule rule;
-    ct_gradient_rule_init(&rule);
+    ct_gradient_rule_init(&rule, sizeof rule);
     rule.backward = times_cosine;
     rule.saved = TENSOR_ARRAY(x, y);
     rule.saved_count = 2;
@@ -194,7 +194,7 @@ static ct_status evaluate_plainly(void *context, ct_tensor *const *args, ct_tens
     if (d->order == 0)
         return program(NULL, args, outputs);
     ct_grad_options options;
-    ct_grad_options_init(&options);
+    ct_grad_options_init(&options, sizeof options);
     options.params = params;
     options.param_count = PARAMS;
     ct_tensor *value, *grads[1 + PARAMS];

@@ -92,7 +92,7 @@ static int load_plugins(void **state) {
 
 static size_t used_on(ct_device *device) {
     ct_device_usage usage;
-    ct_device_usage_init(&usage);
+    ct_device_usage_init(&usage, sizeof usage);
     assert_ok(ct_device_get_usage(device, &usage));
     return usage.used;
 }
@@ -179,6 +179,20 @@ TEST(test_bad_tables_are_refused) {
     assert_string_equal(ct_add_plugin(&table), "absent");
     assert_no_result(ct_device_get("absent"), CT_ERROR_DEVICE,
                      "absent:0 is not available: no driver is installed");
+}
+
+static ct_status past_the_table(void *device) {
+    (void)device;
+    return CT_ERROR_DEVICE;
+}
+
+TEST(test_a_table_may_end_before_its_optional_entries) {
+    static ct_plugin table;
+    table = *toy;
+    table.name = "older";
+    table.size = offsetof(ct_plugin, synchronize);
+    table.synchronize = past_the_table;
+    assert_ok(ct_device_synchronize(ct_device_get(ct_add_plugin(&table))));
 }
 
 /* ---- Work ---- */
@@ -390,6 +404,7 @@ int main(void) {
         CHECKED(test_loading_names_the_devices),
         CHECKED(test_bad_files_are_refused),
         CHECKED(test_bad_tables_are_refused),
+        CHECKED(test_a_table_may_end_before_its_optional_entries),
         CHECKED(test_training_equals_the_cpus),
         CHECKED(test_every_pair_of_dtypes_converts_as_on_the_cpu),
         CHECKED(test_a_large_product_needs_no_matmul_and_little_memory),

@@ -78,7 +78,7 @@ static void compare_training(ct_process_group *group, bool compiles) {
     trainer own = trainer_from(rank), joint = trainer_from(0);
     int count = ct_module_parameter_count(own.net);
     ct_data_parallel_options options;
-    ct_data_parallel_options_init(&options);
+    ct_data_parallel_options_init(&options, sizeof options);
     options.bucket_bytes = 100;
     ct_data_parallel *parallel =
         ct_data_parallel_new(group, ct_module_parameters(own.net), count, &options);

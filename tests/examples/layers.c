@@ -9,7 +9,7 @@
 
 static ct_tensor *forward(ct_module *net, ct_tensor *symbols) {
     ct_layer_options conv, causal, plain;
-    ct_layer_options_init(&conv);
+    ct_layer_options_init(&conv, sizeof conv);
     plain = causal = conv;
     conv.stride[1] = conv.dilation[0] = conv.groups = 2;
     conv.padding[0] = 2;

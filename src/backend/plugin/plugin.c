@@ -13,14 +13,15 @@ enum { MOST_PLUGINS = 12 };
 typedef struct loaded_plugin {
     cti_driver driver; /* first, so that a device leads here */
     cti_device_kind kind;
-    const ct_plugin *table;
+    const ct_plugin *given;
+    ct_plugin table; /* a copy, with NULL for the entries that an older one lacks */
 } loaded_plugin;
 
 static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
 static loaded_plugin plugins[MOST_PLUGINS];
 
 const ct_plugin *cti_plugin_of(const ct_device *device) {
-    return ((const loaded_plugin *)device->driver)->table;
+    return &((const loaded_plugin *)device->driver)->table;
 }
 
 static const char *reason(const ct_plugin *table, void *state) {
@@ -89,7 +90,7 @@ static const loaded_plugin *plugin_of_kind(const cti_device_kind *kind) {
 }
 
 static int count_devices(const cti_device_kind *kind) {
-    const ct_plugin *table = plugin_of_kind(kind)->table;
+    const ct_plugin *table = &plugin_of_kind(kind)->table;
     int count = table->count();
     if (count <= 0)
         cti_report(CT_ERROR_DEVICE, "%s", reason(table, NULL));
@@ -100,10 +101,10 @@ static ct_status open_device(const cti_device_kind *kind, int index, ct_device *
     static const cti_backend backend = {.run_loop = cti_plugin_run_loop,
                                         .find_kernel = cti_plugin_find_kernel};
     const loaded_plugin *plugin = plugin_of_kind(kind);
-    ct_plugin_device opened = {0};
-    ct_status status = plugin->table->open(index, &opened);
+    ct_plugin_device opened = {.size = sizeof opened};
+    ct_status status = plugin->table.open(index, &opened);
     if (status != CT_OK)
-        return cti_fail(status_to_report(status), "%s", reason(plugin->table, NULL));
+        return cti_fail(status_to_report(status), "%s", reason(&plugin->table, NULL));
     device->driver = &plugin->driver;
     device->backend = &backend;
     device->state = opened.state;
@@ -122,7 +123,7 @@ static ct_status check_table(const ct_plugin *table) {
         return cti_fail(CT_ERROR_UNSUPPORTED,
                         "the plug-in is for version %d of the interface, but this is version %d",
                         table->version, CT_PLUGIN_VERSION);
-    if (table->size < sizeof *table)
+    if (table->size < offsetof(ct_plugin, synchronize))
         return cti_fail(CT_ERROR_VALUE, "the plug-in's table gives its size as %zu bytes, not %zu",
                         table->size, sizeof *table);
 #define LACKS(entry) !table->entry ? #entry:
@@ -134,11 +135,11 @@ static ct_status check_table(const ct_plugin *table) {
 
 static ct_status add_table(const ct_plugin *table) {
     loaded_plugin *plugin = plugins;
-    while (plugin < plugins + MOST_PLUGINS && plugin->table && plugin->table != table)
+    while (plugin < plugins + MOST_PLUGINS && plugin->given && plugin->given != table)
         plugin++;
     if (plugin == plugins + MOST_PLUGINS)
         return cti_fail(CT_ERROR_VALUE, "there can be at most %d plug-ins", MOST_PLUGINS);
-    if (plugin->table)
+    if (plugin->given)
         return CT_OK;
     *plugin = (loaded_plugin){.driver = {.allocate = allocate,
                                          .release = release,
@@ -147,10 +148,11 @@ static ct_status add_table(const ct_plugin *table) {
                                          .download = download,
                                          .synchronize = synchronize},
                               .kind = {table->name, count_devices, open_device},
-                              .table = table};
+                              .given = table};
+    memcpy(&plugin->table, table, table->size < sizeof *table ? table->size : sizeof *table);
     ct_status status = cti_add_device_kind(&plugin->kind);
     if (status != CT_OK)
-        plugin->table = NULL;
+        plugin->given = NULL;
     return status;
 }
 
