@@ -49,7 +49,7 @@ TEST(test_an_older_struct_gets_the_defaults_of_later_fields) {
     ct_optimizer_options older;
     size_t size = offsetof(ct_optimizer_options, beta1);
     memset(&older, UNTOUCHED, sizeof older);
-    ct_optimizer_options_init(&older, sizeof older, size, CT_ADAM);
+    ct_optimizer_options_init(&older, size, CT_ADAM);
     older.lr = 0.5;
     ct_optimizer *optimizer = ct_optimizer_new(CT_ADAM, &x, 1, &older);
     assert_ok(ct_optimizer_set_lr(optimizer, 0, ct_optimizer_get_lr(optimizer, 0) / 2));
