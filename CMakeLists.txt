@@ -7,6 +7,7 @@ option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
 option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_PYTHON_ONLY "Build the Python module and no C library, which needs no Jansson" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
+option(COTAN_PORTABLE_ONLY "For tests: build the portable kernels alone, which is quicker" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" cotan_is_top_level)

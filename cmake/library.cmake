@@ -48,7 +48,9 @@ endfunction()
 
 set(cotan_isas portable)
 set(cotan_portable_flags "")
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(COTAN_PORTABLE_ONLY)
+  target_compile_definitions(cotan_private INTERFACE COTAN_PORTABLE_ONLY)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   list(APPEND cotan_isas avx2 avx512)
   if(NOT COTAN_SANITIZE)
     set(cotan_portable_flags -Os) # here only CPUs without AVX2 run it

@@ -16,7 +16,9 @@ atomic_int cti_chosen_isa = -1;
 /* The builtin also checks that the operating system saves the registers. Every CPU with AVX2 and
  * FMA has F16C, and every 64-bit ARM has NEON. */
 static cti_isa best_isa(void) {
-#ifdef __x86_64__
+#ifdef COTAN_PORTABLE_ONLY
+    return CTI_ISA_PORTABLE;
+#elif defined(__x86_64__)
     __builtin_cpu_init();
     if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma"))
         return CTI_ISA_PORTABLE;

@@ -9,14 +9,14 @@
 #include "base/isa.h"
 #include <cotan/tensor.h>
 
-#ifdef __x86_64__
+#if defined(__x86_64__) && !defined(COTAN_PORTABLE_ONLY)
 #define CTI_DECLARE_PER_ISA(type, name)                                                            \
     extern const type name##_portable, name##_avx2, name##_avx512
 #define CTI_PICK_ISA(name)                                                                         \
     (cti_current_isa() == CTI_ISA_AVX512 ? &name##_avx512                                          \
      : cti_current_isa() == CTI_ISA_AVX2 ? &name##_avx2                                            \
                                          : &name##_portable)
-#elif defined(__aarch64__)
+#elif defined(__aarch64__) && !defined(COTAN_PORTABLE_ONLY)
 #define CTI_DECLARE_PER_ISA(type, name) extern const type name##_portable, name##_neon
 #define CTI_PICK_ISA(name) (cti_current_isa() == CTI_ISA_NEON ? &name##_neon : &name##_portable)
 #else
