@@ -148,7 +148,8 @@ static ct_tensor *ctc_loss(const cti_arg *args) {
         return NULL;
     ct_tensor *classes =
         state_classes(padded_labels(args[TARGETS].tensor, target_lengths, steps, blank), blank);
-    ct_tensor *log_probs = cti_widen(is_batched ? x : ct_unsqueeze(x, 1));
+    /* A log-probability such as -1e9 would round away all that tells its paths apart. */
+    ct_tensor *log_probs = cti_widest(is_batched ? x : ct_unsqueeze(x, 1));
     if (!classes || !log_probs)
         return NULL;
     ct_tensor *losses = sample_losses(log_probs, classes, input_lengths, target_lengths);

@@ -48,6 +48,11 @@ ct_tensor *cti_widen(ct_tensor *x) {
     return x && cti_is_half(x->layout.dtype) ? ct_to(x, CT_FLOAT32) : x;
 }
 
+ct_tensor *cti_widest(ct_tensor *x) {
+    bool is_limited = x && x->device != CTI_CPU && cti_devices[x->device]->lacks_float64;
+    return is_limited ? cti_widen(x) : ct_to(x, CT_FLOAT64);
+}
+
 ct_tensor *cti_broadcast_zeros(const ct_tensor *like) {
     return like ? ct_expand(ct_zeros(like->layout.dtype, 0, NULL), CTI_SHAPE_OF(like)) : NULL;
 }

@@ -72,6 +72,9 @@ ct_status cti_require_pair(const char *role, const cti_arg *arg, int64_t least);
 /* Half types become float32, so that a composite rounds only once. */
 ct_tensor *cti_widen(ct_tensor *x);
 
+/* `x` in float64, for its range or its digits, or in float32 on a device that has no more. */
+ct_tensor *cti_widest(ct_tensor *x);
+
 /* Zeros in the shape and dtype of `like`, whose data is not read, as a view of one element. */
 ct_tensor *cti_broadcast_zeros(const ct_tensor *like);
 

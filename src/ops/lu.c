@@ -20,9 +20,37 @@ static ct_tensor *transposed_inverse(ct_tensor *a) {
     return cti_solve_unchecked(cti_mt(a), cti_identities(a));
 }
 
-/* It divides by the determinant, so a singular matrix has only a first derivative of that. */
+/* The greatest magnitude over the last one or two axes, or 1 for zeros. It has no history. */
+static ct_tensor *magnitude(ct_tensor *x, int axes) {
+    ct_tensor *peak = ct_amax(ct_abs(ct_detach(x)), (int64_t[]){-1, -2}, axes, true);
+    return cti_replaced(peak, cti_is_zero(peak), 1);
+}
+
+static cti_op op_cofactors;
+
+/* A determinant is linear in each row. So its slope along `grad` is the sum of n determinants, each
+ * with one row taken from `grad`, and this is the gradient of that sum. It needs no inverse. */
+static ct_tensor *cofactors_grad_by_rows(ct_tensor *a, ct_tensor *grad) {
+    ct_tensor *is_taken = ct_unsqueeze(ct_eye(CT_BOOL, cti_rows(a), cti_rows(a)), -1);
+    /* Elimination's error follows the largest row, so the rows get the size of the matrix. */
+    ct_tensor *size = magnitude(a, 2), *row_sizes = magnitude(grad, 1);
+    ct_tensor *rows = ct_mul(ct_div(grad, row_sizes), size);
+    ct_tensor *mixed = ct_where(is_taken, ct_unsqueeze(rows, -2), ct_unsqueeze(a, -3));
+    ct_tensor *terms = cti_replaced(CTI_CALL(op_cofactors, CTI_TENSOR(mixed)), is_taken, 0);
+    /* A row of zeros gives exactly 0, but still has a derivative. */
+    ct_tensor *is_blank = ct_all(cti_is_zero(grad), (int64_t[]){-1}, 1, true);
+    terms = ct_where(ct_unsqueeze(is_blank, -1), ct_sub(terms, ct_detach(terms)), terms);
+    terms = ct_mul(ct_div(terms, ct_unsqueeze(size, -1)), ct_unsqueeze(row_sizes, -1));
+    return ct_sum(terms, (int64_t[]){-3}, 1, false);
+}
+
+/* The way by rows costs n factorizations, so large matrices use the inverse, and must have one. */
 static ct_tensor *cofactors_grad(cti_vjp *vjp) {
-    ct_tensor *c = vjp->outputs[0], *inverse = transposed_inverse(vjp->args[0].tensor);
+    enum { MOST_ROWS = 16 };
+    ct_tensor *a = vjp->args[0].tensor;
+    if (a->numel > 0 && cti_rows(a) <= MOST_ROWS && a->layout.rank < CT_MAX_RANK)
+        return cofactors_grad_by_rows(a, vjp->grad);
+    ct_tensor *c = vjp->outputs[0], *inverse = transposed_inverse(a);
     ct_tensor *along = ct_sum(ct_mul(vjp->grad, c), (int64_t[]){-2, -1}, 2, true);
     return ct_sub(ct_mul(along, inverse), ct_matmul(ct_matmul(c, cti_mt(vjp->grad)), inverse));
 }

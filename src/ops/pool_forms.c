@@ -171,7 +171,7 @@ static ct_tensor *lp_pool(const cti_arg *args, int axes) {
     for (int axis = 0; axis < axes; axis++)
         count *= (double)window.kernel[axis];
     /* In doubles, the powers of narrower types have room where their root fits. */
-    ct_tensor *powers = ct_pow(ct_to(x, CT_FLOAT64), ct_scalar(p));
+    ct_tensor *powers = ct_pow(cti_widest(x), ct_scalar(p));
     ct_tensor *sums = cti_times(average(powers, &window, args[4].integer, true, 0), count);
     /* The root has no slope at 0, so there it passes no gradient on. */
     ct_tensor *steady = ct_where(ct_eq(sums, ct_scalar(0)), ct_scalar(0), sums);
@@ -202,7 +202,7 @@ static ct_tensor *local_response_norm(const cti_arg *args) {
         return cti_fail_null(CT_ERROR_VALUE, "size must be positive, not %" PRId64, size);
     if (x->numel == 0)
         return ct_clone(x);
-    ct_tensor *wide = cti_widen(x), *squares = ct_flatten(ct_square(wide), 2, -1);
+    ct_tensor *wide = cti_widest(x), *squares = ct_flatten(ct_square(wide), 2, -1);
     squares = cti_constant_pad(squares, CTI_DIM_LIST(0, 0, size / 2, (size - 1) / 2), 0);
     cti_window window = {.axes = 2, .kernel = {size, 1}, .stride = {1, 1}};
     ct_tensor *means = ct_view(average(squares, &window, false, true, 0), CTI_SHAPE_OF(x));

@@ -49,6 +49,20 @@ static ct_tensor *log_ndtr_slope(ct_tensor *x) {
     return ct_div(ct_exp(cti_times(ct_square(right), -0.5)), cti_times(ratio, SQRT_2PI));
 }
 
+/* 2 x y - 2 / sqrt(pi), where y is erfcx(x). For a large x those terms cancel. But Laplace's
+ * continued fraction says that y = 1 / (sqrt(pi) (x + tail)), and so the slope is -2 y tail. */
+static ct_tensor *erfcx_slope(ct_tensor *x, ct_tensor *y) {
+    enum { TERMS = 10 };
+    double start = x && x->layout.dtype == CT_FLOAT64 ? 12 : 3.5; /* where that many are enough */
+    ct_tensor *is_far = ct_gt(x, ct_scalar(start)), *far = ct_where(is_far, x, ct_scalar(start));
+    ct_tensor *tail = ct_scalar(0);
+    for (int term = TERMS; term > 0; term--)
+        tail = ct_div(ct_scalar(0.5 * term), ct_add(far, tail));
+    ct_tensor *near = cti_times(cti_replaced(x, is_far, 0), 2);
+    return ct_where(is_far, ct_mul(cti_times(tail, -2), y),
+                    ct_addcmul(ct_scalar(-M_2_SQRTPI), near, y));
+}
+
 FUNCTION(asinh, "arcsinh", CTI_EVERYWHERE, 0, ct_reciprocal(ct_hypot(X, ct_scalar(1))),
          "The inverse hyperbolic sine.")
 FUNCTION(acosh, "arccosh", CTI_EVERYWHERE, 0, acosh_slope(X), "The inverse hyperbolic cosine.")
@@ -56,7 +70,7 @@ FUNCTION(lgamma, NULL, CTI_EVERYWHERE, 0, ct_digamma(X),
          "The logarithm of the gamma function's magnitude.")
 FUNCTION(erfinv, NULL, CTI_EVERYWHERE, OUTPUT, cti_times(ct_exp(ct_square(Y)), 1 / M_2_SQRTPI),
          "The inverse of the error function.")
-FUNCTION(erfcx, NULL, 0, OUTPUT, ct_addcmul(ct_scalar(-M_2_SQRTPI), cti_times(X, 2), Y),
+FUNCTION(erfcx, NULL, 0, OUTPUT, erfcx_slope(X, Y),
          "exp(input ** 2) * erfc(input), without overflow for large inputs.")
 FUNCTION(ndtri, NULL, 0, OUTPUT, cti_times(ct_exp(cti_times(ct_square(Y), 0.5)), SQRT_2PI),
          "The quantile function of the standard normal distribution.")

@@ -42,6 +42,7 @@ struct ct_device {
     void *state;
     size_t total_bytes;
     char description[128];
+    bool lacks_float64;
 
     char name[48];
     int id;

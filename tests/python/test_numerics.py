@@ -357,6 +357,14 @@ def test_correlations_of_extreme_values(dtype, scale):
     expect(ct.corrcoef(rows), [[1, 0.5], [0.5, 1]])
 
 
+@pytest.mark.parametrize("dtype", [ct.float32, ct.bfloat16], ids=str)
+def test_local_response_norm_of_a_huge_value(dtype):
+    x = leaf([[[big := 2.0**70], [1]]], dtype)
+    y = F.local_response_norm(x, 2, alpha=2)  # so both are divided by (big ** 2) ** 0.75
+    expect(y.flatten(), [big**-0.5, big**-1.5])
+    expect(gradient(y, x).flatten(), [-0.5 * big**-1.5, big**-1.5])
+
+
 def test_a_mean_of_halves_whose_sum_overflows():
     x = ct.full((4,), 6e4, dtype=ct.float16)
     expect(x.mean(), 6e4)
@@ -379,6 +387,65 @@ def test_clipping_gradients_whose_squares_overflow(count, dtype, value):
     assert total.dtype == ct.float32
     expect(total, value * 2**0.5)
     expect(ct.cat([param.grad for param in params]), 0.5**0.5)
+
+
+# ---- Derivatives whose usual formula cancels, or divides by zero ----
+
+
+def test_ctc_weighs_paths_that_all_take_a_huge_penalty():
+    blanks = np.array([-1, -0.5, -3])
+    x = leaf([[blank, -1e9] for blank in blanks])
+    loss = F.ctc_loss(x, ct.tensor([1]), ct.tensor(3), ct.tensor(1), reduction="sum")
+    # The paths that count have the label at one step, and blanks at the other two.
+    expect(gradient(loss, x)[:, 1], -np.exp(-blanks) / np.exp(-blanks).sum())
+
+
+@each_float
+def test_the_curvature_of_log_ndtr_far_to_the_left(dtype):
+    x = leaf([-512, -4096, -32768], dtype)
+    square = np.array([512.0, 4096, 32768]) ** 2
+    series = -1 + 1 / square - 6 / square**2
+    expect(gradient(gradient(ct.special.log_ndtr(x), x), x), series)
+
+
+@pytest.mark.parametrize("dtype", [ct.float64, ct.float32], ids=str)
+def test_the_slope_of_erfcx(dtype):
+    def slope(x):  # the integral of -4 t exp(-t^2 - 2 t x) / sqrt(pi), with u = 2 t x
+        u, weights = np.polynomial.laguerre.laggauss(40)
+        return -(weights * u * np.exp(-((u / (2 * x)) ** 2))).sum() / (x * x * math.sqrt(math.pi))
+
+    places = [3.625, 6, 12.5, 100, 1e6]
+    x = leaf([*places, INF], dtype)
+    expect(gradient(ct.special.erfcx(x), x), [*map(slope, places), 0])
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, ct.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("rank", [2, 1, 0])
+def test_higher_derivatives_of_det_at_a_singular_matrix(rank, compile):
+    random = np.random.default_rng(rank)
+    a = random.integers(1, 5, (3, rank)) @ random.integers(1, 5, (rank, 3)) * 1.0
+    u, v = random.standard_normal((2, 3, 3))
+    u[1], u[2] = 0, u[2] * 1e-30
+
+    def derivatives(a, u, v):
+        second = ct.grad(lambda a: ct.grad(ct.det)(a) * u)
+        return second(a), ct.grad(lambda a: second(a) * v)(a)
+
+    second, third = compile(derivatives)(*map(ct.tensor, (a, u, v)))
+    sign = np.cross(np.eye(3)[:, None], np.eye(3))  # Levi-Civita's symbol
+    for found, other in (third, v), (second, a):
+        expected = np.einsum("ijk,lmn,jm,kn->il", sign, sign, u, other)
+        np.testing.assert_allclose(to_array(found), expected, 0, 1e-13)
+    # This row depends only on the zeros and the tiny row, which the large one must not drown.
+    np.testing.assert_allclose(to_array(second)[0], expected[0], 0, 1e-43)
+
+
+def test_the_second_derivative_of_det_of_a_large_matrix():
+    a, u = np.random.default_rng(0).standard_normal((2, 17, 17))
+    found = ct.grad(lambda a: ct.grad(ct.det)(a) * ct.tensor(u))(ct.tensor(a))
+    inverse = np.linalg.inv(a)
+    expected = np.linalg.det(a) * (np.trace(inverse @ u) * inverse - inverse @ u @ inverse).T
+    np.testing.assert_allclose(to_array(found), expected, 0, 1e-10 * abs(expected).max())
 
 
 # ---- The origin ----

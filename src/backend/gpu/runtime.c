@@ -199,6 +199,7 @@ ct_status cti_gpu_start(ct_device *device) {
     }
     device->driver = &gpu->driver;
     device->backend = &backend;
+    device->lacks_float64 = !gpu->limits.has_float64;
     if (!gpu->fault_block)
         gpu->fault_block = raw->allocate(device, sizeof(cti_gpu_fault));
     return gpu->fault_block ? clear_fault(device) : cti_failed();
