@@ -234,3 +234,11 @@ def test_a_triplet_loss_by_any_distance():
         distance_function=nn.PairwiseDistance(1), margin=2, swap=True
     )
     assert_close(layer(A, B, C), F.triplet_margin_loss(A, B, C, margin=2, p=1, swap=True))
+
+
+@pytest.mark.parametrize("compile", [lambda f: f, ct.compile], ids=["eager", "compiled"])
+@pytest.mark.parametrize("loss", [F.mse_loss, nn.MSELoss()], ids=["function", "module"])
+def test_the_warning_of_a_broadcast_names_the_users_file(loss, compile):
+    with pytest.warns(UserWarning, match="were broadcast") as caught:
+        compile(lambda x, y: loss(x, y))(ct.ones(3, 1), ct.ones(3))
+    assert {warning.filename for warning in caught} == {__file__}

@@ -151,6 +151,7 @@ X = ct.zeros(5, 2, 3)
         (lambda: rnn.pack_padded_sequence(X, [6, 1]), RuntimeError, "one is 6"),
         (lambda: rnn.pack_padded_sequence(X, [2]), RuntimeError, "a length for each"),
         (lambda: ct.compile(nn.GRU(3, 4))(rnn.pack_sequence(X)), ct.CompileError, "padded tensor"),
+        (lambda: ct.compile(rnn.pack_sequence)(list(X)), ct.CompileError, "padded tensor"),
         (lambda: rnn.pad_sequence([]), RuntimeError, "no sequences"),
         (lambda: rnn.pad_sequence([X], padding_side="up"), RuntimeError, "left or right"),
         (

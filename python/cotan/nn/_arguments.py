@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import warnings
 from collections.abc import Iterable, Sequence
@@ -46,10 +47,14 @@ def reduction_from(size_average: bool | None, reduce: bool | None, reduction: st
 
 def warn_of_broadcast(caller: str, input: Tensor, target: Tensor) -> None:
     """Says that a loss compared tensors of two shapes, such as [n, 1] with [n]."""
+    # Modules and tracing put any number of Cotan's own frames between here and the user's line.
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith("cotan."):
+        level, frame = level + 1, frame.f_back
     warnings.warn(
         f"{caller}: the input is {list(input.shape)} but the target is {list(target.shape)}, "
         "so they were broadcast, which is seldom what is meant",
-        stacklevel=4,
+        stacklevel=level,
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import cotan as ct
+from cotan._C import is_tracing
 from cotan import Tensor
 
 __all__ = [
@@ -99,6 +100,11 @@ def pack_padded_sequence(
     enforce_sorted: bool = True,
 ) -> PackedSequence:
     """Packs [steps, batch, ...]. With `enforce_sorted`, the longest sequences must come first."""
+    if is_tracing():
+        raise ct.CompileError(
+            "the lengths of a PackedSequence decide its shape, which a graph fixes; "
+            "pass the padded tensor instead"
+        )
     name, lengths = "pack_padded_sequence", ct.as_tensor(lengths, dtype=ct.int64, device="cpu")
     padded = input.transpose(0, 1) if batch_first else input
     if padded.dim() < 2 or lengths.shape != padded.shape[1:2] or padded.numel() == 0:
