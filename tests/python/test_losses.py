@@ -240,5 +240,5 @@ def test_a_triplet_loss_by_any_distance():
 @pytest.mark.parametrize("loss", [F.mse_loss, nn.MSELoss()], ids=["function", "module"])
 def test_the_warning_of_a_broadcast_names_the_users_file(loss, compile):
     with pytest.warns(UserWarning, match="were broadcast") as caught:
-        compile(lambda x, y: loss(x, y))(ct.ones(3, 1), ct.ones(3))
+        compile(lambda x: loss(x, x[:, 0]))(ct.ones(3, 1))
     assert {warning.filename for warning in caught} == {__file__}

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import cotan as ct
-from cotan._C import is_tracing
 from cotan import Tensor
+from cotan._C import is_tracing
 
 __all__ = [
     "PackedSequence",
