@@ -40,6 +40,7 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
         *plan = (cti_gemm_plan){.method = CTI_GEMM_TILES,
                                 .depth_block = in_place,
                                 .column_block = cti_round_up(n, TILE_COLUMNS),
+                                .fetch_b = n > 2 * TILE_COLUMNS,
                                 .fetch_c = m * n > level_1};
         return;
     }

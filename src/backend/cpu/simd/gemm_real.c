@@ -12,6 +12,7 @@ enum {
     /* A small product takes about a microsecond at most, and its b fits in the level 1 cache. */
     SMALL_PRODUCTS = 4096 * VEC_LANES,
     SMALL_B_ELEMENTS = (16 << 10) / REAL_BYTES,
+    MIN_FETCHING_DEPTH = 96,
 };
 
 /* Rows of tiles that follow one another, across one block of b. */
@@ -20,10 +21,11 @@ typedef struct strips {
     real *c;
     int64_t a_row_stride, a_strip_stride, a_step;
     int64_t b_tile_stride, b_step;
+    int64_t next_b; /* from this block of b to one that is worth fetching, or 0 */
     int64_t c_stride;
     int64_t depth;
     int last_lanes; /* of the last vector in each row, if that is not whole */
-    bool accumulate, fetch_c;
+    bool accumulate, is_deep, fetch_a, fetch_c;
     const real *row_bias, *column_bias; /* only for the last block of k */
 } strips;
 
@@ -83,6 +85,55 @@ VEC_INLINE void sum_tile(tile *t, int rows, int vectors, const strips *s, const 
     } while (--left != 0);
 }
 
+/* Where a strip fetches for the next ones: a line for each row, from each LINE steps. Down the
+ * columns of a, a line serves LINE rows, so each row fetches at another of the steps. */
+VEC_INLINE void place_fetches(int64_t *ahead, const strips *s, const real *a) {
+    int64_t in_line = (int64_t)((uintptr_t)a / REAL_BYTES % LINE);
+    VEC_UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        ahead[i] = s->a_row_stride == 1 ? (in_line + i) % LINE * s->a_step + i + LINE + TILE_ROWS
+                                        : (TILE_ROWS + i) * s->a_row_stride;
+    }
+}
+
+/* A whole tile of a large product. Prefetches that come all at once only queue, and hold up the
+ * arithmetic, so those of c, of the next strip and of the next block of b are spread over the
+ * steps. */
+VEC_INLINE void sum_tile_and_fetch(tile *t, const strips *s, const real *a, const int64_t *a_rows,
+                                   const real *b, const real *c, const int64_t *ahead,
+                                   int64_t b_ahead) {
+    enum { UNROLLED = 4 };
+    int64_t a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step), left = s->depth;
+    int64_t c_stride = stride_bytes(s->c_stride), c_rows = s->fetch_c ? TILE_ROWS : 0;
+    for (; c_rows * LINE > left; c_rows--, c = step_by(c, c_stride))
+        fetch_tile(c, c_stride, 1, TILE_VECTORS);
+    tile_clear(t, TILE_ROWS, TILE_VECTORS);
+    for (; left >= LINE; left -= LINE) {
+        if (c_rows > 0) {
+            fetch_tile(c, c_stride, 1, TILE_VECTORS);
+            c = step_by(c, c_stride);
+            c_rows--;
+        }
+        if (ahead)
+            VEC_UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+                __builtin_prefetch(a + ahead[i], 0, 2);
+            }
+        if (b_ahead != 0)
+            VEC_UNROLL for (int i = 0; i < TILE_COLUMNS; i += LINE) {
+                __builtin_prefetch(b + b_ahead + i, 0, 2);
+            }
+        _Pragma("GCC unroll 1") for (int run = 0; run < LINE / UNROLLED; run++) {
+            VEC_UNROLL for (int step = 0; step < UNROLLED; step++) {
+                tile_step(t, TILE_ROWS, TILE_VECTORS, a, a_rows, b, VEC_LANES);
+                a = step_by(a, a_step);
+                b = step_by(b, b_step);
+                __asm__("" : "+r"(a), "+r"(b)); /* else each step gets pointers of its own */
+            }
+        }
+    }
+    for (; left > 0; left--, a = step_by(a, a_step), b = step_by(b, b_step))
+        tile_step(t, TILE_ROWS, TILE_VECTORS, a, a_rows, b, VEC_LANES);
+}
+
 /* Tiles `first` to `end` - 1 of each of `count` strips. Neither range is empty. */
 typedef void tile_fn(const strips *s, int64_t count, int64_t first, int64_t end);
 
@@ -126,13 +177,43 @@ EACH_TILE_SHAPE(DEFINE_TILES)
 
 static tile_fn *const tiles[TILE_ROWS][TILE_VECTORS][2] = {EACH_TILE_SHAPE(LIST_TILES)};
 
+/* Strips take turns at the rows of the next block of b. Their number comes from their address, so
+ * that the turns go on from one task to the next. */
+static inline int64_t turn_of(const strips *s, int64_t row) {
+    uintptr_t first_row = (uintptr_t)s->c / (uintptr_t)(s->c_stride * REAL_BYTES);
+    return (int64_t)((first_row + (uintptr_t)row) / TILE_ROWS % LINE);
+}
+
+static void fetching_tiles(const strips *s, int64_t count, int64_t first, int64_t end) {
+    int64_t a_rows[TILE_ROWS], ahead[TILE_ROWS];
+    VEC_UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+        a_rows[i] = i * s->a_row_stride;
+    }
+    const real *a = s->a;
+    for (int64_t row = 0; row < count * TILE_ROWS; row += TILE_ROWS, a += s->a_strip_stride) {
+        place_fetches(ahead, s, a);
+        int64_t b_ahead = s->next_b ? s->next_b + turn_of(s, row) * s->b_step : 0;
+        for (int64_t index = first; index < end; index++) {
+            real *c = s->c + row * s->c_stride + index * TILE_COLUMNS;
+            tile t;
+            sum_tile_and_fetch(&t, s, a, a_rows, s->b + index * s->b_tile_stride, c,
+                               s->fetch_a && index == 0 ? ahead : NULL, b_ahead);
+            finish_tile(&t, TILE_ROWS, TILE_VECTORS, s, c, row, index * TILE_COLUMNS, VEC_LANES);
+        }
+    }
+}
+
+static inline tile_fn *full_width_tiles(const strips *s, int64_t rows) {
+    return rows == TILE_ROWS && s->is_deep ? fetching_tiles : tiles[rows - 1][TILE_VECTORS - 1][0];
+}
+
 /* Finishes `count` strips from tile number `first` on, and moves to the strip after them. */
 VEC_INLINE void multiply_strips(strips *s, int64_t rows, int64_t count, int64_t first,
                                 int64_t columns) {
     int64_t whole = (int64_t)((uint64_t)columns / TILE_COLUMNS),
             edge = columns - whole * TILE_COLUMNS;
     if (first < whole)
-        tiles[rows - 1][TILE_VECTORS - 1][0](s, count, first, whole);
+        full_width_tiles(s, rows)(s, count, first, whole);
     if (edge > 0)
         tiles[rows - 1][(uint64_t)(edge - 1) / VEC_LANES][s->last_lanes != 0](s, count, whole,
                                                                               whole + 1);
@@ -146,7 +227,7 @@ static void multiply_and_fetch(strips *s, int64_t rows, int64_t columns, lookahe
     int64_t index = 0;
     for (; index < columns / TILE_COLUMNS && ahead->sheets > 0; index++) {
         look_ahead(ahead);
-        tiles[rows - 1][TILE_VECTORS - 1][0](s, 1, index, index + 1);
+        full_width_tiles(s, rows)(s, 1, index, index + 1);
     }
     multiply_strips(s, rows, 1, index, columns);
 }
@@ -214,6 +295,11 @@ static void look_at_next_block(lookahead *ahead, const cti_gemm *product, const 
             cti_ceil_div(product->m, TILE_ROWS) * (columns / TILE_COLUMNS));
 }
 
+/* The next task has the columns to the right, if there are any. */
+static int64_t next_block_of(const cti_matrix *b, int64_t depth, int64_t columns) {
+    return columns < b->row_stride ? columns : depth * b->row_stride;
+}
+
 static real *after_packed_b(real *scratch, const cti_gemm_plan *plan) {
     return scratch + plan->packed_b_bytes / sizeof(real);
 }
@@ -225,6 +311,7 @@ static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan
     const real *column_bias = product->column_bias;
     strips s;
     lookahead ahead = {0};
+    s.fetch_a = !plan->pack_a;
     s.fetch_c = plan->fetch_c;
     s.c_stride = product->c_stride;
     s.b_step = plan->pack_b ? TILE_COLUMNS : b->row_stride;
@@ -236,6 +323,8 @@ static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan
             const real *block =
                 (const real *)b->data + depth * b->row_stride + column * b->column_stride;
             s.depth = last ? product->k - depth : plan->depth_block;
+            s.is_deep = s.depth >= MIN_FETCHING_DEPTH;
+            s.next_b = plan->fetch_b && !plan->pack_b ? next_block_of(b, s.depth, columns) : 0;
             s.b = plan->pack_b ? packed_b : block;
             s.b_tile_stride = plan->pack_b ? s.depth * TILE_COLUMNS : TILE_COLUMNS;
             s.c = (real *)product->c + column;
@@ -245,7 +334,7 @@ static void multiply_by_tiles(const cti_gemm *product, const cti_gemm_plan *plan
             if (plan->pack_b && !is_packed)
                 cti_pack_columns(packed_b, block, b->row_stride, b->column_stride, s.depth,
                                  columns);
-            if (plan->fetch_b && !is_packed)
+            if (plan->fetch_b && plan->pack_b && !is_packed)
                 look_at_next_block(&ahead, product, plan, depth, column, columns);
             multiply_block(&s, product, depth, columns, packed_a, &ahead);
             if (plan->keeps_b)
