@@ -137,20 +137,16 @@ ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_ten
 
 int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_graph_format format,
                           char *text, size_t capacity) {
-    static const cti_graph_form forms[] = {[CT_GRAPH_TEXT] = CTI_GRAPH_TEXT,
-                                           [CT_GRAPH_DOT] = CTI_GRAPH_DOT,
-                                           [CT_GRAPH_OP_NAMES] = CTI_GRAPH_OP_NAMES};
     if (!compiled)
         return cti_buffer_hand_over(&(cti_buffer){0}, cti_failed(), text, capacity);
     ct_status status =
-        (unsigned)format < CTI_COUNT(forms)
+        (unsigned)format <= CT_GRAPH_OP_NAMES
             ? check_call("compiled_graph", compiled, args)
             : cti_fail(CT_ERROR_VALUE, "compiled_graph: %d is no format", (int)format);
     cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;
     cti_buffer buffer = {0};
-    status = program ? cti_write_routine(&buffer,
-                                         cti_executable_routine(cti_program_executable(program)),
-                                         forms[format])
+    status = program ? cti_write_routine(
+                           &buffer, cti_executable_routine(cti_program_executable(program)), format)
                      : cti_failed();
     cti_program_unref(program);
     return cti_buffer_hand_over(&buffer, status, text, capacity);

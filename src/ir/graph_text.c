@@ -1,5 +1,6 @@
 #include "ir/graph_text.h"
 
+#include "ir/opcode_names.h"
 #include "tensor/device.h"
 #include <inttypes.h>
 #include <string.h>
@@ -11,75 +12,6 @@ typedef struct writer {
     int *numbers; /* by value, from 1: its name in the text, or its node in a drawing */
     int next_number;
 } writer;
-
-const char *const cti_opcode_names[CTI_OPCODE_COUNT] = {
-    [CTI_NEG] = "neg",
-    [CTI_ABS] = "abs",
-    [CTI_SIGN] = "sign",
-    [CTI_RELU] = "relu",
-    [CTI_NOT] = "not",
-    [CTI_FLOOR] = "floor",
-    [CTI_CEIL] = "ceil",
-    [CTI_TRUNC] = "trunc",
-    [CTI_ROUND] = "round",
-    [CTI_SQRT] = "sqrt",
-    [CTI_RSQRT] = "rsqrt",
-    [CTI_RECIPROCAL] = "reciprocal",
-    [CTI_EXP] = "exp",
-    [CTI_EXP2] = "exp2",
-    [CTI_EXPM1] = "expm1",
-    [CTI_LOG] = "log",
-    [CTI_LOG2] = "log2",
-    [CTI_LOG10] = "log10",
-    [CTI_LOG1P] = "log1p",
-    [CTI_SIN] = "sin",
-    [CTI_COS] = "cos",
-    [CTI_TAN] = "tan",
-    [CTI_ASIN] = "asin",
-    [CTI_ACOS] = "acos",
-    [CTI_ATAN] = "atan",
-    [CTI_SINH] = "sinh",
-    [CTI_COSH] = "cosh",
-    [CTI_TANH] = "tanh",
-    [CTI_ERF] = "erf",
-    [CTI_ERFC] = "erfc",
-    [CTI_SIGMOID] = "sigmoid",
-    [CTI_GELU] = "gelu",
-    [CTI_GELU_TANH] = "gelu_tanh",
-    [CTI_SILU] = "silu",
-    [CTI_ADD] = "add",
-    [CTI_SUB] = "sub",
-    [CTI_MUL] = "mul",
-    [CTI_DIV] = "div",
-    [CTI_FLOOR_DIV] = "floor_div",
-    [CTI_TRUNC_DIV] = "trunc_div",
-    [CTI_REMAINDER] = "remainder",
-    [CTI_FMOD] = "fmod",
-    [CTI_POW] = "pow",
-    [CTI_ATAN2] = "atan2",
-    [CTI_MAXIMUM] = "maximum",
-    [CTI_MINIMUM] = "minimum",
-    [CTI_AND] = "and",
-    [CTI_OR] = "or",
-    [CTI_XOR] = "xor",
-    [CTI_SHIFT_LEFT] = "shift_left",
-    [CTI_SHIFT_RIGHT] = "shift_right",
-    [CTI_RELU_BACKWARD] = "relu_backward",
-    [CTI_TANH_BACKWARD] = "tanh_backward",
-    [CTI_SIGMOID_BACKWARD] = "sigmoid_backward",
-    [CTI_GELU_BACKWARD] = "gelu_backward",
-    [CTI_GELU_TANH_BACKWARD] = "gelu_tanh_backward",
-    [CTI_SILU_BACKWARD] = "silu_backward",
-    [CTI_EQ] = "eq",
-    [CTI_NE] = "ne",
-    [CTI_LT] = "lt",
-    [CTI_LE] = "le",
-    [CTI_GT] = "gt",
-    [CTI_GE] = "ge",
-    [CTI_WHERE] = "where",
-    [CTI_MULADD] = "muladd",
-    [CTI_CLAMP] = "clamp",
-};
 
 static void put(writer *w, const char *text) {
     cti_buffer_add(w->out, text, strlen(text));
@@ -475,14 +407,14 @@ static void list_names(writer *w, const cti_region *region) {
     }
 }
 
-ct_status cti_write_routine(cti_buffer *out, const cti_routine *routine, cti_graph_form form) {
+ct_status cti_write_routine(cti_buffer *out, const cti_routine *routine, ct_graph_format form) {
     cti_pool pool = {0};
     writer w = {out, cti_pool_alloc(&pool, (size_t)routine->graph->value_count * sizeof(int)), 0};
     if (!w.numbers)
         return CT_ERROR_MEMORY;
-    if (form == CTI_GRAPH_TEXT)
+    if (form == CT_GRAPH_TEXT)
         write_text(&w, routine);
-    else if (form == CTI_GRAPH_DOT)
+    else if (form == CT_GRAPH_DOT)
         draw(&w, routine);
     else
         list_names(&w, routine->top);

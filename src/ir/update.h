@@ -22,6 +22,20 @@
 #ifndef COTAN_IR_UPDATE_H
 #define COTAN_IR_UPDATE_H
 
+typedef enum cti_update_kind {
+    CTI_SGD,
+    CTI_ADAM,
+    CTI_ADAMAX,
+    CTI_NADAM,
+    CTI_RADAM,
+    CTI_RMSPROP,
+    CTI_ADADELTA,
+    CTI_ADAGRAD,
+    CTI_UPDATE_KINDS
+} cti_update_kind;
+
+enum { CTI_MAX_UPDATE_STATE = 3 };
+
 enum {
     CTI_UPDATE_PARAMS,
     CTI_UPDATE_GRADS,

@@ -7,8 +7,6 @@
 
 #define LISTS "Tensor[] params, Tensor[] grads, Tensor[] settings, Tensor[] steps, "
 
-enum { MAX_STATE = 3 };
-
 /* What an entry in a list of state is like. ABSENT ends an op's lists. */
 typedef enum state_form { ABSENT, FULL, OPTIONAL, NUMBER } state_form;
 
@@ -25,7 +23,7 @@ static ct_status check_like(const char *role, const ct_tensor *tensor, ct_dtype 
 
 static int count_states(const state_form *forms) {
     int count = 0;
-    while (count < MAX_STATE && forms[count] != ABSENT)
+    while (count < CTI_MAX_UPDATE_STATE && forms[count] != ABSENT)
         count++;
     return count;
 }
@@ -60,8 +58,8 @@ static ct_status check_lists(const cti_arg *args, const state_form *forms) {
 /* One parameter's update. A rule replaces `param` and `state` with their new values. */
 typedef struct update {
     ct_tensor *param, *grad, *step, *settings;
-    ct_tensor *state[MAX_STATE]; /* ct_none() where unused */
-    ct_dtype dtype;              /* the computing type */
+    ct_tensor *state[CTI_MAX_UPDATE_STATE]; /* ct_none() where unused */
+    ct_dtype dtype;                         /* the computing type */
 } update;
 
 static ct_tensor *setting(const update *u, int index) {
@@ -227,7 +225,7 @@ static ct_status plan_writes(const cti_arg *args, int state_count, void (*rule)(
         update u;
         begin_update(&u, args, state_count, i);
         rule(&u);
-        ct_tensor *values[CTI_UPDATE_STATE + MAX_STATE] = {
+        ct_tensor *values[CTI_UPDATE_STATE + CTI_MAX_UPDATE_STATE] = {
             u.param, ct_none(), ct_none(), u.step, u.state[0], u.state[1], u.state[2]};
         for (int list = 0; list < CTI_UPDATE_STATE + state_count; list++) {
             if (ct_is_none(values[list]))
@@ -249,7 +247,7 @@ static ct_status apply_rule(const cti_arg *args, int state_count, void (*rule)(u
 }
 
 #define UPDATE(id, state_lists, ...)                                                               \
-    static const state_form id##_forms[MAX_STATE] = {__VA_ARGS__};                                 \
+    static const state_form id##_forms[CTI_MAX_UPDATE_STATE] = {__VA_ARGS__};                      \
     static ct_status infer_##id(const cti_arg *args, cti_layout *outputs) {                        \
         (void)outputs;                                                                             \
         return check_lists(args, id##_forms);                                                      \

@@ -203,7 +203,7 @@ static inline cti_executable *compile(bool fuse) {
 }
 
 /* It lasts as long as the routine that is being built. */
-static inline const char *text_of(const cti_routine *shown, cti_graph_form form) {
+static inline const char *text_of(const cti_routine *shown, ct_graph_format form) {
     cti_buffer buffer = {0};
     assert_ok(cti_write_routine(&buffer, shown, form));
     cti_buffer_add(&buffer, "", 1);

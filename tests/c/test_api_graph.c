@@ -1,23 +1,7 @@
 /* Compiled functions, from C. */
+#include "graph_support.h"
 #include "network_support.h"
 #include <pthread.h>
-
-#define FUNCTION(name)                                                                             \
-    static ct_status name(void *context __attribute__((unused)),                                   \
-                          ct_tensor *const *args __attribute__((unused)),                          \
-                          ct_tensor **outputs __attribute__((unused)))
-
-static ct_status made(const ct_tensor *tensor) {
-    return tensor ? CT_OK : ct_error_status();
-}
-
-static ct_tensor *call(ct_compiled *f, ct_tensor *const *args) {
-    ct_tensor *output = NULL;
-    assert_ok(ct_compiled_call(f, args, &output));
-    return output;
-}
-
-#define CALL(f, ...) call(f, TENSOR_ARRAY(__VA_ARGS__))
 
 static ct_tensor *derivative(ct_tensor *y, ct_tensor *x) {
     ct_backward_options options;

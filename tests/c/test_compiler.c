@@ -35,7 +35,7 @@ static int end(void **state) {
 }
 
 static const char *op_names(void) {
-    return text_of(cti_executable_routine(compiled), CTI_GRAPH_OP_NAMES);
+    return text_of(cti_executable_routine(compiled), CT_GRAPH_OP_NAMES);
 }
 
 static int top_statements(void) {
@@ -421,7 +421,7 @@ TEST(a_routine_reads_as_text_and_draws) {
     run_effect(&refusal, slice(x, 1, 2, 2));
     compile_for(merge(branch, add(x, 0.5), x), true);
     const cti_routine *optimized = cti_executable_routine(compiled);
-    assert_string_equal(text_of(optimized, CTI_GRAPH_TEXT),
+    assert_string_equal(text_of(optimized, CT_GRAPH_TEXT),
                         "input %1: float32 x 4\n"
                         "input %2: bool x 1\n"
                         "%3: float32 x 4 = if %2:\n"
@@ -436,7 +436,7 @@ TEST(a_routine_reads_as_text_and_draws) {
                         "    yield %1\n"
                         "return %3\n");
     assert_string_equal(op_names(), "if\ncheck\nadd\n");
-    const char *drawing = text_of(optimized, CTI_GRAPH_DOT);
+    const char *drawing = text_of(optimized, CT_GRAPH_DOT);
     assert_non_null(strstr(drawing, "n6 [shape=box, label=\"check\\na \\\"b\\\"\\\\n\\\\\"];\n"));
     assert_non_null(strstr(drawing, "n2 -> n3 [label=\"bool x 1\"];\n"));
 }

@@ -331,8 +331,8 @@ static void test_compiled_routines_match_the_interpreter(void **state) {
             for (int run = 0; run < 2; run++) {
                 if (runs_as_interpreted(executable))
                     continue;
-                printf("%s\nbecame\n\n%s", text_of(&routine, CTI_GRAPH_TEXT),
-                       text_of(cti_executable_routine(executable), CTI_GRAPH_TEXT));
+                printf("%s\nbecame\n\n%s", text_of(&routine, CT_GRAPH_TEXT),
+                       text_of(cti_executable_routine(executable), CT_GRAPH_TEXT));
                 fail_msg("routine %ld gives other results when compiled", number);
             }
             cti_executable_free(executable);

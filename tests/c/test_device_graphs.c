@@ -2,25 +2,9 @@
 #include "recording_support.h"
 
 #include "device_support.h"
+#include "graph_support.h"
 
 enum { CALLS = 8 };
-
-#define FUNCTION(name)                                                                             \
-    static ct_status name(void *context __attribute__((unused)),                                   \
-                          ct_tensor *const *args __attribute__((unused)),                          \
-                          ct_tensor **outputs __attribute__((unused)))
-
-static ct_status made(const ct_tensor *tensor) {
-    return tensor ? CT_OK : ct_error_status();
-}
-
-static ct_tensor *call(ct_compiled *f, ct_tensor *const *args) {
-    ct_tensor *output = NULL;
-    assert_ok(ct_compiled_call(f, args, &output));
-    return output;
-}
-
-#define CALL(f, ...) call(f, TENSOR_ARRAY(__VA_ARGS__))
 
 static ct_tensor *there(ct_tensor *x) {
     return ct_to_device(x, device);
@@ -337,6 +321,7 @@ static int start_on_plugin(void **state) {
 static int start_on_gpu(void **state) {
     (void)state;
     ct_device *gpu = ct_device_get("opencl");
+    count_cl_objects();
     return gpu && !inner_dialect && make_gpu_record(gpu) != CT_OK ? 1 : start_on(gpu);
 }
 

@@ -1,5 +1,5 @@
 /* Loop programs on a GPU, against the plain interpreter. Each new program is compiled, so this is a
- * sample, which COTAN_TEST_ROUNDS multiplies. */
+ * sample, which COTAN_TEST_ALL makes ten times as large. */
 #include "backend/gpu/gpu.h"
 #include "backend/placed.h"
 
@@ -257,8 +257,7 @@ DEVICE_TEST(a_late_zero_divisor_leaves_the_output_alone) {
 }
 
 int main(void) {
-    const char *more = getenv("COTAN_TEST_ROUNDS");
-    rounds = more ? (int)strtol(more, NULL, 10) : 1;
+    rounds = tests_all() ? 10 : 1;
     const struct CMUnitTest tests[] = {
         ON_DEVICE(every_exact_opcode),
         ON_DEVICE(every_inexact_opcode),

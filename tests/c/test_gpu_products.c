@@ -11,10 +11,6 @@
 
 #define PICK(...) INT_ARRAY(__VA_ARGS__)[random_below(COUNT(INT_ARRAY(__VA_ARGS__)))]
 
-static bool tests_all(void) {
-    return getenv("COTAN_TEST_ALL");
-}
-
 static cti_gpu *gpu(void) {
     return device->state;
 }

@@ -4,17 +4,12 @@
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/primitives.h"
 #include "backend/cpu/split.h"
+#include "backend/updates.h"
 #include "base/memory.h"
 #include "base/numbers.h"
-#include "ir/update.h"
 #include <math.h>
 
 enum { UNIT = 256 /* the elements in an item of work */, HALF_PIECE = 1024 };
-
-/* The lists of state that have the parameters' shapes. NAdam's products follow its two. */
-static const int state_counts[CTI_UPDATE_KINDS] = {
-    [CTI_SGD] = 1,   [CTI_ADAM] = 3,    [CTI_ADAMAX] = 2,   [CTI_NADAM] = 2,
-    [CTI_RADAM] = 2, [CTI_RMSPROP] = 3, [CTI_ADADELTA] = 2, [CTI_ADAGRAD] = 1};
 
 typedef struct update_job {
     cti_update_kind optimizer;
@@ -25,24 +20,6 @@ typedef struct update_job {
     int64_t *starts; /* within a share: each parameter's first unit, and then the number of units */
     cti_update_rule *rules;
 } update_job;
-
-static bool is_laid_out_like(const ct_tensor *tensor, const ct_tensor *param) {
-    if (tensor->numel == 0 || (tensor->contiguous && param->contiguous))
-        return true;
-    return cti_same_strides(&tensor->layout, &param->layout) && cti_is_dense(&param->layout);
-}
-
-static bool accepts(cti_update_kind optimizer, const cti_arg *args) {
-    for (int i = 0; i < args[CTI_UPDATE_PARAMS].count; i++) {
-        const ct_tensor *param = args[CTI_UPDATE_PARAMS].tensors[i];
-        if (!is_laid_out_like(args[CTI_UPDATE_GRADS].tensors[i], param))
-            return false;
-        for (int which = 0; which < state_counts[optimizer]; which++)
-            if (!is_laid_out_like(args[CTI_UPDATE_STATE + which].tensors[i], param))
-                return false;
-    }
-    return true;
-}
 
 /* Elsewhere they cost less than avoiding them does. */
 static bool subnormals_are_slow(void) {
@@ -119,7 +96,7 @@ static cti_update_arrays arrays_at(const update_job *job, int index, int64_t at)
                                 .grad = element(job->args[CTI_UPDATE_GRADS].tensors[index], at)};
     if (job->optimizer == CTI_SGD && job->rules[index].beta1 == 0)
         return arrays;
-    for (int which = 0; which < state_counts[job->optimizer]; which++) {
+    for (int which = 0; which < cti_update_state_counts[job->optimizer]; which++) {
         const ct_tensor *state = job->args[CTI_UPDATE_STATE + which].tensors[index];
         arrays.state[which] = state->numel > 0 ? element(state, at) : NULL;
     }
@@ -200,7 +177,7 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
             job.rules[i] = rule_for(optimizer, settings[i], step);
         if (optimizer == CTI_NADAM)
             blend_moments(&job.rules[i], settings[i], step,
-                          args[CTI_UPDATE_STATE + state_counts[CTI_NADAM]].tensors[i]);
+                          args[CTI_UPDATE_STATE + cti_update_state_counts[CTI_NADAM]].tensors[i]);
         previous = step;
         job.starts[i + 1] = job.starts[i] + cti_ceil_div(args[CTI_UPDATE_PARAMS].tensors[i]->numel,
                                                          (int64_t)UNIT * job.shares);
@@ -211,32 +188,6 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
     return CT_OK;
 }
 
-#define DEFINE_KERNEL(name, optimizer)                                                             \
-    static bool name##_accepts(const cti_arg *args) {                                              \
-        return accepts(optimizer, args);                                                           \
-    }                                                                                              \
-    static ct_status name(const cti_arg *args, ct_tensor *const *outputs) {                        \
-        (void)outputs;                                                                             \
-        return update(optimizer, args);                                                            \
-    }
+CTI_DEFINE_UPDATES(cti_update_layouts_agree, update)
 
-DEFINE_KERNEL(sgd_update, CTI_SGD)
-DEFINE_KERNEL(adam_update, CTI_ADAM)
-DEFINE_KERNEL(adamax_update, CTI_ADAMAX)
-DEFINE_KERNEL(nadam_update, CTI_NADAM)
-DEFINE_KERNEL(radam_update, CTI_RADAM)
-DEFINE_KERNEL(rmsprop_update, CTI_RMSPROP)
-DEFINE_KERNEL(adadelta_update, CTI_ADADELTA)
-DEFINE_KERNEL(adagrad_update, CTI_ADAGRAD)
-
-const cti_kernel cti_cpu_update_kernels[] = {
-    {"sgd_update", sgd_update_accepts, sgd_update},
-    {"adam_update", adam_update_accepts, adam_update},
-    {"adamax_update", adamax_update_accepts, adamax_update},
-    {"nadam_update", nadam_update_accepts, nadam_update},
-    {"radam_update", radam_update_accepts, radam_update},
-    {"rmsprop_update", rmsprop_update_accepts, rmsprop_update},
-    {"adadelta_update", adadelta_update_accepts, adadelta_update},
-    {"adagrad_update", adagrad_update_accepts, adagrad_update},
-    {0},
-};
+const cti_kernel cti_cpu_update_kernels[] = CTI_UPDATE_TABLE;

@@ -3,20 +3,7 @@
 #define COTAN_BACKEND_CPU_UPDATE_H
 
 #include "backend/cpu/variant.h"
-
-typedef enum cti_update_kind {
-    CTI_SGD,
-    CTI_ADAM,
-    CTI_ADAMAX,
-    CTI_NADAM,
-    CTI_RADAM,
-    CTI_RMSPROP,
-    CTI_ADADELTA,
-    CTI_ADAGRAD,
-    CTI_UPDATE_KINDS
-} cti_update_kind;
-
-enum { CTI_MAX_UPDATE_STATE = 3 };
+#include "ir/update.h"
 
 /* The numbers of one step, worked out from a parameter's settings. */
 typedef struct cti_update_rule {

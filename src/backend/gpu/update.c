@@ -1,45 +1,32 @@
 /* The optimizers' updates: one pass over all of the parameters. */
 #include "backend/gpu/kernels/update.h"
 #include "backend/gpu/many.h"
+#include "backend/updates.h"
 
 extern const char cti_gpu_source_lanes[], cti_gpu_source_opcodes_real[], cti_gpu_source_update[];
 
-enum { CHUNK = 2048, MOST_STATE = 3 };
+enum { CHUNK = 2048, MOST_STATE = CTI_MAX_UPDATE_STATE };
 
-/* The lists of state that have the parameters' shapes. NAdam's products follow its two. */
-static const int state_counts[] = {
-    [CTI_GPU_SGD] = 1,   [CTI_GPU_ADAM] = 3,    [CTI_GPU_ADAMAX] = 2,   [CTI_GPU_NADAM] = 2,
-    [CTI_GPU_RADAM] = 2, [CTI_GPU_RMSPROP] = 3, [CTI_GPU_ADADELTA] = 2, [CTI_GPU_ADAGRAD] = 1};
-
-static bool is_laid_out_like(const ct_tensor *tensor, const ct_tensor *param) {
-    if (tensor->numel == 0 || (tensor->contiguous && param->contiguous))
-        return true;
-    return cti_same_strides(&tensor->layout, &param->layout) && cti_is_dense(&param->layout);
-}
-
-static bool accepts(int optimizer, const cti_arg *args) {
+static bool accepts(cti_update_kind optimizer, const cti_arg *args) {
     for (int i = 0; i < args[CTI_UPDATE_PARAMS].count; i++) {
         const ct_tensor *param = args[CTI_UPDATE_PARAMS].tensors[i];
         if ((param->layout.dtype == CT_FLOAT64 && !cti_gpu_limits_now()->has_float64) ||
-            !is_laid_out_like(args[CTI_UPDATE_GRADS].tensors[i], param) ||
             !args[CTI_UPDATE_SETTINGS].tensors[i]->contiguous)
             return false;
-        for (int n = 0; n < state_counts[optimizer]; n++)
-            if (!is_laid_out_like(args[CTI_UPDATE_STATE + n].tensors[i], param))
-                return false;
     }
-    return true;
+    return cti_update_layouts_agree(optimizer, args);
 }
 
-static ct_status begin_steps(int optimizer, const cti_arg *args, const char *rules) {
+static ct_status begin_steps(cti_update_kind optimizer, const cti_arg *args, const char *rules) {
     static const cti_gpu_many_code code = {{"begin_step", {0}},
                                            {cti_gpu_source_lanes, cti_gpu_source_update}};
-    bool has_product = optimizer == CTI_GPU_NADAM;
+    bool has_product = optimizer == CTI_NADAM;
     cti_gpu_many many;
     cti_gpu_many_begin(&many, &code, rules, 2 + has_product, CHUNK, "OPTIMIZER=%d", optimizer);
     for (int i = 0; i < args[CTI_UPDATE_PARAMS].count; i++) {
         const ct_tensor *last =
-            args[has_product ? CTI_UPDATE_STATE + state_counts[optimizer] : CTI_UPDATE_STEPS]
+            args[has_product ? CTI_UPDATE_STATE + cti_update_state_counts[optimizer]
+                             : CTI_UPDATE_STEPS]
                 .tensors[i];
         const void *arrays[] = {cti_data(args[CTI_UPDATE_STEPS].tensors[i]),
                                 cti_data(args[CTI_UPDATE_SETTINGS].tensors[i]), cti_data(last)};
@@ -49,15 +36,16 @@ static ct_status begin_steps(int optimizer, const cti_arg *args, const char *rul
 }
 
 /* Parameters with one dtype and the same state share a kernel, and have the same variant. */
-static int variant_of(int optimizer, const cti_arg *args, int i) {
+static int variant_of(cti_update_kind optimizer, const cti_arg *args, int i) {
     int variant = (int)(args[CTI_UPDATE_PARAMS].tensors[i]->layout.dtype - CT_FLOAT16)
                   << MOST_STATE;
-    for (int n = 0; n < state_counts[optimizer]; n++)
+    for (int n = 0; n < cti_update_state_counts[optimizer]; n++)
         variant |= (args[CTI_UPDATE_STATE + n].tensors[i]->numel > 0) << n;
     return variant;
 }
 
-static void begin_variant(cti_gpu_many *many, int optimizer, int variant, const char *rules) {
+static void begin_variant(cti_gpu_many *many, cti_update_kind optimizer, int variant,
+                          const char *rules) {
     static const cti_gpu_many_code code = {
         {"update", {0}},
         {cti_gpu_source_lanes, cti_gpu_source_opcodes_real, cti_gpu_source_update}};
@@ -68,7 +56,7 @@ static void begin_variant(cti_gpu_many *many, int optimizer, int variant, const 
                        cti_gpu_type(cti_compute_dtype(dtype)), states);
 }
 
-static ct_status update_variant(int optimizer, const cti_arg *args, int variant,
+static ct_status update_variant(cti_update_kind optimizer, const cti_arg *args, int variant,
                                 const char *rules) {
     cti_gpu_many many;
     begin_variant(&many, optimizer, variant, rules);
@@ -87,7 +75,7 @@ static ct_status update_variant(int optimizer, const cti_arg *args, int variant,
 }
 
 /* Whatever can fail comes before the first write. */
-static ct_status update(int optimizer, const cti_arg *args) {
+static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
     int count = args[CTI_UPDATE_PARAMS].count;
     uint32_t variants = 0;
     for (int i = 0; i < count; i++)
@@ -107,32 +95,6 @@ static ct_status update(int optimizer, const cti_arg *args) {
     return status;
 }
 
-#define DEFINE_KERNEL(name, optimizer)                                                             \
-    static bool name##_accepts(const cti_arg *args) {                                              \
-        return accepts(optimizer, args);                                                           \
-    }                                                                                              \
-    static ct_status name(const cti_arg *args, ct_tensor *const *outputs) {                        \
-        (void)outputs;                                                                             \
-        return update(optimizer, args);                                                            \
-    }
+CTI_DEFINE_UPDATES(accepts, update)
 
-DEFINE_KERNEL(sgd_update, CTI_GPU_SGD)
-DEFINE_KERNEL(adam_update, CTI_GPU_ADAM)
-DEFINE_KERNEL(adamax_update, CTI_GPU_ADAMAX)
-DEFINE_KERNEL(nadam_update, CTI_GPU_NADAM)
-DEFINE_KERNEL(radam_update, CTI_GPU_RADAM)
-DEFINE_KERNEL(rmsprop_update, CTI_GPU_RMSPROP)
-DEFINE_KERNEL(adadelta_update, CTI_GPU_ADADELTA)
-DEFINE_KERNEL(adagrad_update, CTI_GPU_ADAGRAD)
-
-const cti_kernel cti_gpu_update_kernels[] = {
-    {"sgd_update", sgd_update_accepts, sgd_update},
-    {"adam_update", adam_update_accepts, adam_update},
-    {"adamax_update", adamax_update_accepts, adamax_update},
-    {"nadam_update", nadam_update_accepts, nadam_update},
-    {"radam_update", radam_update_accepts, radam_update},
-    {"rmsprop_update", rmsprop_update_accepts, rmsprop_update},
-    {"adadelta_update", adadelta_update_accepts, adadelta_update},
-    {"adagrad_update", adagrad_update_accepts, adagrad_update},
-    {0},
-};
+const cti_kernel cti_gpu_update_kernels[] = CTI_UPDATE_TABLE;

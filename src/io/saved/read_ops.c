@@ -3,7 +3,7 @@
 #include "dispatch/run.h"
 #include "io/saved/reader.h"
 #include "io/table.h"
-#include "ir/graph_text.h"
+#include "ir/opcode_names.h"
 #include "ir/signature.h"
 #include "ops/registry.h"
 #include <string.h>

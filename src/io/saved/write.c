@@ -2,7 +2,7 @@
 #include "compiler/statements.h"
 #include "io/saved/text.h"
 #include "io/saved/words.h"
-#include "ir/graph_text.h"
+#include "ir/opcode_names.h"
 #include "ir/signature.h"
 #include "ops/registry.h"
 #include <inttypes.h>

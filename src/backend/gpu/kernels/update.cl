@@ -1,7 +1,7 @@
 /* The optimizers' updates, for the OPTIMIZER. One kernel counts each parameter's step and works out
  * its rule, so that the host reads nothing. The other makes one pass over the parameters. */
 
-#define IS(name) (OPTIMIZER == CTI_GPU_##name)
+#define IS(name) (OPTIMIZER == CTI_##name)
 
 #ifdef ENTRY_begin_step
 

@@ -3,17 +3,6 @@
 
 #include "ir/update.h"
 
-enum {
-    CTI_GPU_SGD,
-    CTI_GPU_ADAM,
-    CTI_GPU_ADAMAX,
-    CTI_GPU_NADAM,
-    CTI_GPU_RADAM,
-    CTI_GPU_RMSPROP,
-    CTI_GPU_ADADELTA,
-    CTI_GPU_ADAGRAD,
-};
-
 /* The numbers of one step, worked out from a parameter's settings. Each is a cti_gpu_real. */
 enum {
     CTI_RULE_GRAD_SIGN,
