@@ -54,14 +54,16 @@ static void view_next(ct_tensor *view, const ct_work *work, const ct_tensor *ten
 }
 
 static ct_status copy_divided(ct_tensor *to, ct_tensor *from, int divisor) {
-    double value = divisor;
+    bool has_exact_inverse = (divisor & (divisor - 1)) == 0;
+    double value = has_exact_inverse ? 1.0 / divisor : divisor;
     ct_tensor number, *inputs[] = {from, &number};
     cti_storage storage = {.refs = 1, .data = (char *)&value, .bytes = sizeof value};
     cti_borrow_view(&number, &(ct_tensor){.storage = &storage}, &(cti_layout){.dtype = CT_FLOAT64});
     uint8_t dtype = (uint8_t)from->layout.dtype;
-    cti_instruction program[] = {{.opcode = CTI_LOAD, .dtype = dtype, .source = {0}},
-                                 {.opcode = CTI_LOAD, .dtype = dtype, .source = {1}},
-                                 {.opcode = CTI_DIV, .dtype = dtype, .source = {0, 1}}};
+    cti_instruction program[] = {
+        {.opcode = CTI_LOAD, .dtype = dtype, .source = {0}},
+        {.opcode = CTI_LOAD, .dtype = dtype, .source = {1}},
+        {.opcode = has_exact_inverse ? CTI_MUL : CTI_DIV, .dtype = dtype, .source = {0, 1}}};
     cti_loop loop = {.instructions = program,
                      .instruction_count = CTI_COUNT(program),
                      .results = &(cti_loop_result){2, CTI_STORE},
