@@ -287,6 +287,8 @@ TEST(test_prints_go_to_the_sink_and_failures_undo_writes) {
     assert_ok(ct_compiled_save(compiled, PATH, TENSOR_ARRAY(FLOATS(0)), NULL));
     ct_compiled_free(compiled);
     ct_program *program = ct_program_load(PATH);
+    assert_fails(ct_program_set_lr(program, NULL, 1), CT_ERROR_VALUE,
+                 "program_set_lr: the program has no learning rate: it runs no optimizer");
     char line[64] = "";
     assert_ok(ct_program_set_print_sink(program, keep_line, line));
     assert_ok(ct_program_run(program, TENSORS(FLOATS(1)), &y, 1));
