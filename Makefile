@@ -30,7 +30,7 @@ needs.install := $(needs.all)
 needs.python-module := $(needs.all) python
 needs.demo := $(needs.all) zlib $(data_needs) $(device_needs)
 needs.demo-python := $(needs.all) python $(data_needs) $(device_needs)
-needs.test := $(needs.all) zlib python pkg-config cmocka mpich $(opencl)
+needs.test := $(needs.all) zlib python pkg-config cmocka mpich abigail $(opencl)
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
@@ -41,7 +41,7 @@ needs.test-arm := cmake arm-cc qemu
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
 needs.conformance := $(needs.python-module)
-needs.generate := $(needs.python-module)
+needs.generate := $(needs.python-module) mpich abigail
 needs.lint := $(needs.test) clang-format clang-tidy
 needs.format := python clang-format
 needs.bench := $(needs.all) python c++ $(device_needs)
@@ -222,9 +222,12 @@ format: $(VENV)/requirements.txt setup ## format the C and Python sources
 	$(VENV)/bin/ruff check --quiet --select I --fix
 	$(VENV)/bin/ruff format
 
-generate: python-module ## refresh the type stubs and the C reference
+generate: python-module ## refresh the type stubs and the references, and record new public names
 	PYTHONPATH=python $(VENV)/bin/python tools/generate_stubs.py
 	$(VENV)/bin/python tools/c_reference.py
+	PYTHONPATH=python $(VENV)/bin/python tools/python_reference.py
+	$(VENV)/bin/python tools/check_c_api.py --update
+	PYTHONPATH=python $(VENV)/bin/python tools/check_python_api.py --update
 
 clean: ## remove what was built, but keep the downloads: tools, peers and data
 	rm -rf $(filter-out $(VENV) $(PEERS) $(ARM_LIBRARIES) build/data,$(wildcard build/*)) dist python/cotan/*.so

@@ -1,6 +1,7 @@
 """Times two data-parallel ranks on `cnn` against two unconnected processes, and prints Markdown.
 
-Each has one thread, a core of its own and the row's batch.
+Each has one thread, a core of its own and the row's batch. Without --peers-python, PyTorch is
+left out.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import mpich
+import options
 import sizes
 from conditions import thread_count
 
@@ -109,15 +111,11 @@ def cost_row(title: str, rank: dict, shows_link: bool) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", help="one that has PyTorch; without it, that is left out")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=float, default=0.4, help="of each kind of step, a round")
+    options.add_to(parser, rounds=9, seconds=0.4, peers=None)
     parser.add_argument(
         "--namespaces", action="store_true", help="over TCP between two that it makes; needs root"
     )
     args = parser.parse_args()
-    if args.rounds < 1 or not args.seconds > 0:
-        parser.error("--rounds and --seconds must be positive")
     if not mpich.MPIEXEC:
         parser.error("it needs MPICH's mpiexec")
     if args.namespaces and os.geteuid() != 0:

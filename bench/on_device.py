@@ -5,8 +5,6 @@ results but makes no fair race. Every failure is reported at the end.
 """
 
 import argparse
-import os
-import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,6 +12,7 @@ from contextlib import ExitStack
 from functools import partial
 
 import kernels
+import options
 import report
 from contest import BenchError, Contest, Result
 from contestants import OURS
@@ -35,19 +34,13 @@ def parse_arguments() -> argparse.Namespace:
         "--contestants", nargs="+", choices=STEP_CONTESTANTS, default=STEP_CONTESTANTS
     )
     parser.add_argument("--side", type=int, help="of the kernels' inputs (8192 on CUDA, else 2048)")
-    parser.add_argument("--rounds", type=int, default=5, help="(default: %(default)s)")
-    parser.add_argument("--seconds", type=float, default=0.15, help="of each turn")
-    parser.add_argument("--peers-python", default=sys.executable, help="has PyTorch")
+    options.add_to(parser, rounds=5, seconds=0.15, peers=sys.executable)
     args = parser.parse_args()
     args.side = (
         (8192 if args.device.startswith("cuda") else 2048) if args.side is None else args.side
     )
     if args.side < 1 or args.side % kernels.TILES:
         parser.error(f"--side must be a positive multiple of {kernels.TILES}")
-    if args.rounds < 1 or not args.seconds > 0:
-        parser.error("--rounds and --seconds must be positive")
-    if not shutil.which(args.peers_python):
-        parser.error(f"there is no interpreter {args.peers_python}")
     return args
 
 
@@ -125,8 +118,7 @@ def kernels_table(results: dict[str, Result], names: list[str], copiers: set[str
 def main() -> None:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinding ends the stopped workers
-    peers = os.path.abspath(shutil.which(args.peers_python))
-    contest = Contest(peers, args.rounds, args.seconds, args.device)
+    contest = Contest(args.peers_python, args.rounds, args.seconds, args.device)
     try:
         with contest.start("cotan") as process:
             print(f"Cotan {process.ask('version')}. float32, with TF32 off.")

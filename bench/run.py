@@ -9,7 +9,6 @@ import os
 import platform
 import re
 import shlex
-import shutil
 import signal
 import sys
 from collections.abc import Iterator
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import chart
 import ops
+import options
 import page
 import report
 import sizes
@@ -79,11 +79,7 @@ def parse_arguments() -> argparse.Namespace:
         default=[*map(matmul_size, SIZES)],
         help="of matmul: N or MxKxN (default: 64 to 2048)",
     )
-    parser.add_argument("--rounds", type=int, default=7, help="(default: %(default)s)")
-    parser.add_argument(
-        "--seconds", type=float, default=0.25, help="of each turn (default: %(default)s)"
-    )
-    parser.add_argument("--peers-python", default=sys.executable, help="has PyTorch and JAX")
+    options.add_to(parser, rounds=7, seconds=0.25, peers=sys.executable)
     parser.add_argument("--chart", type=Path, help="an SVG file for the ratios of the first table")
     parser.add_argument("--page", type=Path, help="a Markdown file whose tables it replaces")
     args = parser.parse_args()
@@ -93,10 +89,6 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"there is no folder {args.chart.parent} for the chart")
     if args.page and not args.page.is_file():
         parser.error(f"there is no page {args.page}")
-    if args.rounds < 1 or not args.seconds > 0:
-        parser.error("--rounds and --seconds must be positive")
-    if not shutil.which(args.peers_python):
-        parser.error(f"there is no interpreter {args.peers_python}")
     return args
 
 
@@ -189,7 +181,7 @@ def own_command() -> str:
 def main() -> None:
     args = parse_arguments()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # unwinding ends the stopped workers
-    contest = Contest(os.path.abspath(shutil.which(args.peers_python)), args.rounds, args.seconds)
+    contest = Contest(args.peers_python, args.rounds, args.seconds)
     try:
         setting = describe_run(contest, args.contestants)
         print(f"{setting}\n", flush=True)

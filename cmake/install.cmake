@@ -8,7 +8,7 @@ install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/cotan TYPE INCLUDE)
 
 set(cotan_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/cotan)
 install(EXPORT cotan NAMESPACE cotan:: FILE cotan-targets.cmake DESTINATION ${cotan_package_dir})
-write_basic_package_version_file(cotan-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(cotan-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${CMAKE_CURRENT_LIST_DIR}/cotan-config.cmake
               ${PROJECT_BINARY_DIR}/cotan-config-version.cmake
         DESTINATION ${cotan_package_dir})

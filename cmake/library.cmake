@@ -113,7 +113,8 @@ target_include_directories(cotan_json SYSTEM PRIVATE ${COTAN_JANSSON_INCLUDE})
 
 add_library(cotan SHARED ${cotan_objects} $<TARGET_OBJECTS:cotan_json>)
 add_library(cotan_static STATIC ${cotan_objects} $<TARGET_OBJECTS:cotan_json>)
-set_target_properties(cotan PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# Every release runs the programs of the earlier ones, so the soname does not follow the version.
+set_target_properties(cotan PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(cotan_static PROPERTIES OUTPUT_NAME cotan)
 target_link_libraries(cotan PRIVATE ${COTAN_JANSSON_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})
 target_link_libraries(cotan_static PUBLIC ${COTAN_JANSSON_LIBRARY} Threads::Threads m ${CMAKE_DL_LIBS})

@@ -34,10 +34,11 @@ from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
 
-from cotan import _placement
+from cotan import _formats
 from cotan._C import Tensor
 from cotan._dtypes import DTypeLike
-from cotan._placement import DeviceLike, MemoryFormat
+from cotan._formats import MemoryFormat
+from cotan._placement import DeviceLike
 from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 """
@@ -63,7 +64,7 @@ ANNOTATIONS = {
 BINDING_KEYWORDS = {
     "requires_grad": "bool = False",
     "device": "DeviceLike | None = None",
-    "layout": "_placement.layout | None = None",
+    "layout": "_formats.layout | None = None",
     "pin_memory": "bool = False",
     "memory_format": "MemoryFormat | None = None",
 }

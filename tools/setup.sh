@@ -21,6 +21,7 @@ missing_packages() {
     c++) has "${CXX:-c++}" || echo g++ ;;
     arm-cc) (CC=aarch64-linux-gnu-gcc CFLAGS='' && has_header stdio.h) ||
         echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
+    abigail) has abidw || echo abigail-tools ;;
     qemu) has qemu-aarch64 || echo qemu-user ;;
     zlib) has_header zlib.h || echo zlib1g-dev ;;
     jansson) has_header jansson.h || echo libjansson-dev ;;

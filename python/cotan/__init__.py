@@ -40,13 +40,15 @@ from cotan._assembly import *
 from cotan._creation import *
 from cotan._dtypes import *
 from cotan._effects import *
+from cotan._einsum import *
 from cotan._errors import *
 from cotan._exchange import *
+from cotan._formats import *
 from cotan._legacy import *
 from cotan._norms import *
+from cotan._old_linalg import *
 from cotan._overloads import *
 from cotan._placement import *
-from cotan._products import *
 from cotan._random import *
 from cotan._real import *
 from cotan._size import *
@@ -108,9 +110,10 @@ else:
                 "set_float32_matmul_precision set_flush_denormal set_num_interop_threads "
                 "use_deterministic_algorithms"
             ),
-            "amp": (
-                "GradScaler autocast get_autocast_cpu_dtype get_autocast_dtype "
-                "get_autocast_gpu_dtype is_autocast_cpu_enabled is_autocast_enabled"
+            "amp": "GradScaler autocast",
+            "amp.autocast_mode": (
+                "get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype "
+                "is_autocast_cpu_enabled is_autocast_enabled"
             ),
             "autograd.anomaly_mode": "is_anomaly_enabled",
             "func": "vmap",

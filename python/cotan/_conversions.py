@@ -10,9 +10,10 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike, as_dtype, find_dtype
 from cotan._errors import DTypeError
+from cotan._formats import MemoryFormat, in_format
 from cotan._legacy import device_of_type, dtype_of_type, type_name
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, MemoryFormat, cuda_device, in_format, is_cpu, moved
+from cotan._placement import DeviceLike, cuda_device, is_cpu, moved
 
 if TYPE_CHECKING:
     import numpy as np

@@ -127,7 +127,8 @@ class Stream:
     def wait_stream(self, stream: object) -> None:
         """Does nothing: work runs in the order of the calls."""
 
-    wait_event = wait_stream
+    def wait_event(self, event: object) -> None:
+        """Does nothing, for the same reason."""
 
     def record_event(self, event: Event | None = None) -> Event:
         """Records the event, or a new one, and returns it."""

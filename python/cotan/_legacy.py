@@ -10,8 +10,9 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._creation import from_data_or_sizes
 from cotan._errors import DTypeError
+from cotan._formats import strided
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, device_id, strided
+from cotan._placement import DeviceLike, device_id
 from cotan._types import Ints
 
 __all__ = [
@@ -87,7 +88,8 @@ DoubleTensor = _define("DoubleTensor", _dtypes.float64)
 
 def on_cuda(cls: type[_TensorType]) -> type[_TensorType]:
     """The class of the same name in ``cotan.cuda``."""
-    return type(cls.__name__, (cls,), {"is_cuda": True, "__module__": "cotan.cuda"})
+    doc = f"``cotan.{cls.__name__}`` on a CUDA device."
+    return type(cls.__name__, (cls,), {"is_cuda": True, "__module__": "cotan.cuda", "__doc__": doc})
 
 
 _BY_NAME = {cls.__name__: dtype for dtype, cls in _TYPES.items()}

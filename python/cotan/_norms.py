@@ -6,14 +6,12 @@ from typing import Any, Literal, overload
 
 from cotan._C import Tensor, ops
 from cotan._dtypes import DTypeLike
-from cotan._methods import tensor_method
 from cotan._spellings import accepts_spellings
 from cotan._types import Ints, Real
 
 __all__ = ["l2_normalize", "norm"]
 
 
-@tensor_method
 @accepts_spellings
 def norm(
     input: Tensor,

@@ -37,4 +37,5 @@ def accepts_spellings(function: _Function) -> _Function:
                 kwargs[own] = kwargs.pop(other)
         return function(*args, **kwargs)
 
+    vars(respelled)["_spellings"] = tuple(spellings)
     return cast(_Function, respelled)

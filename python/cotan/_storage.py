@@ -10,8 +10,9 @@ from cotan._C import Tensor, ops
 from cotan._checks import checked_tensor
 from cotan._copying import AnyTensor
 from cotan._errors import ArgumentError, CompileError, DeviceError, DTypeError, ShapeError
+from cotan._formats import MemoryFormat, contiguous_format
 from cotan._methods import tensor_method
-from cotan._placement import DeviceLike, MemoryFormat, contiguous_format
+from cotan._placement import DeviceLike
 from cotan._size import Size
 from cotan._types import Ints
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
-from cotan import _overloads, _placement
+from cotan import _formats, _norms, _overloads
 from cotan._C import Tensor, is_grad_enabled, ops
 from cotan._checks import checked_tensor
 from cotan._copying import AnyTensor
+from cotan._dtypes import DTypeLike
 from cotan._errors import ShapeError
+from cotan._formats import MemoryFormat
 from cotan._methods import tensor_method, tensor_property
-from cotan._placement import MemoryFormat
 from cotan._spellings import accepts_spellings
 from cotan._types import Ints, Operand, Real
 
@@ -38,9 +39,9 @@ Tensor.is_meta = Tensor.is_mkldnn = Tensor.is_mps = Tensor.is_xla = Tensor.is_xp
 
 
 @tensor_property
-def layout(self: Tensor) -> _placement.layout:
+def layout(self: Tensor) -> _formats.layout:
     """How the tensor is stored."""
-    return _placement.strided
+    return _formats.strided
 
 
 @tensor_property
@@ -144,7 +145,7 @@ def is_contiguous(self: Tensor, memory_format: MemoryFormat | None = None) -> bo
     """Whether the elements lie in memory without gaps, by default in row-major order."""
     if memory_format is None:
         return self._is_row_major()
-    return _placement.has_format(self, memory_format)
+    return _formats.has_format(self, memory_format)
 
 
 @tensor_method
@@ -250,3 +251,16 @@ def where(self: Tensor, condition: Tensor, other: Operand) -> Tensor:
 def split(self: Tensor, split_size: Ints, dim: SupportsIndex = 0) -> tuple[Tensor, ...]:
     """Cuts ``dim`` into views: of one size but for a shorter last, or of the listed sizes."""
     return _overloads.split(self, split_size, dim)
+
+
+@tensor_method
+@accepts_spellings
+def norm(
+    self: Tensor,
+    p: Real | Literal["fro", "nuc"] | None = "fro",
+    dim: Ints | None = None,
+    keepdim: bool = False,
+    dtype: DTypeLike | None = None,
+) -> Tensor:
+    """The vector p-norm over ``dim``, or over all elements. ``"fro"`` means 2."""
+    return _norms.norm(self, p, dim, keepdim, dtype=dtype)

@@ -11,7 +11,6 @@ from cotan._C import Tensor, ops
 from cotan._C.ops import (
     cholesky,
     cholesky_ex,
-    det,
     eigh,
     eigvalsh,
     householder_product,
@@ -21,7 +20,6 @@ from cotan._C.ops import (
     matrix_exp,
     matrix_power,
     multi_dot,
-    slogdet,
     solve,
     solve_ex,
     solve_triangular,
@@ -31,13 +29,13 @@ from cotan._C.ops import (
 from cotan._checks import checked_tensor
 from cotan._dtypes import DTypeLike, int64
 from cotan._errors import ArgumentError, LinAlgError, ShapeError
-from cotan._products import require_pivoting
+from cotan._old_linalg import require_pivoting
 from cotan._results import result_class
 from cotan._spellings import accepts_spellings
 from cotan._types import Ints, Real, Tensors
 
 if TYPE_CHECKING:
-    from cotan._C.ops import PLU, QR, LuPivotsInfo
+    from cotan._C.ops import PLU, QR, LuPivotsInfo, SignLogabsdet
 
 __all__ = [
     "LinAlgError",
@@ -79,10 +77,25 @@ __all__ = [
     "vector_norm",
 ]
 
-inv = ops.inverse
 svd = ops.linalg_svd
 
 _Order = Literal["fro", "nuc"]
+
+
+# These three are ops, whose operand PyTorch calls `A` here and `input` elsewhere.
+def det(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The determinant of each square matrix."""
+    return ops.det(A, out=out)
+
+
+def slogdet(A: Tensor, *, out: Tensors | None = None) -> SignLogabsdet:
+    """The sign of each determinant, and the logarithm of its absolute value."""
+    return ops.slogdet(A, out=out)
+
+
+def inv(A: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """The inverse of each square matrix. A singular one is a ``LinAlgError``."""
+    return ops.inverse(A, out=out)
 
 
 @accepts_spellings

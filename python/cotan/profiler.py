@@ -274,10 +274,10 @@ class profile:
 class record_function(contextlib.ContextDecorator):
     """Labels a block, or each call of a function. Inside a compiled function it does nothing."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, args: str | None = None) -> None:
         if not isinstance(name, str):
             raise TypeError(f"record_function: name must be a str, not {type(name).__name__}")
-        self.name = name
+        self.name, self.args = name, args
 
     def _recreate_cm(self) -> record_function:
         return record_function(self.name)  # a decorated function may recurse, or run on threads

@@ -2,6 +2,8 @@
 
 from cotan import _C
 
+__all__ = ["cuda", "debug", "hip", "xpu"]
+
 __version__ = _C.version
 cuda = hip = xpu = None
 debug = False

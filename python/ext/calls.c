@@ -137,7 +137,7 @@ static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
     }
     PyObject *result = apply_placed(op, call, out);
     if (result && format != Py_None && out == Py_None)
-        result = ctp_call_python("cotan._placement", "in_format", "(NO)", result, format);
+        result = ctp_call_python("cotan._formats", "in_format", "(NO)", result, format);
     if (result && requires_grad && !ctp_check(ct_set_requires_grad(ctp_unwrap(result), true)))
         Py_CLEAR(result);
     return result;

@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
 
-from cotan import _placement
+from cotan import _formats
 from cotan._C import Tensor
 from cotan._dtypes import DTypeLike
-from cotan._placement import DeviceLike, MemoryFormat
+from cotan._formats import MemoryFormat
+from cotan._placement import DeviceLike
 from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 from cotan.autograd._backward import OneOrMore
@@ -145,6 +146,24 @@ class TensorMethods:
         """A copy turned by `k` right angles, from the first of `dims` (0 and 1) to the second."""
     def sum_to_size(self, *_size: Ints, size: Ints = ...) -> Tensor:
         """Undoes broadcasting: the sum along the dimensions in which `size` would be repeated."""
+    def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
+        """The input, with `value` wherever the mask is true."""
+    def masked_fill_(self, mask: Tensor, value: Operand) -> Self: ...
+    def maximum(self, other: Operand) -> Tensor:
+        """The greater of each pair, or NaN if either is."""
+    def minimum(self, other: Operand) -> Tensor:
+        """The lesser of each pair, or NaN if either is."""
+    def clamp_min(self, min: Operand) -> Tensor:
+        """Raises the elements below `min` to it."""
+    def clamp_min_(self, min: Operand) -> Self: ...
+    def clamp_max(self, max: Operand) -> Tensor:
+        """Lowers the elements above `max` to it."""
+    def clamp_max_(self, max: Operand) -> Self: ...
+    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+        """Limits each element to the range from `min` to `max`."""
+    clip = clamp
+    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Self: ...
+    clip_ = clamp_
     def eq(self, other: Operand) -> Tensor:
         """input == other."""
     def eq_(self, other: Operand) -> Self: ...
@@ -213,24 +232,6 @@ class TensorMethods:
         self, other: Tensor, rtol: Real = 1e-05, atol: Real = 1e-08, equal_nan: builtins.bool = False,
     ) -> Tensor:
         """True where |input - other| <= atol + rtol * |other|."""
-    def masked_fill(self, mask: Tensor, value: Operand) -> Tensor:
-        """The input, with `value` wherever the mask is true."""
-    def masked_fill_(self, mask: Tensor, value: Operand) -> Self: ...
-    def maximum(self, other: Operand) -> Tensor:
-        """The greater of each pair, or NaN if either is."""
-    def minimum(self, other: Operand) -> Tensor:
-        """The lesser of each pair, or NaN if either is."""
-    def clamp_min(self, min: Operand) -> Tensor:
-        """Raises the elements below `min` to it."""
-    def clamp_min_(self, min: Operand) -> Self: ...
-    def clamp_max(self, max: Operand) -> Tensor:
-        """Lowers the elements above `max` to it."""
-    def clamp_max_(self, max: Operand) -> Self: ...
-    def clamp(self, min: Operand | None = None, max: Operand | None = None) -> Tensor:
-        """Limits each element to the range from `min` to `max`."""
-    clip = clamp
-    def clamp_(self, min: Operand | None = None, max: Operand | None = None) -> Self: ...
-    clip_ = clamp_
     def inner(self, other: Tensor) -> Tensor:
         """The inner products along the last dimension, of each row with each of the other's."""
     def clone(self, *, memory_format: MemoryFormat | None = None) -> Tensor:
@@ -966,7 +967,7 @@ class TensorMethods:
     def itemsize(self) -> builtins.int:
         """The bytes in one element."""
     @property
-    def layout(self) -> _placement.layout:
+    def layout(self) -> _formats.layout:
         """How the tensor is stored."""
     def log_normal_(
         self, mean: builtins.float = 1, std: builtins.float = 2, *, generator: Generator | None = None,
@@ -1044,7 +1045,7 @@ class TensorMethods:
         """The positions of the elements that are not zero: a row each, or a vector per axis."""
     def norm(
         self, p: Real | Literal['fro', 'nuc'] | None = 'fro', dim: Ints | None = None,
-        keepdim: builtins.bool = False, out: Tensor | None = None, dtype: DTypeLike | None = None,
+        keepdim: builtins.bool = False, dtype: DTypeLike | None = None,
     ) -> Tensor:
         """The vector p-norm over ``dim``, or over all elements. ``\"fro\"`` means 2."""
     def numpy(self, *, force: builtins.bool = False) -> np.ndarray[Any, Any]:

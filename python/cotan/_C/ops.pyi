@@ -8,10 +8,11 @@ from typing import Any, Literal, NamedTuple, Self, SupportsIndex, overload
 
 import numpy as np
 
-from cotan import _placement
+from cotan import _formats
 from cotan._C import Tensor
 from cotan._dtypes import DTypeLike
-from cotan._placement import DeviceLike, MemoryFormat
+from cotan._formats import MemoryFormat
+from cotan._placement import DeviceLike
 from cotan._random import Generator
 from cotan._types import Ints, Number, Operand, Real, Tensors
 
@@ -366,6 +367,33 @@ def bilinear(
     out: Tensor | None = None,
 ) -> Tensor:
     """Result k is input1 @ weight[k] @ input2 + bias[k], for each pair of vectors."""
+def where(
+    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None,
+) -> Tensor:
+    """`input` where the condition is true, and `other` elsewhere."""
+def masked_fill(
+    input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None,
+) -> Tensor:
+    """The input, with `value` wherever the mask is true."""
+def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor: ...
+def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The greater of each pair, or NaN if either is."""
+def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
+    """The lesser of each pair, or NaN if either is."""
+def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Raises the elements below `min` to it."""
+def clamp_min_(input: Tensor, min: Operand) -> Tensor: ...
+def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
+    """Lowers the elements above `max` to it."""
+def clamp_max_(input: Tensor, max: Operand) -> Tensor: ...
+def clamp(
+    input: Tensor, min: Operand | None = None, max: Operand | None = None, *,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Limits each element to the range from `min` to `max`."""
+clip = clamp
+def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor: ...
+clip_ = clamp_
 def eq(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
     """input == other."""
 def eq_(input: Operand, other: Operand) -> Tensor: ...
@@ -439,33 +467,6 @@ def isclose(
     equal_nan: bool = False, *, out: Tensor | None = None,
 ) -> Tensor:
     """True where |input - other| <= atol + rtol * |other|."""
-def where(
-    condition: Tensor, input: Operand, other: Operand, *, out: Tensor | None = None,
-) -> Tensor:
-    """`input` where the condition is true, and `other` elsewhere."""
-def masked_fill(
-    input: Tensor, mask: Tensor, value: Operand, *, out: Tensor | None = None,
-) -> Tensor:
-    """The input, with `value` wherever the mask is true."""
-def masked_fill_(input: Tensor, mask: Tensor, value: Operand) -> Tensor: ...
-def maximum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The greater of each pair, or NaN if either is."""
-def minimum(input: Operand, other: Operand, *, out: Tensor | None = None) -> Tensor:
-    """The lesser of each pair, or NaN if either is."""
-def clamp_min(input: Tensor, min: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Raises the elements below `min` to it."""
-def clamp_min_(input: Tensor, min: Operand) -> Tensor: ...
-def clamp_max(input: Tensor, max: Operand, *, out: Tensor | None = None) -> Tensor:
-    """Lowers the elements above `max` to it."""
-def clamp_max_(input: Tensor, max: Operand) -> Tensor: ...
-def clamp(
-    input: Tensor, min: Operand | None = None, max: Operand | None = None, *,
-    out: Tensor | None = None,
-) -> Tensor:
-    """Limits each element to the range from `min` to `max`."""
-clip = clamp
-def clamp_(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor: ...
-clip_ = clamp_
 def tensordot(
     input: Tensor, other: Tensor, dims: Ints, other_dims: Ints, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -526,92 +527,6 @@ def conv_transpose3d(
     *, out: Tensor | None = None,
 ) -> Tensor:
     """The adjoint of a convolution. `weight` is [in channels, out channels / groups, ...]."""
-def empty(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of uninitialized memory."""
-def empty_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of uninitialized memory, with the shape of `input`."""
-def zeros(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of zeros."""
-def zeros_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of zeros, with the shape of `input`."""
-def ones(
-    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of ones."""
-def ones_like(
-    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
-    requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor of ones, with the shape of `input`."""
-def full(
-    size: Ints, fill_value: Operand, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor filled with `fill_value`, whose type gives the default dtype."""
-def full_like(
-    input: Tensor, fill_value: Operand, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """A new tensor filled with `fill_value`, with the shape of `input`."""
-def iota(count: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
-    """The int64 values from 0 to `count` - 1."""
-def arange(
-    start: Operand, end: Operand, step: Operand = 1, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """The values start, start + step, ... up to but not including `end`."""
-def linspace(
-    start: Real, end: Real, steps: SupportsIndex, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`steps` evenly spaced values from `start` to `end`, both included."""
-def logspace(
-    start: Real, end: Real, steps: SupportsIndex, base: Real = 10.0, *,
-    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
-    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """`base` to the powers that `linspace` gives."""
-def eye(
-    n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: DTypeLike | None = None,
-    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
-    memory_format: MemoryFormat | None = None,
-) -> Tensor:
-    """An n by m matrix with ones on its diagonal and zeros elsewhere."""
 def convert(
     input: Tensor, dtype: DTypeLike, row_major: bool, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -626,6 +541,92 @@ def contiguous(
     """The tensor itself if it is row-major, and else a row-major copy."""
 def to_dtype(input: Tensor, dtype: DTypeLike, *, out: Tensor | None = None) -> Tensor:
     """The tensor itself if it has this dtype, and else a converted copy."""
+def empty(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of uninitialized memory."""
+def empty_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of uninitialized memory, with the shape of `input`."""
+def zeros(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of zeros."""
+def zeros_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of zeros, with the shape of `input`."""
+def ones(
+    *_size: Ints, size: Ints = ..., dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of ones."""
+def ones_like(
+    input: Tensor, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
+    requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor of ones, with the shape of `input`."""
+def full(
+    size: Ints, fill_value: Operand, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor filled with `fill_value`, whose type gives the default dtype."""
+def full_like(
+    input: Tensor, fill_value: Operand, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A new tensor filled with `fill_value`, with the shape of `input`."""
+def iota(count: SupportsIndex, *, out: Tensor | None = None) -> Tensor:
+    """The int64 values from 0 to `count` - 1."""
+def arange(
+    start: Operand, end: Operand, step: Operand = 1, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """The values start, start + step, ... up to but not including `end`."""
+def linspace(
+    start: Real, end: Real, steps: SupportsIndex, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`steps` evenly spaced values from `start` to `end`, both included."""
+def logspace(
+    start: Real, end: Real, steps: SupportsIndex, base: Real = 10.0, *,
+    dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
+    pin_memory: bool = False, memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`base` to the powers that `linspace` gives."""
+def eye(
+    n: SupportsIndex, m: SupportsIndex | None = None, *, dtype: DTypeLike | None = None,
+    out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """An n by m matrix with ones on its diagonal and zeros elsewhere."""
 def ctc_loss(
     log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor,
     blank: SupportsIndex = 0, reduction: Literal['none', 'mean', 'sum'] = 'mean',
@@ -677,20 +678,29 @@ def threshold(
     """`value` where input <= threshold, and the input elsewhere."""
 def threshold_(input: Tensor, threshold: Real, value: Real) -> Tensor: ...
 def feature_dropout(
-    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Dropout of whole channels of [batch, channels, ...]."""
-def feature_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def feature_dropout_(
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+) -> Tensor: ...
 def alpha_dropout(
-    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """Dropout that keeps a mean of 0 and a variance of 1, for SELU."""
-def alpha_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def alpha_dropout_(
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+) -> Tensor: ...
 def feature_alpha_dropout(
-    input: Tensor, p: Real, train: bool, *, out: Tensor | None = None,
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+    out: Tensor | None = None,
 ) -> Tensor:
     """alpha_dropout of whole channels of [batch, channels, ...]."""
-def feature_alpha_dropout_(input: Tensor, p: Real, train: bool) -> Tensor: ...
+def feature_alpha_dropout_(
+    input: Tensor, p: Real, train: bool, *, generator: Generator | None = None,
+) -> Tensor: ...
 def einsum(operands: Tensors, equation: Ints, *, out: Tensor | None = None) -> Tensor:
     """Einstein summation, with the equation as the codes of its characters."""
 def diag_embed(
@@ -730,14 +740,14 @@ def diagonal_scatter(
 def tril_indices(
     row: SupportsIndex, col: SupportsIndex, offset: SupportsIndex = 0, *,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The rows, and then the columns, of the elements that `tril` keeps."""
 def triu_indices(
     row: SupportsIndex, col: SupportsIndex, offset: SupportsIndex = 0, *,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The rows, and then the columns, of the elements that `triu` keeps."""
@@ -841,6 +851,8 @@ def gumbel_softmax(
 ) -> Tensor:
     """softmax((logits + Gumbel noise) / tau). `hard` makes its values, but not its gradient,
     one-hot."""
+def next_key(state: Tensor, *, out: Tensor | None = None) -> Tensor:
+    """A copy of a generator's state, whose count of draws then goes up by one."""
 def grid_sample(
     input: Tensor, grid: Tensor, mode: Literal['nearest', 'bilinear', 'bicubic'] = 'bilinear',
     padding_mode: Literal['zeros', 'reflection', 'border'] = 'zeros',
@@ -1499,8 +1511,6 @@ def cross(
     """The cross products of the vectors along `dim`, or along the first dimension of size 3."""
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The Kronecker product: a copy of `other` times each element of the input."""
-def next_key(state: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """A copy of a generator's state, whose count of draws then goes up by one."""
 def random_uniform(
     key: Tensor, size: Ints, dtype: DTypeLike, *, out: Tensor | None = None,
 ) -> Tensor:
@@ -1519,42 +1529,42 @@ def random_mask(key: Tensor, size: Ints, p: Real, *, out: Tensor | None = None) 
 def rand(
     *_size: Ints, size: Ints = ..., generator: Generator | None = None,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Uniform random numbers in [0, 1)."""
 def rand_like(
     input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Uniform random numbers in [0, 1), in the shape of `input`."""
 def randn(
     *_size: Ints, size: Ints = ..., generator: Generator | None = None,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Standard normal random numbers."""
 def randn_like(
     input: Tensor, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Standard normal random numbers, in the shape of `input`."""
 def randint(
     low: SupportsIndex, high: SupportsIndex, size: Ints, *, generator: Generator | None = None,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Uniform random integers in [low, high)."""
 def randperm(
     n: SupportsIndex, *, generator: Generator | None = None, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """The integers from 0 to n - 1 in a random order."""
@@ -1729,7 +1739,7 @@ def normal(
     mean: Operand, std: Operand = 1.0, size: Ints | None = None, *,
     generator: Generator | None = None, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """Normal random numbers, in the shape that `mean` and `std` broadcast to, or in `size`."""
@@ -2259,7 +2269,7 @@ def sliding_windows(
 def empty_strided(
     size: Ints, stride: Ints, *, dtype: DTypeLike | None = None, out: Tensor | None = None,
     requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """A new tensor of uninitialized memory, with these strides."""
@@ -2381,7 +2391,7 @@ def diagonal(
 def hann_window(
     window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """0.5 - 0.5 cos(2 pi t) as t goes from 0 to 1. A periodic window stops one step before
@@ -2389,7 +2399,7 @@ def hann_window(
 def hamming_window(
     window_length: SupportsIndex, periodic: bool = True, alpha: Real = 0.54, beta: Real = 0.46,
     *, dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """alpha - beta cos(2 pi t) as t goes from 0 to 1. A periodic window stops one step before
@@ -2397,7 +2407,7 @@ def hamming_window(
 def blackman_window(
     window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """0.42 - 0.5 cos(2 pi t) + 0.08 cos(4 pi t) as t goes from 0 to 1. A periodic window stops
@@ -2405,14 +2415,14 @@ def blackman_window(
 def bartlett_window(
     window_length: SupportsIndex, periodic: bool = True, *, dtype: DTypeLike | None = None,
     out: Tensor | None = None, requires_grad: bool = False, device: DeviceLike | None = None,
-    layout: _placement.layout | None = None, pin_memory: bool = False,
+    layout: _formats.layout | None = None, pin_memory: bool = False,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """1 - |2 t - 1| as t goes from 0 to 1. A periodic window stops one step before 1."""
 def kaiser_window(
     window_length: SupportsIndex, periodic: bool = True, beta: Real = 12.0, *,
     dtype: DTypeLike | None = None, out: Tensor | None = None, requires_grad: bool = False,
-    device: DeviceLike | None = None, layout: _placement.layout | None = None,
+    device: DeviceLike | None = None, layout: _formats.layout | None = None,
     pin_memory: bool = False, memory_format: MemoryFormat | None = None,
 ) -> Tensor:
     """i0(2 beta sqrt(t (1 - t))) / i0(beta) as t goes from 0 to 1. A periodic window stops one

@@ -9,7 +9,7 @@ from types import CellType, FunctionType, GeneratorType
 from typing import Any
 
 from cotan import _dtypes
-from cotan._compile import numbers, operators, origins, places, regions
+from cotan._compile import numbers, operators, origins, regions, targets
 from cotan._compile.merge import Jumps
 from cotan._compile.numbers import TracedNumber, TracedRange, Truth
 from cotan._compile.regions import RUNNING
@@ -44,8 +44,8 @@ class Frame:
         for cell in self._cells.values():
             trace.note_birth(cell)
 
-    def target(self) -> places.Cells:
-        return places.Cells(self._cells)
+    def target(self) -> targets.Cells:
+        return targets.Cells(self._cells)
 
     def _variables(self, live: Names) -> list[Variable]:
         return [

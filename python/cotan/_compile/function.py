@@ -371,6 +371,7 @@ def compile(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
     disable: bool = False,
+    model: Callable[..., Any] | None = None,
 ) -> Any:
     """Makes a function, a method or a module run as one graph. It also works as a decorator.
 
@@ -390,7 +391,11 @@ def compile(
             and runs the function eagerly.
         dynamic, backend, mode, options: PyTorch's hints about speed, which change nothing.
         disable: return `f` as it is.
+        model: PyTorch's name for `f`.
     """
+    if f is not None and model is not None:
+        raise TypeError("compile() got both 'f' and 'model'")
+    f = model if f is None else f
     if mode not in _MODES:
         raise ArgumentError(f"compile: the mode must be one of {_MODES}, not {mode!r}")
     if not isinstance(backend, str):

@@ -15,7 +15,10 @@ _PREFIX = "_orig_mod."
 
 
 class _Compiled:
-    """Comes before the module's own class, in a class that is made for one module."""
+    """What `compile` adds to a module, which keeps all of its own methods and attributes.
+
+    It comes before the module's own class, in a class that is made for one module.
+    """
 
     __slots__ = ()
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import collections
 import functools
-import operator
 from collections.abc import Callable
 from types import BuiltinMethodType, CellType, MethodType, MethodWrapperType, ModuleType
 from typing import Any
@@ -45,7 +44,7 @@ ATTRIBUTE = Access(
     _past_users_code("__delattr__"),
 )
 _SET_ITEM, _DELETE_ITEM = _past_users_code("__setitem__"), _past_users_code("__delitem__")
-_ITEM = Access(_C.LOAD_ITEM, lambda d, key: dict.get(d, key, MISSING), _SET_ITEM, _DELETE_ITEM)
+ITEM = Access(_C.LOAD_ITEM, lambda d, key: dict.get(d, key, MISSING), _SET_ITEM, _DELETE_ITEM)
 _INDEX = Access(_C.LOAD_INDEX, list.__getitem__, _SET_ITEM, _DELETE_ITEM)
 
 
@@ -157,12 +156,12 @@ def store_attribute(owner: Any, name: str, value: Any) -> None:
     elif isinstance(owner, Tensor) and hasattr(Tensor, name):
         ATTRIBUTE.put(owner, name, operators.certain(value))
     elif isinstance(owner, ModuleType):
-        Globals(vars(owner))[name] = value
+        set_global(vars(owner), name, value)
     else:
-        _store(current(), owner, ATTRIBUTE, name, value)
+        store_at(current(), owner, ATTRIBUTE, name, value)
 
 
-def _store(trace: Trace, owner: Any, access: Access, key: Any, value: Any) -> None:
+def store_at(trace: Trace, owner: Any, access: Access, key: Any, value: Any) -> None:
     trace.check_may_change(owner)
     slot = trace.reads.slot_of(owner)
     if slot is None:
@@ -181,6 +180,13 @@ def item(owner: Any, key: Any) -> Any:
     return load_item(owner, key)
 
 
+def has_traced_position(key: Any) -> bool:
+    return any(
+        is_traced_value(part) or (isinstance(part, Tensor) and part.ndim == 0)
+        for part in (key if type(key) is tuple else (key,))
+    )
+
+
 def load_item(owner: Any, key: Any) -> Any:
     """As `item`, past the user's `__getitem__`."""
     trace = current()
@@ -190,7 +196,7 @@ def load_item(owner: Any, key: Any) -> Any:
         from cotan._compile import selection
 
         return selection.item_at(owner, key)
-    if isinstance(owner, Tensor) and _has_traced_position(key):
+    if isinstance(owner, Tensor) and has_traced_position(key):
         from cotan._compile import selection
 
         return selection.pick(owner, key)
@@ -272,11 +278,11 @@ def store_item(owner: Any, key: Any, value: Any) -> None:
         _store_member(trace, owner, key, value)
     elif isinstance(owner, Tensor):
         trace.reads.use((key, value))
-        _ITEM.put(owner, key, operators.certain(value))
+        ITEM.put(owner, key, operators.certain(value))
     elif value is MISSING:
         change(owner, "__delitem__", (trace.reads.pin(key),), {})
-    elif (place := _item_place(trace, owner, key)) is not None:
-        _store(trace, owner, *place, value)
+    elif (place := item_place(trace, owner, key)) is not None:
+        store_at(trace, owner, *place, value)
     else:
         if isinstance(key, slice) and isinstance(owner, list):
             value = list(operators.iterate(value))
@@ -297,7 +303,7 @@ def _store_member(trace: Trace, members: Any, name: str, value: Any) -> None:
         module._store(kind, name, value)
 
     access = Access(_C.LOAD_ATTRIBUTE, _own_attribute, put, delattr)
-    _store(trace, members._module, access, name, value)
+    store_at(trace, members._module, access, name, value)
 
 
 def write_through(picked: Tensor, write: Callable[[Tensor], Any]) -> Tensor:
@@ -309,9 +315,9 @@ def write_through(picked: Tensor, write: Callable[[Tensor], Any]) -> Tensor:
     return picked if id(source) in current().picked else load_item(source, key)
 
 
-def _item_place(trace: Trace, owner: Any, key: Any) -> tuple[Access, Any] | None:
+def item_place(trace: Trace, owner: Any, key: Any) -> tuple[Access, Any] | None:
     if isinstance(owner, dict):
-        return _ITEM, trace.reads.pin(key)
+        return ITEM, trace.reads.pin(key)
     slot = trace.reads.known.get(id(owner))
     index = _stable_index(trace, slot, key) if slot and isinstance(owner, list) else None
     if slot is None or index is None:
@@ -360,6 +366,12 @@ def global_variable(names: dict[str, Any], name: str) -> Any:
     return value
 
 
+def set_global(names: dict[str, Any], name: str, value: Any) -> None:
+    trace = current()
+    trace.reads.constant(names)
+    store_at(trace, names, ITEM, name, value)
+
+
 def free_variable(cells: dict[str, CellType], name: str) -> Any:
     reads, value = current().reads, values.cell_value(cells[name])
     source = reads.known.get(id(cells[name]))
@@ -368,147 +380,3 @@ def free_variable(cells: dict[str, CellType], name: str) -> Any:
     if value is MISSING:
         raise NameError(f"the free variable {name!r} has no value yet", name=name)
     return operators.read(value)
-
-
-# ---- Targets. A rewritten statement assigns to, or deletes, an item of one of these. ----
-
-
-class _Target:
-    def __init__(self, owner: Any) -> None:
-        self.owner = operators.certain(owner)
-
-    def __getitem__(self, key: Any) -> Any:
-        raise NotImplementedError
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        raise NotImplementedError
-
-    def __delitem__(self, key: Any) -> None:
-        self[key] = MISSING
-
-    def _place(self, trace: Trace, key: Any) -> tuple[Any, Access, Any] | None:
-        """The object, the way and the key by which a store goes straight in."""
-        raise NotImplementedError
-
-    def assign(self, key: Any, value: Any) -> Any:
-        self[key] = value
-        return value
-
-    def update(self, key: Any, name: str, operand: Callable[[], Any]) -> None:
-        """`target += operand()`, with "add" for `name`, and the like."""
-        trace = current()
-        place = self._place(trace, key)
-        slot = place and trace.reads.slot_of(place[0])
-        old = place[1].get(place[0], place[2]) if place and slot else None
-        if not (place and slot and operators.is_number(old)):
-            old = self[key]
-            self._finish_update(key, old, operators.in_place(name, old, operand()))
-            return
-        (owner, access, key), step = place, operand()
-        if operators.is_number(step) and access.get(owner, key) is old:
-            trace.check_may_change(owner)
-            is_read = functools.partial(trace.reads.has_loaded, slot, access.load, key)
-            was_set = trace.writes.value_before(slot, access.load, key, old) is values.ANY
-            update = getattr(operator, name), step
-            trace.writes.count(
-                slot, owner, access, key, update, lambda: was_set or slot.has_settings or is_read()
-            )
-        else:
-            trace.reads.place(slot, access.load, key, old)
-            _store(trace, *place, operators.in_place(name, old, step))
-
-    def _finish_update(self, key: Any, old: Any, new: Any) -> None:
-        if new is not old or values.is_plain(new) or self._stores_anyway(key):
-            self[key] = new
-
-    def _stores_anyway(self, key: Any) -> bool:
-        """Whether storing the object that was read may still do something."""
-        return False
-
-
-class Attributes(_Target):
-    def __getitem__(self, name: str) -> Any:
-        return attribute(self.owner, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        set_attribute(self.owner, name, value)
-
-    def _stores_anyway(self, name: str) -> bool:
-        if isinstance(self.owner, Tensor) and hasattr(Tensor, name):
-            return False  # `.data` and `.grad` have been written through
-        defined = class_attribute(type(self.owner), name)
-        return isinstance(defined, property) or bool(special(self.owner, "__setattr__"))
-
-    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any] | None:
-        if isinstance(self.owner, ModuleType):
-            return Globals(vars(self.owner))._place(trace, name)
-        if isinstance(self.owner, type):
-            return None  # its objects read the attribute by another way
-        return None if self._stores_anyway(name) else (self.owner, ATTRIBUTE, name)
-
-
-class Items(_Target):
-    def __getitem__(self, key: Any) -> Any:
-        return item(self.owner, key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        set_item(self.owner, key, value)
-
-    def _stores_anyway(self, key: Any) -> bool:
-        return not isinstance(self.owner, dict | list) or is_user_class(type(self.owner))
-
-    def _place(self, trace: Trace, key: Any) -> tuple[Any, Access, Any] | None:
-        slot = trace.reads.known.get(id(self.owner))
-        if slot is None or self._stores_anyway(key) or slot.index in trace.writes.rearranged:
-            return None
-        place = _item_place(trace, self.owner, key)
-        return place and (self.owner, *place)
-
-    def update(self, key: Any, name: str, operand: Callable[[], Any]) -> None:
-        owner = self.owner
-        if isinstance(owner, Tensor) and (
-            _has_traced_position(key) or id(owner) in current().picked
-        ):
-            # A view of such a part cannot be changed in place.
-            self[key] = operators.in_place(name, self[key].clone(), operand())
-        else:
-            super().update(key, name, operand)
-
-
-def _has_traced_position(key: Any) -> bool:
-    return any(
-        is_traced_value(part) or (isinstance(part, Tensor) and part.ndim == 0)
-        for part in (key if type(key) is tuple else (key,))
-    )
-
-
-class Globals(_Target):
-    def __getitem__(self, name: str) -> Any:
-        return global_variable(self.owner, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        trace = current()
-        _store(trace, *self._place(trace, name), value)
-
-    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any]:
-        trace.reads.constant(self.owner)
-        return self.owner, _ITEM, name
-
-
-class Cells(_Target):
-    """Its owner has the cells by name."""
-
-    def __getitem__(self, name: str) -> Any:
-        return free_variable(self.owner, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        trace = current()
-        if (place := self._place(trace, name)) is not None:
-            _store(trace, *place, value)
-        else:
-            trace.note_rebinding(name, self.owner[name])
-            values.set_cell(self.owner[name], value)
-
-    def _place(self, trace: Trace, name: str) -> tuple[Any, Access, Any] | None:
-        cell = self.owner[name]
-        return (cell, ATTRIBUTE, "cell_contents") if id(cell) in trace.reads.known else None

@@ -12,8 +12,9 @@ _HOMES = {
     "operators": "and_ binary both chain choose compare either handling in_place iterate "
     "known_truth made managing not_ or_ raising read trying unary use use_if_bound",
     "outside": "importing",
-    "places": "Attributes Cells Globals Items attribute free_variable global_variable item",
+    "places": "attribute free_variable global_variable item",
     "substitutes": "AssertionError BaseException defined parent",
+    "targets": "Attributes Cells Globals Items",
 }
 _HOME_OF = {name: home for home, names in _HOMES.items() for name in names.split()}
 

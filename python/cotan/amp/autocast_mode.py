@@ -14,17 +14,7 @@ from cotan._C import Tensor, is_tracing
 from cotan._C.autocast import get_dtype, set_dtype
 from cotan._nested import map_leaves
 
-__all__ = [
-    "autocast",
-    "custom_bwd",
-    "custom_fwd",
-    "get_autocast_cpu_dtype",
-    "get_autocast_dtype",
-    "get_autocast_gpu_dtype",
-    "is_autocast_available",
-    "is_autocast_cpu_enabled",
-    "is_autocast_enabled",
-]
+__all__ = ["autocast", "custom_bwd", "custom_fwd", "is_autocast_available"]
 
 _OFF = ct.float32
 

@@ -2,20 +2,17 @@
 
 import typing as _typing
 
-from cotan._C import is_grad_enabled
 from cotan._lazy import lazy_attribute as _lazy_attribute
 from cotan._legacy import Variable
+from cotan.autograd import _history  # noqa: F401  (it adds Tensor's methods)
 from cotan.autograd._backward import backward, grad
-from cotan.autograd._history import Node
 from cotan.autograd._modes import enable_grad, inference_mode, no_grad, set_grad_enabled
 from cotan.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
-from cotan.autograd.function import Function, FunctionCtx, once_differentiable
+from cotan.autograd.function import Function
 
 __all__ = [
     "Function",
-    "FunctionCtx",
     "GradcheckError",
-    "Node",
     "Variable",
     "backward",
     "detect_anomaly",
@@ -24,9 +21,7 @@ __all__ = [
     "gradcheck",
     "gradgradcheck",
     "inference_mode",
-    "is_grad_enabled",
     "no_grad",
-    "once_differentiable",
     "set_detect_anomaly",
     "set_grad_enabled",
 ]

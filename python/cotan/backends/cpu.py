@@ -2,6 +2,8 @@
 
 from cotan import _C
 
+__all__ = ["get_cpu_capability"]
+
 
 def get_cpu_capability() -> str:
     """The instruction set in use, such as "AVX512" or "AVX2". "DEFAULT" is portable C."""

@@ -1,3 +1,5 @@
 """MKL, which Cotan does not use."""
 
-from cotan.backends.cudnn import is_available as is_available
+from cotan.backends.cudnn import is_available
+
+__all__ = ["is_available"]

@@ -1,7 +1,8 @@
 """oneDNN, which Cotan does not use."""
 
-from cotan.backends.cudnn import flags as flags
-from cotan.backends.cudnn import is_available as is_available
+from cotan.backends.cudnn import flags, is_available
+
+__all__ = ["deterministic", "enabled", "flags", "is_available"]
 
 enabled = True
 deterministic = False

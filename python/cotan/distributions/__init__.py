@@ -2,6 +2,8 @@
 
 # ruff: noqa: F403
 
+import typing as _typing
+
 from cotan.distributions import constraints as constraints
 from cotan.distributions.bernoulli import Bernoulli as Bernoulli
 from cotan.distributions.beta import Beta as Beta
@@ -42,3 +44,6 @@ from cotan.distributions.transformed_distribution import (
 )
 from cotan.distributions.transforms import *
 from cotan.distributions.uniform import Uniform as Uniform
+
+if not _typing.TYPE_CHECKING:
+    __all__ = [name for name in dir() if name[0] != "_"]

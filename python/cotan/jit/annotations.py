@@ -2,6 +2,8 @@
 
 import typing as _typing
 
+__all__ = ["Any", "Dict", "List", "Optional", "Tuple"]
+
 Any = _typing.Any
 Dict = dict
 List = list

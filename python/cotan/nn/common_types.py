@@ -2,6 +2,8 @@
 
 from cotan import Tensor
 
+__all__: list[str] = []  # PyTorch has these under private names
+
 _size_any_t = int | tuple[int, ...]
 _size_1_t = int | tuple[int]
 _size_2_t = int | tuple[int, int]

@@ -59,7 +59,7 @@ class DistributedDataParallel(Module):
 
     Args:
         device_ids: at most one device, to which tensor inputs are moved.
-        broadcast_buffers: give the buffers rank 0's values after each averaging.
+        broadcast_buffers: give the buffers rank 0's values after each averaging, unless False.
         init_sync: False if all ranks have the same values already.
         bucket_cap_mb: gradients are sent once this many MiB are ready; by default 25.
 
@@ -72,7 +72,7 @@ class DistributedDataParallel(Module):
         device_ids: Sequence[Any] | None = None,
         output_device: object = None,
         dim: int = 0,
-        broadcast_buffers: bool = True,
+        broadcast_buffers: bool | None = None,
         init_sync: bool = True,
         process_group: ProcessGroup | None = None,
         bucket_cap_mb: float | None = None,
@@ -95,7 +95,7 @@ class DistributedDataParallel(Module):
             raise ArgumentError(f"{name}: a lazy layer has no parameters yet; call the module once")
         self.module, self.process_group = module, group
         self.device_ids = list(device_ids) if device_ids else None
-        self.broadcast_buffers = broadcast_buffers
+        self.broadcast_buffers = broadcast_buffers is None or broadcast_buffers
         params, buffers = list(self.module.parameters()), list(self.module.buffers())
         self._follows_buffers = self.broadcast_buffers and bool(buffers)
         self._device = params[0].device if self.device_ids and params else None

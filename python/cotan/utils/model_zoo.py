@@ -2,4 +2,6 @@
 
 from cotan.hub import load_state_dict_from_url
 
+__all__ = ["load_url"]
+
 load_url = load_state_dict_from_url

@@ -5,8 +5,6 @@ import importlib.util as _util
 if _util.find_spec("PIL") is None:
     raise ModuleNotFoundError("cotan.vision needs Pillow: pip install 'cotan[vision]'", name="PIL")
 
-from cotan.vision import datasets as datasets
-from cotan.vision import io as io
-from cotan.vision import models as models
-from cotan.vision import transforms as transforms
-from cotan.vision import utils as utils
+from cotan.vision import datasets, io, models, transforms, utils
+
+__all__ = ["datasets", "io", "models", "transforms", "utils"]

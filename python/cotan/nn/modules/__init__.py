@@ -6,7 +6,6 @@
 import typing as _typing
 
 from cotan.nn.modules.activation import *
-from cotan.nn.modules.attention import *
 from cotan.nn.modules.batchnorm import *
 from cotan.nn.modules.channelshuffle import *
 from cotan.nn.modules.container import *
@@ -18,7 +17,6 @@ from cotan.nn.modules.fold import *
 from cotan.nn.modules.instancenorm import *
 from cotan.nn.modules.linear import *
 from cotan.nn.modules.loss import *
-from cotan.nn.modules.margin import *
 from cotan.nn.modules.module import *
 from cotan.nn.modules.normalization import *
 from cotan.nn.modules.padding import *

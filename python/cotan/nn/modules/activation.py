@@ -9,10 +9,8 @@ from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
 from cotan.nn import functional, init
+from cotan.nn.modules._attention import MultiheadAttention
 from cotan.nn.modules._weighted import Device, empty_parameter
-from cotan.nn.modules.attention import (
-    MultiheadAttention as MultiheadAttention,  # PyTorch has it here
-)
 from cotan.nn.modules.module import Module
 
 __all__ = [
@@ -29,6 +27,7 @@ __all__ = [
     "LogSigmoid",
     "LogSoftmax",
     "Mish",
+    "MultiheadAttention",
     "PReLU",
     "RReLU",
     "ReLU",

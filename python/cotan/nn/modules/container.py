@@ -63,7 +63,10 @@ class _OfParameters(_Container[Tensor]):
 
 
 class _List(_Container[Item]):
-    """A list whose items are named by their positions, unless they came with names."""
+    """A list whose items are named by their positions, unless they came with names.
+
+    Each subclass gives the parameters of `append` and `extend` the names that PyTorch has.
+    """
 
     def _name_at(self, index: int) -> str:
         if not -len(self) <= operator.index(index) < len(self):
@@ -106,20 +109,20 @@ class _List(_Container[Item]):
         joined: Self = self._from_named([])
         return joined.extend([*self, *items])
 
-    def append(self, item: Item) -> Self:
+    def append(self, item: Item, /) -> Self:
         """Adds an item at the end."""
         return self.extend([item])
 
-    def extend(self, items: Iterable[Item]) -> Self:
+    def extend(self, items: Iterable[Item], /) -> Self:
         """Adds items at the end."""
         names = (name for name in map(str, itertools.count(len(self))) if name not in self._items())
         self._put(dict(zip(names, items)))
         return self
 
-    def insert(self, index: int, item: Item) -> Self:
+    def insert(self, index: int, module: Item) -> Self:
         """Adds an item before position `index`, and numbers them all afresh."""
         index = operator.index(index)
-        *items, checked = self.append(item)
+        *items, checked = self.append(module)
         items.insert(index, checked)
         self._refill(items)
         return self
@@ -172,10 +175,6 @@ class _Dict(_Container[Item]):
         for key in list(self):
             delattr(self, key)
 
-    def update(self, items: Mapping[str, Item] | Iterable[tuple[str, Item]]) -> None:
-        """Adds or replaces items, from a mapping or from pairs."""
-        self._put(dict(items))
-
 
 class Sequential(_OfModules, _List[Module]):
     """Calls its modules in turn, each on the output of the one before.
@@ -192,6 +191,12 @@ class Sequential(_OfModules, _List[Module]):
 
     def _from_named(self, items: Iterable[tuple[str, Module]]) -> Sequential:
         return Sequential(dict(items))
+
+    def append(self, module: Module) -> Self:
+        return super().append(module)
+
+    def extend(self, sequential: Iterable[Module]) -> Self:
+        return super().extend(sequential)
 
     def __mul__(self, count: int) -> Sequential:
         if operator.index(count) < 1:
@@ -217,6 +222,12 @@ class ModuleList(_OfModules, _List[Module]):
     def _from_named(self, items: Iterable[tuple[str, Module]]) -> ModuleList:
         return ModuleList(module for _, module in items)
 
+    def append(self, module: Module) -> Self:
+        return super().append(module)
+
+    def extend(self, modules: Iterable[Module]) -> Self:
+        return super().extend(modules)
+
     def _describe_children(self) -> list[str]:
         lines, start = [], 0
         for text, run in itertools.groupby(map(repr, self)):
@@ -238,6 +249,10 @@ class ModuleDict(_OfModules, _Dict[Module]):
         super().__init__()
         self.update(() if modules is None else modules)
 
+    def update(self, modules: Mapping[str, Module] | Iterable[tuple[str, Module]]) -> None:
+        """Adds or replaces modules, from a mapping or from pairs."""
+        self._put(dict(modules))
+
 
 class ParameterList(_OfParameters, _List[Tensor]):
     """A list of registered parameters. A plain tensor becomes a `Parameter` as it is added."""
@@ -249,6 +264,12 @@ class ParameterList(_OfParameters, _List[Tensor]):
     def _from_named(self, items: Iterable[tuple[str, Tensor]]) -> ParameterList:
         return ParameterList(param for _, param in items)
 
+    def append(self, value: Tensor) -> Self:
+        return super().append(value)
+
+    def extend(self, values: Iterable[Tensor]) -> Self:
+        return super().extend(values)
+
 
 class ParameterDict(_OfParameters, _Dict[Tensor]):
     """A dict of registered parameters. A plain tensor becomes a `Parameter` as it is added."""
@@ -259,9 +280,9 @@ class ParameterDict(_OfParameters, _Dict[Tensor]):
         super().__init__()
         self.update(() if parameters is None else parameters)
 
-    def update(self, items: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]) -> None:
+    def update(self, parameters: Mapping[str, Tensor] | Iterable[tuple[str, Tensor]]) -> None:
         """Adds or replaces parameters. As in PyTorch, those of a plain dict go in by sorted key."""
-        super().update(sorted(items.items()) if type(items) is dict else items)
+        self._put(dict(sorted(parameters.items()) if type(parameters) is dict else parameters))
 
     def get(self, key: str, default: Tensor | None = None) -> Tensor | None:
         """The parameter with this key, or else `default`."""

@@ -161,11 +161,19 @@ class _AvgPoolNd(Module):
 class AvgPool1d(_AvgPoolNd):
     """As `AvgPool2d`, for signals [batch, channels, length]."""
 
-    divisor_override = None  # one that PyTorch saved has none
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, ceil_mode, count_include_pad)
 
     def forward(self, input: Tensor) -> Tensor:
         window = self.kernel_size, self.stride, self.padding, self.ceil_mode
-        return functional.avg_pool1d(input, *window, self.count_include_pad, self.divisor_override)
+        return functional.avg_pool1d(input, *window, self.count_include_pad)
 
 
 class AvgPool2d(_AvgPoolNd):

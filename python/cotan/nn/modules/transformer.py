@@ -15,8 +15,8 @@ import cotan as ct
 from cotan import Tensor
 from cotan._C import traced
 from cotan.nn import functional, init
+from cotan.nn.modules._attention import MultiheadAttention
 from cotan.nn.modules._weighted import Device
-from cotan.nn.modules.attention import MultiheadAttention
 from cotan.nn.modules.container import ModuleList
 from cotan.nn.modules.dropout import Dropout
 from cotan.nn.modules.linear import Linear

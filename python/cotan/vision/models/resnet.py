@@ -10,6 +10,8 @@ from cotan import nn
 from cotan._C import Tensor
 
 __all__ = [
+    "BasicBlock",
+    "Bottleneck",
     "ResNet",
     "resnet18",
     "resnet34",

@@ -12,8 +12,6 @@ from cotan.nn.modules.linear import NonDynamicallyQuantizableLinear
 from cotan.nn.modules.module import Module
 from cotan.nn.parameter import Parameter
 
-__all__ = ["MultiheadAttention"]
-
 
 class MultiheadAttention(Module):
     """Projects query, key and value, attends in `num_heads` heads, and projects the result.

@@ -7,17 +7,7 @@ from collections.abc import Callable
 from cotan import Tensor
 from cotan._spellings import accepts_spellings
 from cotan.nn import functional
-from cotan.nn.modules.loss import _Loss, _WeightedLoss
-
-__all__ = [
-    "CosineEmbeddingLoss",
-    "HingeEmbeddingLoss",
-    "MarginRankingLoss",
-    "MultiLabelMarginLoss",
-    "MultiMarginLoss",
-    "TripletMarginLoss",
-    "TripletMarginWithDistanceLoss",
-]
+from cotan.nn.modules._loss_bases import _Loss, _WeightedLoss
 
 
 class MarginRankingLoss(_Loss):
