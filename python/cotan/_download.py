@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
-import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
+
+from cotan._C import _files
 
 if TYPE_CHECKING:
     from _typeshed import SupportsRead
 
 _TIMEOUT_SECONDS = 30
+_CHUNK_BYTES = 1 << 18
 
 
 class Checksum(NamedTuple):
@@ -35,21 +36,25 @@ def store(
     size: int | None = None,
 ) -> None:
     """Writes a file, which takes the place of `path` once it is known to be whole."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            shutil.copyfileobj(source, file)
-            if size not in (None, file.tell()):
-                raise OSError(f"the file is incomplete: {file.tell()} of {size} bytes arrived")
-        if checksum is not None and not checksum.fits(draft):
+
+    def checked_chunks() -> Iterator[bytes]:
+        digest = hashlib.new(checksum.algorithm, usedforsecurity=False) if checksum else None
+        arrived = 0
+        while chunk := source.read(_CHUNK_BYTES):
+            arrived += len(chunk)
+            if digest:
+                digest.update(chunk)
+            yield chunk
+        if size not in (None, arrived):
+            raise OSError(f"the file is incomplete: {arrived} of {size} bytes arrived")
+        if checksum and digest and not digest.hexdigest().startswith(checksum.start):
             raise OSError(
                 f"the file is incomplete or wrong: its {checksum.algorithm.upper()} checksum does "
                 f"not match {checksum.start}"
             )
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _files.replace(os.fspath(path), checked_chunks())
 
 
 def download(

@@ -68,16 +68,18 @@ class UntypedStorage(_Storage):
 
     @classmethod
     def from_file(cls, filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
-        """Maps the first ``nbytes`` of a file. Writes reach the file only if ``shared``."""
+        """The first ``nbytes`` of a file. They are copied, unless ``shared`` asks for a mapping.
+
+        Writes to a mapping reach the file, which must not be cut while the storage lasts.
+        """
         import mmap  # here, to keep `import cotan` quick
 
         with open(filename, "r+b" if shared else "rb") as file:
             if not 0 <= nbytes <= (size := file.seek(0, 2)):
                 raise ArgumentError(f"from_file: nbytes is {nbytes}, but {filename!r} has {size}")
-            if not nbytes:
-                return cls(ops.empty(0, dtype=_dtypes.uint8, device="cpu"))
-            access = mmap.ACCESS_WRITE if shared else mmap.ACCESS_COPY
-            return cls(_C.from_buffer(mmap.mmap(file.fileno(), nbytes, access=access)))
+            if shared and nbytes:
+                return cls(_C.from_buffer(mmap.mmap(file.fileno(), nbytes)))
+            return cls(_C._files.read_elements((file.fileno(), size), 0, _dtypes.uint8, [nbytes]))
 
     def untyped(self) -> UntypedStorage:
         """This storage."""

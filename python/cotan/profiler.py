@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
 
 from cotan import _C, _devices
+from cotan._C import _files
 from cotan._C import profiler as _native
 
 __all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]
@@ -267,8 +268,7 @@ class profile:
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the events in Chrome's trace format, which Perfetto opens."""
         trace = {"traceEvents": list(_trace_events(self.events()))}
-        with open(path, "w", encoding="utf-8") as file:
-            json.dump(trace, file)
+        _files.replace(os.fspath(path), [json.dumps(trace).encode()])
 
 
 class record_function(contextlib.ContextDecorator):

@@ -180,6 +180,30 @@ static ct_status write_by_call(void *function, const void *data, size_t bytes) {
     return CT_OK;
 }
 
+/* NULL with an exception on failure. */
+static cti_replacement *begin_replacing(PyObject *target) {
+    PyObject *path = NULL;
+    if (!PyUnicode_FSConverter(target, (void *)&path))
+        return NULL;
+    const char *name = PyBytes_AsString(path);
+    PyThreadState *thread = PyEval_SaveThread();
+    cti_replacement *file = cti_replacement_begin(name);
+    PyEval_RestoreThread(thread);
+    if (!file)
+        raise_for(target);
+    Py_DECREF(path);
+    return file;
+}
+
+static bool end_replacing(PyObject *target, cti_replacement *file, ct_status status) {
+    PyThreadState *thread = PyEval_SaveThread();
+    status = cti_replacement_end(file, status);
+    PyEval_RestoreThread(thread);
+    if (status != CT_OK)
+        raise_for(target);
+    return status == CT_OK;
+}
+
 static bool write_to(PyObject *target, PyObject *header, const cti_contents *table,
                      ct_tensor *const *tensors) {
     char *text = NULL;
@@ -190,25 +214,26 @@ static bool write_to(PyObject *target, PyObject *header, const cti_contents *tab
         cti_sink sink = {write_by_call, target};
         return ctp_check(cti_write_safetensors(&sink, text, (size_t)length, table, tensors));
     }
-    PyObject *path = NULL;
-    if (!PyUnicode_FSConverter(target, (void *)&path))
-        return false;
-    const char *name = PyBytes_AsString(path);
-    PyThreadState *thread = PyEval_SaveThread();
-    cti_sink sink = {write_to_disk, cti_replacement_begin(name)};
-    PyEval_RestoreThread(thread);
-    ct_status status = sink.context
-                           ? cti_write_safetensors(&sink, text, (size_t)length, table, tensors)
-                           : cti_failed();
-    if (sink.context) {
-        thread = PyEval_SaveThread();
-        status = cti_replacement_end(sink.context, status);
-        PyEval_RestoreThread(thread);
+    cti_sink sink = {write_to_disk, begin_replacing(target)};
+    return sink.context &&
+           end_replacing(target, sink.context,
+                         cti_write_safetensors(&sink, text, (size_t)length, table, tensors));
+}
+
+static PyObject *replace(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *target = NULL, *chunks = NULL, *chunk;
+    if (!PyArg_ParseTuple(args, "OO", &target, &chunks) || !(chunks = PyObject_GetIter(chunks)))
+        return NULL;
+    cti_replacement *file = begin_replacing(target);
+    ct_status status = CT_OK;
+    while (file && status == CT_OK && (chunk = PyIter_Next(chunks))) {
+        const char *data = PyBytes_AsString(chunk);
+        status = data ? write_to_disk(file, data, (size_t)PyBytes_Size(chunk)) : python_failed();
+        Py_DECREF(chunk);
     }
-    if (status != CT_OK)
-        raise_for(target);
-    Py_DECREF(path);
-    return status == CT_OK;
+    bool ok = file && end_replacing(target, file, PyErr_Occurred() ? python_failed() : status);
+    Py_DECREF(chunks);
+    return ok ? Py_NewRef(Py_None) : NULL;
 }
 
 /* The table as the dict that its JSON is made of. */
@@ -257,6 +282,7 @@ static PyMethodDef functions[] = {
     {"entry_dtype", entry_dtype, METH_VARARGS, "The dtype that an entry's type stands for."},
     {"read_elements", read_elements, METH_VARARGS, "A tensor with the bytes at a position."},
     {"write_file", write_file, METH_VARARGS, "Writes to a path, or through a function."},
+    {"replace", replace, METH_VARARGS, "Gives a path all of these chunks of bytes, or none."},
     {0},
 };
 

@@ -16,6 +16,7 @@
 
 struct ct_file {
     int descriptor;
+    struct stat as_opened;
     cti_source source;
     int64_t data_start;
     cti_header header;
@@ -78,8 +79,8 @@ static ct_status write_file(const char *path, const cti_buffer *header, const ct
         file, cti_write_safetensors(&sink, header->text, header->length, table, tensors));
 }
 
-static ct_status save(const char *path, const char *const *names, ct_tensor *const *tensors,
-                      int count, const ct_save_options *options) {
+ct_status cti_save_file(const char *path, const char *const *names, ct_tensor *const *tensors,
+                        int count, const ct_save_options *options) {
     CTI_TRY(check_path(path));
     cti_contents table;
     CTI_TRY(cti_contents_init(&table, (size_t)count));
@@ -102,7 +103,8 @@ ct_status ct_save(const char *path, const char *const *names, ct_tensor *const *
     ct_save_options_init(&chosen, sizeof chosen);
     CTI_TRY(cti_read_options("save", &chosen, sizeof chosen, options));
     CTI_TRY(check_lists("save", names, tensors, count));
-    return check_metadata(&chosen) == CT_OK && save(path, names, tensors, count, &chosen) == CT_OK
+    return check_metadata(&chosen) == CT_OK &&
+                   cti_save_file(path, names, tensors, count, &chosen) == CT_OK
                ? CT_OK
                : cti_locate_failure("save", path);
 }
@@ -110,32 +112,33 @@ ct_status ct_save(const char *path, const char *const *names, ct_tensor *const *
 ct_status cti_save_contents(const char *path, const cti_program_contents *contents) {
     ct_save_options options = {sizeof options, cti_program_keys, contents->metadata,
                                CTI_PROGRAM_KEY_COUNT};
-    return save(path, contents->names.items, contents->tensors.items, contents->names.count,
-                &options);
+    return cti_save_file(path, contents->names.items, contents->tensors.items,
+                         contents->names.count, &options);
 }
 
 /* ---- Opening ---- */
 
-static ct_status read_descriptor(void *descriptor, int64_t position, void *data, size_t bytes) {
-    return cti_read_at(*(const int *)descriptor, position, data, bytes);
+static ct_status read_bytes(void *context, int64_t position, void *data, size_t bytes) {
+    const ct_file *file = context;
+    CTI_TRY(cti_read_at(file->descriptor, position, data, bytes));
+    return cti_check_unchanged(file->descriptor, &file->as_opened);
 }
 
 static ct_status read_header(ct_file *file, const char *path) {
-    struct stat status;
     /* Without O_NONBLOCK, a pipe would wait for a writer before it could be refused. */
-    file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0)
+    file->descriptor = cti_open(path, O_RDONLY | O_NONBLOCK, 0);
+    if (file->descriptor < 0 || fstat(file->descriptor, &file->as_opened) != 0)
         return cti_system_failure("open the file");
-    if (!S_ISREG(status.st_mode))
+    if (!S_ISREG(file->as_opened.st_mode))
         return cti_fail(CT_ERROR_IO, "it is a folder, a pipe or a device, not a file");
-    file->source = (cti_source){read_descriptor, &file->descriptor, status.st_size};
+    file->source = (cti_source){read_bytes, file, file->as_opened.st_size};
     int64_t length;
     CTI_TRY(cti_read_header_length(&file->source, &length));
     file->data_start = CTI_LENGTH_BYTES + length;
     char *text = cti_alloc((size_t)length);
     if (!text)
         return CT_ERROR_MEMORY;
-    ct_status result = cti_read_at(file->descriptor, CTI_LENGTH_BYTES, text, (size_t)length);
+    ct_status result = read_bytes(file, CTI_LENGTH_BYTES, text, (size_t)length);
     if (result == CT_OK)
         result = cti_header_parse(&file->header, text, (size_t)length,
                                   file->source.size - file->data_start);

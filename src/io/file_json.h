@@ -1,4 +1,4 @@
-/* What the C libraries' other users of files need of file_json.c. */
+/* What the C libraries' other users of files need of file_json.c and program_json.c. */
 #ifndef COTAN_IO_FILE_JSON_H
 #define COTAN_IO_FILE_JSON_H
 
@@ -7,7 +7,10 @@
 
 /* Their failures name neither a function nor the path: cti_locate_failure adds both. */
 ct_file *cti_open_file(const char *path);
+ct_status cti_save_file(const char *path, const char *const *names, ct_tensor *const *tensors,
+                        int count, const ct_save_options *options);
 ct_status cti_save_contents(const char *path, const cti_program_contents *contents);
+ct_program *cti_program_in(const ct_file *file, int device);
 ct_status cti_locate_failure(const char *function, const char *path);
 
 /* NULL if there is none, which is no failure. */

@@ -133,15 +133,21 @@ static int add_text(const char *text, size_t length, void *buffer) {
     return 0;
 }
 
+ct_status cti_print_json(cti_buffer *text, const json_t *json) {
+    if (json_dump_callback(json, add_text, text, JSON_COMPACT | JSON_REAL_PRECISION(15)) != 0 ||
+        text->failed)
+        return cti_fail(CT_ERROR_MEMORY, "there is no memory for the JSON");
+    return CT_OK;
+}
+
 ct_status cti_header_print(cti_buffer *text, const cti_contents *table,
                            const ct_save_options *options) {
     json_t *root = json_object();
     ct_status status = add_metadata(root, options);
     for (size_t i = 0; status == CT_OK && i < table->count; i++)
         status = add_entry(root, &table->entries[i]);
-    if (status == CT_OK &&
-        (json_dump_callback(root, add_text, text, JSON_COMPACT) != 0 || text->failed))
-        status = refuse_memory();
+    if (status == CT_OK)
+        status = cti_print_json(text, root);
     json_decref(root);
     return status;
 }

@@ -21,6 +21,8 @@ const char *cti_header_metadata(const cti_header *header, const char *key);
 /* Fails for text that no header could hold. */
 ct_status cti_check_utf8(const char *text);
 
+ct_status cti_print_json(cti_buffer *text, const struct json_t *json);
+
 /* Adds the format's version to the metadata in `options`. */
 ct_status cti_header_print(cti_buffer *text, const cti_contents *table,
                            const ct_save_options *options);

@@ -1,8 +1,9 @@
 /* A profile's events in Chrome's trace format. The Python package writes the same with `json`. */
 #include "base/profile.h"
-#include <errno.h>
+#include "io/file_json.h"
+#include "io/header_json.h"
+#include "io/stream.h"
 #include <jansson.h>
-#include <string.h>
 #include <unistd.h>
 
 static json_t *slice_of(const ct_profile_entry *event, json_error_t *error) {
@@ -35,6 +36,16 @@ static ct_status list_events(json_t *list, const ct_profile *profile) {
     return CT_OK;
 }
 
+static ct_status write_json(const json_t *json, const char *path) {
+    cti_buffer text = {0};
+    ct_status status = cti_print_json(&text, json);
+    cti_replacement *file = status == CT_OK ? cti_replacement_begin(path) : NULL;
+    status = file ? cti_replacement_end(file, cti_replacement_write(file, text.text, text.length))
+                  : cti_failed();
+    cti_buffer_free(&text);
+    return status;
+}
+
 ct_status ct_profile_save_trace(const ct_profile *profile, const char *path) {
     CTI_TRY(cti_check_profile("profile_save_trace", profile));
     if (!path)
@@ -43,9 +54,8 @@ ct_status ct_profile_save_trace(const ct_profile *profile, const char *path) {
     if (!trace)
         return cti_fail(CT_ERROR_MEMORY, "profile_save_trace: out of memory");
     ct_status status = list_events(json_object_get(trace, "traceEvents"), profile);
-    if (status == CT_OK && json_dump_file(trace, path, JSON_COMPACT | JSON_REAL_PRECISION(15)) != 0)
-        status = cti_fail(CT_ERROR_IO, "profile_save_trace: cannot write '%s': %s", path,
-                          strerror(errno));
+    if (status == CT_OK && write_json(trace, path) != CT_OK)
+        status = cti_locate_failure("profile_save_trace", path);
     json_decref(trace);
     return status;
 }

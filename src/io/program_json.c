@@ -2,15 +2,18 @@
 #include "io/file_json.h"
 #include "tensor/device.h"
 
+ct_program *cti_program_in(const ct_file *file, int device) {
+    const char *metadata[CTI_PROGRAM_KEY_COUNT];
+    for (int key = 0; key < CTI_PROGRAM_KEY_COUNT; key++)
+        metadata[key] = cti_file_metadata(file, cti_program_keys[key]);
+    return cti_open_program(metadata, cti_read_entry, (void *)file, device);
+}
+
 ct_program *ct_program_load_on(const char *path, ct_device *device) {
     if (cti_check_device("program_load", device) != CT_OK)
         return NULL;
     ct_file *file = cti_open_file(path);
-    const char *metadata[CTI_PROGRAM_KEY_COUNT];
-    for (int key = 0; file && key < CTI_PROGRAM_KEY_COUNT; key++)
-        metadata[key] = cti_file_metadata(file, cti_program_keys[key]);
-    ct_program *program =
-        file ? cti_open_program(metadata, cti_read_entry, file, device->id) : NULL;
+    ct_program *program = file ? cti_program_in(file, device->id) : NULL;
     ct_file_close(file);
     if (!program)
         cti_locate_failure("program_load", path);

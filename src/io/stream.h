@@ -3,6 +3,7 @@
 #define COTAN_IO_STREAM_H
 
 #include "base/error.h"
+#include <sys/stat.h>
 
 typedef struct cti_source {
     /* Reads exactly `bytes`, from `position` on. */
@@ -21,6 +22,12 @@ ct_status cti_system_failure(const char *action);
 
 /* For a source that ends before the size that it had. */
 ct_status cti_refuse_shrunk_file(void);
+
+/* As `open`, with O_CLOEXEC, and again if a signal interrupts it. */
+int cti_open(const char *path, int flags, mode_t mode);
+
+/* Fails if the file has been written since `before`, so that what was read may be a mixture. */
+ct_status cti_check_unchanged(int descriptor, const struct stat *before);
 
 ct_status cti_read_at(int descriptor, int64_t position, void *data, size_t bytes);
 

@@ -36,9 +36,6 @@ static ct_status check_name(const char *function, const ct_module *module, const
     if (!*name || *name == '.' || name[strlen(name) - 1] == '.' || strstr(name, ".."))
         return cti_fail(CT_ERROR_VALUE, "%s: the name %s has an empty part", function,
                         cti_quoted(name).text);
-    if (strchr(name, '/'))
-        return cti_fail(CT_ERROR_VALUE, "%s: the name %s has a slash, which checkpoints reserve",
-                        function, cti_quoted(name).text);
     return CT_OK;
 }
 

@@ -24,3 +24,10 @@ target_sources(test_device_graphs PRIVATE ${plugin_sources})
 add_dependencies(test_plugin cotan_toy)
 target_compile_definitions(test_plugin PRIVATE TOY_PATH="$<TARGET_FILE:cotan_toy>")
 target_compile_definitions(test_api_program PRIVATE FILES="${PROJECT_SOURCE_DIR}/tests/programs/")
+target_compile_definitions(test_stored_files PRIVATE STORED="${PROJECT_SOURCE_DIR}/tests/stored/")
+
+# That test stands between the library and these system calls.
+foreach(call open openat stat fstat faccessat readlink fchown fchmod read pread write fsync close
+             linkat rename renameat unlink unlinkat)
+  target_link_options(test_disk_faults PRIVATE LINKER:--wrap=${call})
+endforeach()

@@ -196,24 +196,22 @@ TEST(training_goes_on_exactly_from_a_checkpoint) {
     }
 }
 
-/* Released checkpoints have these names. */
-TEST(a_checkpoint_written_by_hand_loads) {
+TEST(a_module_may_have_the_names_that_training_adds) {
     ct_module *net = ct_module_new();
-    ct_tensor *w = ct_module_parameter(net, "a.w", SHAPE(2), CT_INIT_CONSTANT, 0);
-    ct_optimizer *optimizer = ct_module_optimizer(net, CT_ADAMAX, NULL);
-    const char *names[] = {"random/state",       "optimizer/kind",        "a.w",
-                           "optimizer/a.w/step", "optimizer/a.w/exp_avg", "optimizer/a.w/exp_inf"};
-    assert_ok(ct_save(
-        path, names,
-        TENSORS(INTEGERS(5, 6), INTEGERS(3), DOUBLES(1, 2), FLOATS(9), FLOATS(3, 4), FLOATS(7, 8)),
-        NULL));
+    ct_tensor *w = ct_module_parameter(net, "optimizer.w", SHAPE(1), CT_INIT_CONSTANT, 2);
+    ct_tensor *own = ct_module_buffer(net, "random_state", CT_INT64, 0, NULL, 7);
+    ct_optimizer *optimizer = ct_module_optimizer(net, CT_ADAM, NULL);
+    ct_manual_seed(5);
+    assert_ok(ct_module_save(net, optimizer, path));
+    ct_manual_seed(6);
+    assert_ok(ct_copy_(own, ct_scalar_int(0)));
     assert_ok(ct_module_load(net, optimizer, path));
-    assert_values(w, 1, 2);
-    assert_values(ct_optimizer_get_state(optimizer, w, "step"), 9);
-    assert_values(ct_optimizer_get_state(optimizer, w, "exp_inf"), 7, 8);
+    assert_ok(ct_module_load(net, NULL, path));
     uint64_t seed, draws;
     ct_generator_get_state(NULL, &seed, &draws);
-    assert_true(seed == 5 && draws == 6);
+    assert_int_equal(seed, 5);
+    assert_values(own, 7);
+    assert_values(w, 2);
     ct_optimizer_free(optimizer);
     ct_module_free(net);
 }
@@ -234,7 +232,7 @@ TEST(a_checkpoint_that_does_not_fit_changes_nothing) {
     assert_ok(ct_module_save(saved.net, NULL, path));
     assert_refused(&t, t.optimizer, "saved without an optimizer");
     assert_ok(ct_module_save(saved.net, saved.optimizer, path));
-    assert_refused(&t, t.optimizer, "an optimizer that is not");
+    assert_refused(&t, t.optimizer, "the optimizer 'Adam', not AdamW");
     assert_refused(&t, saved.optimizer, "is not the module's");
     assert_ok(ct_module_load(t.net, NULL, path));
     assert_near(sum_of(t.net, "hidden.weight"), sum_of(saved.net, "hidden.weight"), 0);
@@ -263,7 +261,7 @@ int main(void) {
         SCOPED(mistakes_are_named),
         SCOPED(a_compiled_function_follows_the_mode),
         SCOPED(training_goes_on_exactly_from_a_checkpoint),
-        SCOPED(a_checkpoint_written_by_hand_loads),
+        SCOPED(a_module_may_have_the_names_that_training_adds),
         SCOPED(a_checkpoint_that_does_not_fit_changes_nothing),
     };
     int descriptor = mkstemp(path);

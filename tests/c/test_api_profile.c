@@ -1,5 +1,6 @@
 /* The profiler, from C. */
 #include "api_support.h"
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -60,6 +61,8 @@ TEST(test_the_trace_keeps_a_label_as_text) {
     assert_ok(ct_profile_save_trace(profile, path));
     assert_int_equal(ct_profile_save_trace(not_text, path), CT_ERROR_VALUE);
     assert_int_equal(ct_profile_save_trace(profile, "/dev/null/trace.json"), CT_ERROR_IO);
+    (void)close(file); /* the trace has taken its place */
+    file = open(path, O_RDONLY);
     assert_true(pread(file, text, sizeof text - 1, 0) > 0);
     assert_non_null(strstr(text, "{\"traceEvents\":[{\"ph\":\"X\",\"cat\":\"kernel\""));
     assert_non_null(strstr(text, "\"name\":\"\\\"}\\n\""));

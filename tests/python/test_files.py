@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stored_objects import VALUES, Hooked
 
 import cotan as ct
 from cotan import nn
@@ -121,30 +122,6 @@ def test_a_header_whose_length_looks_like_a_pickle():
     assert ct.load(io.BytesIO(len(text).to_bytes(8, "little") + text)) == {}
 
 
-VALUES = [
-    *({}, [], (), None, True, 2**80, -0.0, 0.1, math.inf, -math.inf, math.nan, 1 + 2j, ...),
-    *("", "1e5", "NaN", "é\0\n\udc80", b"\0\xff", bytearray(b"a"), {3}, frozenset([(1, 2)])),
-    {1: "a", "1": "b", None: 0, (1, 2.0): [], "ref": {"tensor": "x"}},
-    collections.OrderedDict(b=1, a=2),
-    collections.Counter([3, 3]),
-    collections.defaultdict(list, a=[1]),
-    collections.deque([1, 2], 5),
-    *(range(1, 9, 2), slice(None, 3), ct.Size([2, 3]), ct.device("cuda:1"), ct.channels_last),
-    *(
-        ct.bfloat16,
-        nn.Linear,
-        ct.tanh,
-        np.float32(0.1),
-        np.bool_(True),
-        np.str_(""),
-        np.dtype(">u2"),
-    ),
-    *(np.arange(6).reshape(2, 3).T, np.array(1.5), np.zeros((0, 2)), np.array(["ab", "é"])),
-    *(np.arange(3, dtype=">f4"), np.array([1j]), np.array([None, (1,)], object)),
-    np.array(["2020-01-02"], "datetime64[D]"),
-]
-
-
 @pytest.mark.parametrize("value", VALUES, ids=ascii)
 def test_plain_values_keep_their_types(value):
     for found in through_file(value), through_file({"in": [value]})["in"][0]:
@@ -235,11 +212,6 @@ def test_a_whole_module_has_the_names_of_its_state_dict():
     assert list(header) == list(model.state_dict())
     for found in through_file(model), through_file(ct.compile(model)):
         assert (repr(found), found.training) == (repr(model), False)
-
-
-class Hooked(nn.Identity):
-    def double(self, module, args, output):
-        return 2 * output
 
 
 def test_modules_with_hooks_and_parametrizations():

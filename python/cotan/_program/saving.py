@@ -94,13 +94,14 @@ class _SavedCall(Call):
                     "this, make that call before saving"
                 )
         self._outputs: dict[str, Tensor] = {}
+        self._output_names: set[str] = set()
         self._result_tree = self._describe(result, "")
         return list(self._outputs.values())
 
     def _describe(self, value: Any, name: str) -> Any:
         if isinstance(value, Tensor) or type(value) is TracedNumber:
             tensor = value if isinstance(value, Tensor) else value.tensor
-            self._outputs[unique(name or "output", set(self._outputs))] = tensor
+            self._outputs[unique(name or "output", self._output_names)] = tensor
             return {"tensor" if tensor is value else "number": len(self._outputs) - 1}
         if type(value) in _JSON_KINDS:
             return {"value": value}
@@ -137,17 +138,24 @@ class _SavedCall(Call):
         return paths
 
     def _check_given_once(self, inputs: list[Path]) -> None:
-        """A container that is given twice was traced as one, though a caller may give two."""
+        """A container that is reached in two ways was traced as one, but a caller may give two."""
+        holders = {repr(path[:end]) for path in inputs for end in range(1, len(path))}
         for slot in self.trace.reads.slots:
-            first = slot.expected if slot.check == _C.CHECK_SAME_AS else None
-            path = _path(first) if first and _path(slot) else None
+            first = slot.expected if slot.check == _C.CHECK_SAME_AS else slot
+            if (first is slot and not slot.is_pinned) or repr(_path(first)) not in holders:
+                continue
+            if first is slot:
+                raise CompileError(
+                    f"save: the function needs {slot.describe()} to be this very object, but a "
+                    "program's caller gives another; give a copy as the example"
+                )
             is_field = (
                 slot.source and isinstance(slot.source.value, tuple) and type(slot.key) is str
             )
-            if first and path and not is_field and any(p[: len(path)] == path for p in inputs):
+            if not (is_field and _path(slot)):
                 raise CompileError(
                     f"save: {slot.describe()} is the same object as {first.describe()}; give each "
-                    "an example of its own"
+                    "argument an example of its own"
                 )
 
     def _other_slots(self) -> list[Slot]:

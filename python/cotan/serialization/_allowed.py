@@ -151,6 +151,10 @@ def _own(name: str) -> Any:
             return getattr(ct, leaf, None)
         value = vars(ct).get(leaf)
         return value if isinstance(value, ct.dtype | ct.layout | ct.memory_format) else None
+    if module == "cotan.distributions.constraints":
+        constraints = importlib.import_module(module)
+        if isinstance(value := vars(constraints).get(leaf), constraints.Constraint):
+            return value
     return _own_class(module, leaf) if is_within(module, *_PACKAGES) else None
 
 

@@ -43,5 +43,7 @@ def contents(caller: str, file: File) -> Iterator[Contents]:
     with _source.opened(file) as source:
         try:
             yield _read(source)
+            if source.has_changed():
+                raise LoadError("the file was changed while it was being read")
         except (LoadError, *_FAULTS) as error:
             raise LoadError(f"cannot read {_source.label(file)}: {error}") from error.__cause__

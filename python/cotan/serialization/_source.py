@@ -39,6 +39,18 @@ class Source:
         self.size = max(0, file.tell() - self._start)
         reader: int | Callable[[int, int], bytes] = self.read if descriptor is None else descriptor
         self.for_library = (reader, self.size)
+        self._descriptor = descriptor
+        self._as_opened = self._stamp()
+
+    def _stamp(self) -> tuple[int, int] | None:
+        if self._descriptor is None:
+            return None
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+    def has_changed(self) -> bool:
+        """Whether a file that was opened by its path has been written since."""
+        return self._stamp() != self._as_opened
 
     def read(self, position: int, count: int) -> bytes:
         self.file.seek(self._start + position)

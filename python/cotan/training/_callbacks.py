@@ -26,6 +26,8 @@ def prepare_to_save(caller: str, path: str | os.PathLike[str]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"{caller}: cannot write in {path.parent}")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"{caller}: {path} is write-protected")
 
 
 class Callback:

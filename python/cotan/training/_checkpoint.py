@@ -76,12 +76,15 @@ def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str], ranks: Ran
     """Loads all of the parts, or on failure none. Only rank 0 needs to have the file."""
     saved = ranks.on_first(lambda: ct.load(path))
     version = saved.pop(_VERSION_KEY, None) if isinstance(saved, dict) else None
-    if version is None:
+    if type(version) is not int or version < 1:
         raise ValueError(
             f"fit: {path} is not a checkpoint of fit; load plain weights with net.load_state_dict"
         )
-    if version != _VERSION:
-        raise ValueError(f"fit: {path} has version {version}, and needs a newer Cotan")
+    if version > _VERSION:
+        raise ct.serialization.LoadError(
+            f"fit: {path} has version {version} of the checkpoint, but this Cotan reads up to "
+            f"version {_VERSION}; use a newer Cotan"
+        )
     if "position" in saved and not _take_own_state(saved, path, ranks):
         saved["randomness"] = parts["randomness"].state_dict()
     # A callback may be added or dropped. The rest must be as it was.

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 _SECONDS_BETWEEN_LINES = 30  # in a log file, where nothing is redrawn
@@ -39,7 +41,7 @@ class Board:
     """Writes a run's logs against its steps. With no folder, it writes nothing."""
 
     def __init__(self, folder: str | os.PathLike[str] | None, step: int) -> None:
-        self._writer = None
+        self._writer: Any = None
         if folder is not None:
             from cotan.utils.tensorboard import SummaryWriter
 
@@ -48,9 +50,22 @@ class Board:
 
     def write(self, group: str, step: int, logs: Mapping[str, float]) -> None:
         if self._writer is not None:
-            for name, value in logs.items():
-                self._writer.add_scalar(name if "/" in name else f"{group}/{name}", value, step)
+            with self._giving_up():
+                for name, value in logs.items():
+                    self._writer.add_scalar(name if "/" in name else f"{group}/{name}", value, step)
 
     def close(self) -> None:
         if self._writer is not None:
-            self._writer.close()
+            with self._giving_up():
+                self._writer.close()
+
+    @contextlib.contextmanager
+    def _giving_up(self) -> Iterator[None]:
+        """A full disk ends the logs, and not the run."""
+        try:
+            yield
+        except OSError as error:
+            writer, self._writer = self._writer, None
+            with contextlib.suppress(OSError):
+                writer.close()
+            warnings.warn(f"fit: the logs in {writer.log_dir} end here: {error}", stacklevel=1)

@@ -104,8 +104,10 @@ static ct_status add_state(namer *n, int position, ct_tensor *captured) {
     return status;
 }
 
-static const char *name_at(namer *n, const char *const *names, const char *kind, int position) {
-    return names ? names[position] : joined(n->export, kind, ".", position);
+/* As in Python, one that is alone has no number. */
+static const char *name_at(namer *n, const char *const *names, const char *kind, int position,
+                           int count) {
+    return names ? names[position] : count == 1 ? kind : joined(n->export, kind, ".", position);
 }
 
 static ct_status name_inputs(namer *n, const char *const *names, int *uses) {
@@ -114,8 +116,8 @@ static ct_status name_inputs(namer *n, const char *const *names, int *uses) {
         int position = 0;
         while (program->ports.items[position].guard != program->arg_guards.items[arg])
             position++;
-        CTI_TRY(add_name(n, name_at(n, names, "input", arg), CTI_ROLE_INPUT, position,
-                         &n->export->args.items[arg]->layout));
+        CTI_TRY(add_name(n, name_at(n, names, "input", arg, program->arg_guards.count),
+                         CTI_ROLE_INPUT, position, &n->export->args.items[arg]->layout));
         uses[n->routine.top->params.items[position]->id] = -1;
     }
     return CT_OK;
@@ -171,7 +173,8 @@ static ct_status name_all(namer *n, const char *const *inputs, const char *const
     CTI_TRY(name_inputs(n, inputs, uses));
     CTI_TRY(name_state(n, uses));
     for (int i = 0; i < program->outputs.count; i++)
-        CTI_TRY(add_name(n, name_at(n, outputs, "output", i), CTI_ROLE_OUTPUT, i,
+        CTI_TRY(add_name(n, name_at(n, outputs, "output", i, program->outputs.count),
+                         CTI_ROLE_OUTPUT, i,
                          program->pieces.items[program->outputs.items[i]].layout));
     return CT_OK;
 }

@@ -105,6 +105,22 @@ def test_data_in_an_argument_never_becomes_state():
     assert round_trip(Holder(X).total)().tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("make", [lambda x: [x], lambda x: (x,), lambda x: {0: x}])
+def test_a_container_that_is_both_an_argument_and_state_is_refused(make):
+    kept, module = make(X), nn.Module()
+    inside, module.kept = {"kept": kept}, kept
+    for function in [
+        lambda a: a[0] - kept[0],
+        lambda a: a[0] - inside["kept"][0],
+        lambda a: a[0] - module.kept[0],
+        lambda a, b=kept: a[0] - b[0],
+        functools.partial(lambda b, a: a[0] - b[0], kept),
+    ]:
+        with pytest.raises(ct.CompileError, match="same object as|this very object"):
+            saved(function, kept)
+        assert round_trip(function, make(X))(make(X + 3)).tolist() == [3, 3]
+
+
 def test_a_step_with_a_gradient_scaler():
     model = nn.Linear(4, 1)
     optimizer = ct.optim.Adam(model.parameters(), lr=0.1)
