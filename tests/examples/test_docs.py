@@ -92,7 +92,8 @@ class Reader:
         for name, command in programs.items():
             (installed / name).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             (installed / name).chmod(0o755)
-        (folder / "examples").symlink_to(ROOT / "examples")
+        for name in ("examples", "include"):
+            (folder / name).symlink_to(ROOT / name)
         self.environment = {
             **os.environ,
             **mpich.SHARED_MEMORY,
