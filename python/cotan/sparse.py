@@ -181,7 +181,9 @@ def mm(sparse: Tensor, dense: Tensor, reduce: str = "sum") -> Tensor:
     return ct.mm(sparse, dense)
 
 
-spmm = mm
+def spmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """An early spelling of ``sparse.mm``."""
+    return mm(input, mat2)
 
 
 def addmm(

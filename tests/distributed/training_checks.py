@@ -224,14 +224,14 @@ def check_checkpointed_layers(rank, size):
 
 def check_buffers_follow_rank_0(rank, size):
     batches = ct.randn(size, 5, 3)
-    for prepare, shares in itertools.product(MODES.values(), (True, False)):
+    for prepare, shares in itertools.product(MODES.values(), (None, False)):
         norm, reference = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
         norm.running_mean += rank
         net = DistributedDataParallel(norm, broadcast_buffers=shares)
         step = prepare(lambda x, net=net: net(x).square().sum().backward())
         for _ in range(2):
             step(batches[rank])
-            reference(batches[0 if shares else rank])
+            reference(batches[rank if shares is False else 0])
         assert_close(norm.state_dict(), reference.state_dict())
 
 

@@ -59,7 +59,7 @@ def test_pkg_config_gives_the_version(prefix):
 
 def test_find_package(prefix, consumer):
     build = consumer / "build"
-    options = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DWANTED_VERSION={VERSION}"]
+    options = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DWANTED_VERSION=0.0.1"]  # any earlier one
     run("cmake", "-S", consumer, "-B", build, *options)
     run("cmake", "--build", build)
     check_training(build / "train_shared", shared=True)

@@ -52,8 +52,8 @@ class HalfNormal(Distribution):
     def cdf(self, value: Tensor) -> Tensor:
         return (self._checked(value) / (self.scale * math.sqrt(2))).erf()
 
-    def icdf(self, value: Tensor) -> Tensor:
-        return self.scale * math.sqrt(2) * value.erfinv()
+    def icdf(self, prob: Tensor) -> Tensor:
+        return self.scale * math.sqrt(2) * prob.erfinv()
 
     def entropy(self) -> Tensor:
         return self.scale.log() + 0.5 * math.log(math.pi * math.e / 2)

@@ -58,12 +58,12 @@ class MixtureSameFamily(Distribution):
         draws = self.component_distribution.sample(sample_shape)
         return draws.gather(self._axis, choices).squeeze(self._axis)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        each = self.component_distribution.log_prob(value.unsqueeze(self._axis))
+    def log_prob(self, x: Tensor) -> Tensor:
+        each = self.component_distribution.log_prob(x.unsqueeze(self._axis))
         return (each + self.mixture_distribution.logits.log_softmax(-1)).logsumexp(-1)
 
-    def cdf(self, value: Tensor) -> Tensor:
-        return self._average(self.component_distribution.cdf(value.unsqueeze(self._axis)))
+    def cdf(self, x: Tensor) -> Tensor:
+        return self._average(self.component_distribution.cdf(x.unsqueeze(self._axis)))
 
     @property
     def _axis(self) -> int:
