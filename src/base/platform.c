@@ -9,6 +9,10 @@
 
 #ifdef __linux__
 #include <sched.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#include <sys/syscall.h>
+#endif
 
 enum { PATH_BYTES = 4096 };
 
@@ -91,6 +95,18 @@ size_t cti_cache_bytes(int level) {
     bytes = reported > 0 ? (size_t)reported : (size_t)(level == 1 ? 32 : 512) << 10;
     known[level != 1] = bytes;
     return bytes;
+}
+
+bool cti_request_amx(void) {
+#if defined(__linux__) && defined(__x86_64__)
+    enum { BF16_AND_TILES = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned unused[3], features = 0;
+    return __get_cpuid_count(7, 0, &unused[0], &unused[1], &unused[2], &features) &&
+           (features & BF16_AND_TILES) == BF16_AND_TILES &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+#else
+    return false;
+#endif
 }
 
 void *cti_map_large_pages(size_t bytes, size_t large_page) {

@@ -1,4 +1,5 @@
 /* The matmul and linear kernels, against plain loops in higher precision. */
+#include "backend/cpu/amx.h"
 #include "product_support.h"
 
 static const ct_dtype float_dtypes[] = {CT_FLOAT32, CT_FLOAT64, CT_FLOAT16, CT_BFLOAT16};
@@ -320,6 +321,37 @@ static void test_integers_wrap(void **state) {
     }
 }
 
+/* Smaller than the float32 products that are sent there, so as to try many edges. */
+static void test_amx_with_any_sizes(void **state) {
+    (void)state;
+    cti_gemm p = {.m = 64, .n = 64, .k = 64, .a = {NULL, 64, 1}, .b = {NULL, 64, 1}};
+    assert_ok(ct_set_isa(ct_available_isa(0)));
+    if (!cti_suits_amx(CT_BFLOAT16, &p))
+        skip();
+    for (int trial = 0; trial < 200; trial++) {
+        ct_dtype dtype = trial % 2 ? CT_FLOAT32 : CT_BFLOAT16;
+        int64_t m = random_size(), n = random_size(), k = random_size() * (trial % 7 ? 1 : 50);
+        ct_tensor *a = random_matrix(dtype, m, k, (arrangement)random_below(2));
+        ct_tensor *b = random_matrix(dtype, k, n, (arrangement)random_below(2));
+        ct_tensor *bias = trial % 3 ? NULL : random_tensor(dtype, 1, &n, -1, 1, false);
+        ct_tensor *c = empty_product(a, b), *used[] = {a, b, bias, c};
+        if (trial % 5 == 0)
+            cti_store_float(element_at(a, random_below(m * k)), dtype, INFINITY);
+        p = (cti_gemm){m,
+                       n,
+                       k,
+                       {cti_data(a), a->layout.strides[0], a->layout.strides[1]},
+                       {cti_data(b), b->layout.strides[0], b->layout.strides[1]},
+                       cti_data(c),
+                       n,
+                       .column_bias = bias ? cti_data(bias) : NULL};
+        assert_ok(CTI_PICK_ISA(cti_amx_products)->run(dtype, &p, &(cti_gemm_batch){.count = 1}, k));
+        assert_product(c, a, b, bias);
+        for (int i = 0; i < CTI_COUNT(used); i++)
+            cti_unref(used[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_edge_of_a_tile),
@@ -335,6 +367,7 @@ int main(void) {
         cmocka_unit_test(test_many_zeros_on_the_left),
         cmocka_unit_test(test_long_sums_stay_accurate),
         cmocka_unit_test(test_integers_wrap),
+        cmocka_unit_test(test_amx_with_any_sizes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

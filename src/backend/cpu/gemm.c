@@ -5,6 +5,7 @@
  * pieces that a worker takes one after another share what it has packed. */
 #include "backend/cpu/gemm.h"
 
+#include "backend/cpu/amx.h"
 #include "backend/cpu/sparse.h"
 #include "base/error.h"
 #include "base/memory.h"
@@ -292,10 +293,6 @@ static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
     choose_parts(job, balanced_parts(parts, results, workers));
 }
 
-static bool has_unit_stride(const cti_matrix *matrix) {
-    return matrix->column_stride == 1 || matrix->row_stride == 1;
-}
-
 /* The share of a that may be other than 0 for skipping the rest to pay, by a fit to measured times.
  * Each column shares the search for zeros, and each row the transposing of b. */
 static double most_nonzeros(const cti_gemm *product) {
@@ -310,7 +307,7 @@ static bool suits_sparse(const cti_gemm *product) {
     const cti_matrix *a = &product->a;
     if (m < MIN_SPARSE_ROWS || n < MIN_SPARSE_COLUMNS || k < MIN_SPARSE_DEPTH ||
         m * n < MIN_SPARSE_PRODUCTS / k || product->row_bias || product->accumulate ||
-        !has_unit_stride(a) || !has_unit_stride(&product->b))
+        !cti_has_unit_stride(a) || !cti_has_unit_stride(&product->b))
         return false;
     double share = most_nonzeros(product);
     return a->column_stride == 1 ? cti_looks_sparse(a->data, m, a->row_stride, k, share)
@@ -338,6 +335,20 @@ static double estimate_nanoseconds(const gemm_job *job) {
                                 (double)job->batch->count * (m * n * k + moves + start_up));
 }
 
+static ct_status run_on_amx(const gemm_job *job) {
+    cti_gemm sliced = *job->product;
+    int64_t elements = job->batch->count * sliced.m * sliced.n;
+    size_t bytes = (size_t)(job->slices * elements) * sizeof(float);
+    if (job->slices > 1 && !(sliced.c = cti_alloc(bytes)))
+        return cti_failed();
+    ct_status status =
+        CTI_PICK_ISA(cti_amx_products)->run(CT_FLOAT32, &sliced, job->batch, job->slice_depth);
+    if (job->slices > 1 && status == CT_OK)
+        cti_gemm_add_parts(job->functions, job->product->c, sliced.c, elements, job->slices);
+    cti_free(job->slices > 1 ? sliced.c : NULL, bytes);
+    return status;
+}
+
 ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_batch *batch) {
     _Alignas(CTI_ALIGNMENT) char stack_scratch[STACK_SCRATCH_BYTES];
     const cti_gemm_functions *functions = CTI_PICK_REAL(cti_gemm_functions, dtype);
@@ -346,6 +357,8 @@ ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_b
     job.product = product;
     job.batch = batch;
     choose_slices(&job);
+    if (cti_suits_amx(dtype, product))
+        return run_on_amx(&job);
     choose_method(&job, dtype);
     double nanoseconds = estimate_nanoseconds(&job);
     int workers = cti_workers_for(nanoseconds);

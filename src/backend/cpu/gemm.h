@@ -11,6 +11,10 @@ typedef struct cti_matrix {
     int64_t row_stride, column_stride;
 } cti_matrix;
 
+static inline bool cti_has_unit_stride(const cti_matrix *matrix) {
+    return matrix->column_stride == 1 || matrix->row_stride == 1;
+}
+
 /* c = a b, where a is m by k and b is k by n, and none of the three is 0. */
 typedef struct cti_gemm {
     int64_t m, n, k;

@@ -1,4 +1,5 @@
 /* The matmul and linear kernels: from tensors to a batch of matrix products. */
+#include "backend/cpu/amx.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/gemm_bfloat.h"
 #include "backend/cpu/product_call.h"
@@ -142,6 +143,8 @@ static ct_status multiply(const ct_tensor *a, const ct_tensor *b, bool is_weight
         describe_batch(&batch, a_layout, b_layout);
         fold_batch_into_rows(&product, &batch);
     }
+    if (dtype == CT_BFLOAT16 && cti_suits_amx(dtype, &product))
+        return CTI_PICK_ISA(cti_amx_products)->run(dtype, &product, &batch, product.k);
     if (dtype == CT_BFLOAT16)
         return CTI_PICK_ISA(cti_bfloat_products)->run(&product, &batch);
     if (n == 1) {
