@@ -15,13 +15,16 @@ from compile_commands import Compilation, read_compilations
 
 # A SIMD file has up to six builds, which differ only in the vector headers. The portable one is
 # the quickest to check, so just one file, which includes those headers, shows their intrinsics.
-SHOWS_INTRINSICS = "map_real.c"
+# The others that are named here hold code for AVX-512 alone.
+SHOWS_INTRINSICS = ("map_real.c", "amx_", "gemm_bfloat.c")
 DROPPED_FLAGS = re.compile(r"-mtls-dialect=|-fno-semantic-interposition|-Werror$")
 NOISE = re.compile(r"^\d+ warnings? (and \d+ errors? )?generated\.\n", re.MULTILINE)
 
 
 def build_to_check(source: Path, compilations: list[Compilation]) -> Compilation:
-    preferred = "cotan_avx512.dir" if source.name == SHOWS_INTRINSICS else "cotan_portable.dir"
+    preferred = (
+        "cotan_avx512.dir" if source.name.startswith(SHOWS_INTRINSICS) else "cotan_portable.dir"
+    )
     builds = [each for each in compilations if each.source == source]
     return max(builds, key=lambda each: preferred in each.output.parts)
 

@@ -175,7 +175,7 @@ static void sum_square(const cti_amx_block *block, square *last, int64_t row, in
 /* Tiles that stayed in use would slow each switch of threads, and keep the core from sleeping. */
 void cti_amx_multiply(const cti_amx_block *block) {
     square last;
-    last.rows = last.written = last.unsafe = 0;
+    last.row = last.column = last.rows = last.columns = last.written = last.unsafe = 0;
     __asm__ volatile("ldtilecfg %0" : : "m"(whole_tiles));
     for (int64_t row = 0; row < block->product.m; row += PANEL)
         for (int64_t column = 0; column < block->product.n; column += PANEL)
