@@ -139,8 +139,8 @@ typedef void tile_fn(const strips *s, int64_t count, int64_t first, int64_t end)
 
 /* Only strips of full height come in numbers, and only tiles of full width. */
 VEC_INLINE void multiply_tiles(const strips *s, int rows, int vectors, int64_t count, int64_t first,
-                               int64_t end, int last_lanes) {
-    bool is_full = vectors == TILE_VECTORS && __builtin_constant_p(last_lanes);
+                               int64_t end, bool is_whole, int last_lanes) {
+    bool is_full = vectors == TILE_VECTORS && is_whole;
     int64_t a_rows[TILE_ROWS], row = 0;
     VEC_UNROLL for (int i = 0; i < rows; i++) {
         a_rows[i] = i * s->a_row_stride;
@@ -164,11 +164,12 @@ VEC_INLINE void multiply_tiles(const strips *s, int rows, int vectors, int64_t c
 #define DEFINE_TILES(rows, vectors)                                                                \
     static void whole_##rows##_##vectors(const strips *s, int64_t count, int64_t first,            \
                                          int64_t end) {                                            \
-        multiply_tiles(s, rows, vectors, count, first, end, VEC_LANES);                            \
+        multiply_tiles(s, rows, vectors, count, first, end, true, VEC_LANES);                      \
     }                                                                                              \
     static void ragged_##rows##_##vectors(const strips *s, int64_t count, int64_t first,           \
                                           int64_t end) {                                           \
-        multiply_tiles(s, rows, vectors, count, first, end, s->last_lanes &(VEC_LANES - 1));       \
+        multiply_tiles(s, rows, vectors, count, first, end, false,                                 \
+                       s->last_lanes &(VEC_LANES - 1));                                            \
     }
 #define LIST_TILES(rows, vectors)                                                                  \
     [(rows)-1][(vectors)-1] = {whole_##rows##_##vectors, ragged_##rows##_##vectors},
