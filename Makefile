@@ -30,14 +30,16 @@ needs.install := $(needs.all)
 needs.python-module := $(needs.all) python
 needs.demo := $(needs.all) zlib $(data_needs) $(device_needs)
 needs.demo-python := $(needs.all) python $(data_needs) $(device_needs)
-needs.test := $(needs.all) zlib python pkg-config cmocka mpich abigail $(opencl)
+needs.test := $(needs.all) zlib python pkg-config cmocka locales mpich abigail $(opencl)
 needs.test-c := $(needs.test)
 needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
+needs.test-threads := $(needs.all) cmocka
+needs.test-soak := $(needs.python-module)
 needs.test-slow := $(needs.python-module)
 needs.test-random := $(needs.python-module)
-needs.test-avx512 := $(needs.all) pkg-config cmocka simde ccache
-needs.test-arm := cmake arm-cc qemu
+needs.test-avx512 := $(needs.all) pkg-config cmocka locales simde ccache
+needs.test-arm := cmake arm-cc qemu locales
 needs.test-packaging := $(needs.test) c++ git ccache
 needs.test-demo := $(needs.test) $(data_needs)
 needs.conformance := $(needs.python-module)
@@ -166,6 +168,15 @@ test-sanitize: setup $(VENV)/requirements.txt ## the C tests under ASan and UBSa
 	    -DCMAKE_C_FLAGS_RELEASE="-O1 -g1")
 	$(call ctest,sanitize)
 	COTAN_BUILD=build/sanitize $(pytest) tests/examples -m sanitized
+
+.PHONY: test-threads test-soak
+test-threads: setup ## several threads training at once, under ThreadSanitizer
+	$(call build,threads,$(with_tests) -DCOTAN_PORTABLE_ONLY=ON \
+	    -DCMAKE_C_FLAGS_RELEASE="-fsanitize=thread -g1",test_api_threads)
+	TSAN_OPTIONS=halt_on_error=1 build/threads/tests/c/test_api_threads
+
+test-soak: python-module ## check that memory stays flat over MINUTES= of changing shapes
+	PYTHONPATH=python $(VENV)/bin/python tests/soak/soak.py --minutes $(or $(MINUTES),30)
 
 test-slow: python-module ## the whole table of ops in each graph mode
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)

@@ -26,6 +26,7 @@ missing_packages() {
     zlib) has_header zlib.h || echo zlib1g-dev ;;
     jansson) has_header jansson.h || echo libjansson-dev ;;
     cmocka) has_header cmocka.h || echo libcmocka-dev ;;
+    locales) [ -f /usr/share/i18n/locales/tr_TR ] || echo locales ;;
     simde) has_header simde/simde-common.h || echo libsimde-dev ;;
     opencl) ls /etc/OpenCL/vendors/*.icd >/dev/null 2>&1 || echo pocl-opencl-icd ;;
     clblast) has_header clblast_c.h || echo libclblast-dev ;;

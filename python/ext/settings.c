@@ -2,6 +2,7 @@
 #include "binding.h"
 
 #include "dispatch/promote.h"
+#include <signal.h>
 
 /* ---- Threads, instruction sets and memory ---- */
 
@@ -142,7 +143,34 @@ static PyObject *set_print_file(PyObject *Py_UNUSED(module), PyObject *given) {
     return ctp_none_or_raise(status);
 }
 
+/* ---- Signals ---- */
+
+/* signal.getsignal knows nothing of a handler that C code installed since. */
+static PyObject *has_foreign_handler(PyObject *Py_UNUSED(module), PyObject *args) {
+    int number = 0;
+    PyObject *handler = NULL;
+    struct sigaction current, pythons = {.sa_handler = SIG_DFL};
+    if (!PyArg_ParseTuple(args, "iO", &number, &handler))
+        return NULL;
+    if (sigaction(number, NULL, &current) != 0)
+        return PyErr_SetFromErrno(PyExc_OSError);
+    if (PyCallable_Check(handler)) { /* installing it once more shows what Python uses for that */
+        PyObject *signals = PyImport_ImportModule("signal");
+        PyObject *old =
+            signals ? PyObject_CallMethod(signals, "signal", "iO", number, handler) : NULL;
+        sigaction(number, &current, &pythons);
+        Py_XDECREF(signals);
+        if (!old)
+            return NULL;
+        Py_DECREF(old);
+    }
+    return PyBool_FromLong(current.sa_handler != pythons.sa_handler);
+}
+
 static PyMethodDef functions[] = {
+    {"_has_foreign_handler", has_foreign_handler, METH_VARARGS,
+     "_has_foreign_handler($module, number, handler, /)\n--\n\n"
+     "Whether C code has replaced `handler`, which Python has on record for this signal."},
     {"get_num_threads", get_num_threads, METH_NOARGS,
      "get_num_threads($module, /)\n--\n\nHow many threads share a large kernel."},
     {"set_num_threads", set_num_threads, METH_VARARGS,

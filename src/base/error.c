@@ -1,5 +1,6 @@
 #include "base/error.h"
 
+#include "base/c_locale.h"
 #include "base/refusals.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -34,7 +35,7 @@ void cti_report(ct_status status, const char *format, ...) {
     char message[MESSAGE_BYTES]; /* an argument may be the old message */
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    (void)cti_vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     memcpy(error.message, message, strlen(message) + 1);
     error.status = status;
@@ -58,7 +59,7 @@ ct_status cti_add_error_context(const char *format, ...) {
     char context[MESSAGE_BYTES / 4];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(context, sizeof context, format, arguments);
+    (void)cti_vsnprintf(context, sizeof context, format, arguments);
     va_end(arguments);
     cti_report(cti_failed(), "%s: %s", context, error.message);
     return error.status;
@@ -77,7 +78,7 @@ ct_status cti_warn(const char *format, ...) {
     char message[MESSAGE_BYTES];
     va_list arguments;
     va_start(arguments, format);
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    (void)cti_vsnprintf(message, sizeof message, format, arguments);
     va_end(arguments);
     ct_status status = warning_handler ? warning_handler(warning_context, message) : CT_OK;
     return status == CT_OK ? CT_OK : cti_fail(status, "%s", message);

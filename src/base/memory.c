@@ -74,11 +74,10 @@ static atomic_size_t cache_limit = SIZE_MAX > UINT32_MAX ? (size_t)(4ULL << 30) 
 static _Thread_local small_cache thread_cache;
 static _Thread_local size_t taken_here;
 static pthread_key_t thread_exit;
-static bool has_thread_exit;
-static pthread_once_t hooks_once = PTHREAD_ONCE_INIT;
+static atomic_bool has_thread_exit;
 
 static struct {
-    pthread_mutex_t lock;
+    pthread_mutex_t lock; /* fork waits for it, so the host's allocator is never called under it */
     large_block *bins[BINS], *newest;
     size_t cached, in_use, peak;
     size_t recent_peak; /* since the profiler last asked */
@@ -124,21 +123,26 @@ static void unlock_large(void) {
     pthread_mutex_unlock(&large.lock);
 }
 
-static void install_hooks(void) {
+__attribute__((constructor)) static void install_hooks(void) {
     has_thread_exit = pthread_key_create(&thread_exit, on_thread_exit) == 0;
     pthread_atfork(lock_large, unlock_large, unlock_large);
 }
 
-/* A thread that exits after the library was unloaded must not call into it. */
-__attribute__((destructor)) static void remove_hooks(void) {
-    if (has_thread_exit)
+/* For dlclose, and at exit. Its priority puts it after the end of the pool's workers. */
+__attribute__((destructor(101))) static void unload(void) {
+    /* A thread that ends later must not call into the library. */
+    if (atomic_exchange(&has_thread_exit, false))
         pthread_key_delete(thread_exit);
+    /* By now a host's allocator may be gone, and an exit may have interrupted the lock's holder. */
+    if (host.deallocate != system_deallocate || pthread_mutex_trylock(&large.lock) != 0)
+        return;
+    unlock_large();
+    ct_empty_cache();
 }
 
 static __attribute__((noinline)) void free_small_uncached(void *block, size_t bytes) {
     small_cache *cache = &thread_cache;
     if (CACHING && !cache->hooked && cache_limit >= SMALL_CACHE_BYTES) {
-        pthread_once(&hooks_once, install_hooks);
         cache->hooked = has_thread_exit && pthread_setspecific(thread_exit, cache) == 0;
         cache->room = cache->hooked ? SMALL_CACHE_BYTES : 0;
     }
@@ -176,12 +180,18 @@ static void uncache(large_block *block) {
     large.cached -= bytes;
 }
 
-/* Called with the lock held. */
-static void shrink_cache(size_t bytes) {
+static void shrink_cache_and_unlock(size_t bytes) {
+    large_block *evicted = NULL;
     while (large.cached > bytes) {
         large_block *oldest = large.newest->previous[BY_AGE];
         uncache(oldest);
-        give_back(oldest, oldest->bytes);
+        oldest->next[BY_AGE] = evicted;
+        evicted = oldest;
+    }
+    unlock_large();
+    for (large_block *next; evicted; evicted = next) {
+        next = evicted->next[BY_AGE];
+        give_back(evicted, evicted->bytes);
     }
 }
 
@@ -202,7 +212,6 @@ static void count_freed(size_t bytes) {
 static void count_uncached(void (*count)(size_t), size_t bytes) {
     if (bytes <= SMALL_BYTES)
         return;
-    pthread_once(&hooks_once, install_hooks);
     lock_large();
     count(bytes);
     unlock_large();
@@ -225,7 +234,6 @@ static __attribute__((noinline)) void *alloc_large(size_t asked) {
         return cti_fail_null(CT_ERROR_MEMORY, "out of memory: could not allocate %zu bytes", asked);
     size_t bytes = asked;
     int bin = bin_of(&bytes);
-    pthread_once(&hooks_once, install_hooks);
     lock_large();
     large_block *block = large.bins[bin];
     if (block) {
@@ -233,8 +241,8 @@ static __attribute__((noinline)) void *alloc_large(size_t asked) {
     } else {
         /* Sizes that keep changing would otherwise fill the cache with blocks nobody asks for. */
         size_t ceiling = large.peak + large.peak / (large.peak < HIGH_PEAK ? 2 : 64) + PEAK_SLACK;
-        shrink_cache(ceiling > large.in_use + bytes ? ceiling - large.in_use - bytes : 0);
-        unlock_large();
+        size_t needed = large.in_use + bytes;
+        shrink_cache_and_unlock(ceiling > needed ? ceiling - needed : 0);
         block = take(bytes, asked);
         if (!block)
             return NULL;
@@ -253,8 +261,7 @@ static __attribute__((noinline)) void free_large(large_block *block, size_t byte
     push_block(&large.newest, block, BY_AGE);
     large.cached += bytes;
     count_freed(bytes);
-    shrink_cache(cache_limit);
-    unlock_large();
+    shrink_cache_and_unlock(cache_limit);
 }
 
 static size_t small_class(size_t bytes) {
@@ -323,9 +330,8 @@ ct_status cti_reserve(void *items_pointer, size_t *capacity, size_t needed, size
 void ct_empty_cache(void) {
     empty_small_cache(&thread_cache);
     lock_large();
-    shrink_cache(0);
     large.peak = large.in_use;
-    unlock_large();
+    shrink_cache_and_unlock(0);
 }
 
 void ct_set_cache_limit(size_t bytes) {

@@ -2,13 +2,13 @@
  * difference between those at its end and at its start. */
 #include "base/profile.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/options.h"
 #include "base/platform.h"
 #include "base/pool.h"
 #include "base/usage.h"
-#include <pthread.h>
 #include <string.h>
 
 enum { DEFAULT_MAX_EVENTS = 1000000 };
@@ -33,8 +33,7 @@ struct ct_profile_label {
 
 atomic_uint cti_recording;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_once_t fork_hook_once = PTHREAD_ONCE_INIT;
+static cti_mutex lock = CTI_MUTEX_INIT;
 static ct_profile *current;
 static unsigned profile_count;
 static atomic_bool records_shapes;
@@ -144,7 +143,7 @@ static size_t take_peak(ct_profile *profile) {
 
 void cti_record_stretch(const cti_stretch *stretch, const ct_profile_entry *measured) {
     ct_profile_entry event = *measured;
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     if (current && stretch->recording == cti_recording) {
         event.start -= current->started_at;
         event.peak_memory = larger(event.peak_memory, take_peak(current));
@@ -152,7 +151,7 @@ void cti_record_stretch(const cti_stretch *stretch, const ct_profile_entry *meas
         current->is_incomplete |= store(current, &event) != CT_OK;
         current->own_bytes += cti_memory_taken_here() - before;
     }
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
     const ct_profile_entry *before = &stretch->before;
     if (before->thread != running.thread)
         return;
@@ -169,10 +168,10 @@ ct_profile_label *ct_profile_begin(const char *name) {
     size_t name_bytes = strlen(name) + 1, bytes = sizeof(ct_profile_label) + name_bytes;
     ct_profile_label *label = cti_alloc(bytes);
     if (!label) {
-        pthread_mutex_lock(&lock);
+        cti_lock(&lock);
         if (current)
             current->is_incomplete = true;
-        pthread_mutex_unlock(&lock);
+        cti_unlock(&lock);
         return NULL;
     }
     label->bytes = bytes;
@@ -198,14 +197,13 @@ void ct_profile_options_init(ct_profile_options *options, size_t size) {
     cti_write_options(options, size, &defaults, sizeof defaults);
 }
 
-/* The parent's profile gets nothing from a child, and another thread may have held the lock. */
+/* The parent's profile gets nothing from a child. */
 static void stop_in_child(void) {
-    lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     cti_recording = 0;
     current = NULL;
 }
 
-static void hook_fork(void) {
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, stop_in_child);
 }
 
@@ -224,8 +222,7 @@ ct_profile *ct_profile_start(const ct_profile_options *options) {
                             .is_recording = true,
                             .started_at = cti_monotonic_nanoseconds(),
                             .total = {.name = "total", .shapes = "", .is_label = true}};
-    pthread_once(&fork_hook_once, hook_fork);
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     bool is_free = !current;
     if (is_free) {
         (void)cti_take_memory_peak();
@@ -233,7 +230,7 @@ ct_profile *ct_profile_start(const ct_profile_options *options) {
         records_shapes = chosen.record_shapes;
         cti_recording = ++profile_count;
     }
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
     if (is_free)
         return profile;
     cti_free(profile, sizeof *profile);
@@ -241,7 +238,7 @@ ct_profile *ct_profile_start(const ct_profile_options *options) {
 }
 
 static void stop(ct_profile *profile) {
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     if (current == profile) {
         cti_recording = 0;
         current = NULL;
@@ -249,7 +246,7 @@ static void stop(ct_profile *profile) {
         profile->total.nanoseconds = cti_monotonic_nanoseconds() - profile->started_at;
     }
     profile->is_recording = false;
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
 }
 
 ct_status ct_profile_stop(ct_profile *profile) {

@@ -1,5 +1,6 @@
 #include "base/text.h"
 
+#include "base/c_locale.h"
 #include "base/memory.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -30,12 +31,12 @@ void cti_buffer_repeat(cti_buffer *buffer, char character, int count) {
 void cti_buffer_printf(cti_buffer *buffer, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    size_t length = (size_t)vsnprintf(NULL, 0, format, arguments);
+    size_t length = (size_t)cti_vsnprintf(NULL, 0, format, arguments);
     va_end(arguments);
     char *end = extend(buffer, length);
     va_start(arguments, format);
     if (end)
-        (void)vsnprintf(end, length + 1, format, arguments);
+        (void)cti_vsnprintf(end, length + 1, format, arguments);
     va_end(arguments);
 }
 

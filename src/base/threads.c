@@ -4,6 +4,7 @@
 #include "base/threads.h"
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "base/memory.h"
 #include "base/numbers.h"
 #include "base/platform.h"
@@ -38,7 +39,8 @@ static struct {
     cti_task_fn *run;
     void *context;
     int workers;
-    atomic_int helpers; /* that took a task of this job, counted only for the profiler */
+    unsigned float_mode; /* the owner's */
+    atomic_int helpers;  /* that took a task of this job, counted only for the profiler */
 
     _Alignas(CTI_ALIGNMENT) atomic_bool owned;
     atomic_int sleepers;
@@ -50,7 +52,6 @@ static struct {
 
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t wake = PTHREAD_COND_INITIALIZER;
-static pthread_once_t fork_hook_once = PTHREAD_ONCE_INIT;
 static atomic_int thread_count; /* 0 until it is first needed */
 
 /* Returns true at every yield. Yielding lets a thread that holds a task run on a crowded core. */
@@ -112,6 +113,8 @@ static void wait_for_job(uint64_t last_job) {
 
 static void *work(void *own_range) {
     int worker = (int)((task_range *)own_range - pool.ranges);
+    unsigned float_mode = cti_float_mode();
+    cti_set_float_mode(float_mode);
     for (uint64_t last_job = 0; !pool.stopping; wait_for_job(last_job)) {
         uint64_t gate = pool.gate;
         while ((gate & GATE_OPEN) && !atomic_compare_exchange_weak(&pool.gate, &gate, gate + 1))
@@ -119,6 +122,8 @@ static void *work(void *own_range) {
         last_job = gate >> GATE_JOB_SHIFT;
         if (!(gate & GATE_OPEN))
             continue;
+        if (float_mode != pool.float_mode)
+            cti_set_float_mode(float_mode = pool.float_mode);
         if (worker < pool.workers && do_tasks(worker) && cti_profiling())
             pool.helpers++;
         atomic_fetch_sub(&pool.gate, 1);
@@ -143,7 +148,7 @@ static void forget_threads(void) {
     pool.owned = false;
 }
 
-static void hook_fork(void) {
+__attribute__((constructor)) static void watch_forks(void) {
     pthread_atfork(NULL, NULL, forget_threads);
 }
 
@@ -153,9 +158,13 @@ static void start_threads(int count) {
     if (pthread_attr_init(&attributes) != 0)
         return;
     pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
-    sigset_t all, before; /* the host's signals belong on the host's threads */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    /* The host's signals belong on its own threads. A blocked fault would bypass its handler. */
+    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS};
+    sigset_t blocked, before;
+    sigfillset(&blocked);
+    for (int i = 0; i < CTI_COUNT(faults); i++)
+        sigdelset(&blocked, faults[i]);
+    pthread_sigmask(SIG_SETMASK, &blocked, &before);
     while (pool.started < count && pthread_create(&pool.threads[pool.started], &attributes, work,
                                                   &pool.ranges[pool.started + 1]) == 0)
         pool.started++;
@@ -164,7 +173,6 @@ static void start_threads(int count) {
 }
 
 static bool try_to_own(void) {
-    pthread_once(&fork_hook_once, hook_fork);
     return !atomic_exchange_explicit(&pool.owned, true, memory_order_acquire);
 }
 
@@ -198,6 +206,7 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     pool.run = run;
     pool.context = context;
     pool.workers = workers;
+    pool.float_mode = cti_float_mode();
     atomic_store_explicit(&pool.helpers, 0, memory_order_relaxed);
     for (int worker = 0; worker < workers; worker++) {
         task_range *range = &pool.ranges[worker];

@@ -1,4 +1,5 @@
 /* ct_compiled: a function, and the programs that it has been traced to. */
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/refusals.h"
@@ -6,7 +7,6 @@
 #include "ir/graph_text.h"
 #include "ops/family.h"
 #include "tensor/tracing.h"
-#include <pthread.h>
 #include <string.h>
 
 enum { MOST_PROGRAMS = 32 };
@@ -17,7 +17,7 @@ struct ct_compiled {
     int arg_count, output_count;
     ct_compile_options options;
     _Atomic int64_t trace_count;
-    pthread_mutex_t lock;
+    cti_mutex lock;
     cti_program *programs[MOST_PROGRAMS]; /* the latest used comes first */
 };
 
@@ -38,7 +38,7 @@ ct_compiled *ct_compile(ct_function *function, void *context, int arg_count, int
     ct_compiled *compiled = cti_alloc(sizeof *compiled);
     if (compiled)
         *compiled = (ct_compiled){function,     context, arg_count,
-                                  output_count, chosen,  .lock = PTHREAD_MUTEX_INITIALIZER};
+                                  output_count, chosen,  .lock = CTI_MUTEX_INIT};
     else
         cti_name_error("compile");
     return compiled;
@@ -74,6 +74,15 @@ cti_traced_function *cti_compiled_function(const ct_compiled *compiled, int *arg
     return call_function;
 }
 
+/* A fork may have come in the middle of another thread's `promote`. The child then traces anew. */
+static void lock_programs(ct_compiled *compiled) {
+    cti_lock(&compiled->lock);
+    if (CTI_UNLIKELY(compiled->lock.was_abandoned)) {
+        memset((void *)compiled->programs, 0, sizeof compiled->programs);
+        compiled->lock.was_abandoned = false;
+    }
+}
+
 /* Puts a program first, and returns the one that it pushes out of `place`. */
 static cti_program *promote(ct_compiled *compiled, cti_program *program, int place) {
     cti_program *replaced = compiled->programs[place];
@@ -94,11 +103,11 @@ static ct_status check_call(const char *name, const ct_compiled *compiled, ct_te
 /* A reference, or NULL on failure. */
 static cti_program *program_for(ct_compiled *compiled, ct_tensor *const *args) {
     cti_program *program = NULL;
-    pthread_mutex_lock(&compiled->lock);
+    lock_programs(compiled);
     for (int i = 0, arg; i < MOST_PROGRAMS && compiled->programs[i] && !program; i++)
         if (!cti_program_mismatch(compiled->programs[i], args, &arg))
             program = cti_program_ref(promote(compiled, compiled->programs[i], i));
-    pthread_mutex_unlock(&compiled->lock);
+    cti_unlock(&compiled->lock);
     if (program)
         return program;
     program =
@@ -106,9 +115,9 @@ static cti_program *program_for(ct_compiled *compiled, ct_tensor *const *args) {
     if (!program)
         return NULL;
     compiled->trace_count++;
-    pthread_mutex_lock(&compiled->lock);
+    lock_programs(compiled);
     cti_program *oldest = promote(compiled, cti_program_ref(program), MOST_PROGRAMS - 1);
-    pthread_mutex_unlock(&compiled->lock);
+    cti_unlock(&compiled->lock);
     cti_program_unref(oldest);
     return program;
 }
@@ -154,9 +163,9 @@ int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_grap
 
 void ct_compiled_reset(ct_compiled *compiled) {
     for (int i = 0; compiled && i < MOST_PROGRAMS; i++) {
-        pthread_mutex_lock(&compiled->lock);
+        lock_programs(compiled);
         cti_program *program = promote(compiled, NULL, MOST_PROGRAMS - 1);
-        pthread_mutex_unlock(&compiled->lock);
+        cti_unlock(&compiled->lock);
         cti_program_unref(program);
     }
 }

@@ -157,6 +157,11 @@ static backward *trace_backward(request *r) {
 }
 
 static backward *find_backward(request *r) {
+    cti_family *family = r->forward->family;
+    if (family->is_growing)
+        return cti_fail_null(CT_ERROR_STATE,
+                             "another thread was tracing this derivative when the process was "
+                             "forked; compile the function again");
     for (backward *entry = r->forward->backwards; entry; entry = entry->next) {
         int arg;
         if (memcmp(entry->pattern, r->pattern, pattern_size(r->forward)) == 0 &&
@@ -164,15 +169,18 @@ static backward *find_backward(request *r) {
             !cti_program_mismatch(entry->program, r->cotangents, &arg))
             return entry;
     }
-    return trace_backward(r);
+    family->is_growing = true;
+    backward *entry = trace_backward(r);
+    family->is_growing = false;
+    return entry;
 }
 
 /* Its holder may be waiting for the binding's lock. */
 static void lock_family(cti_family *family) {
-    if (pthread_mutex_trylock(&family->lock) == 0)
+    if (cti_try_lock(&family->lock))
         return;
     void *token = cti_enter_long_work();
-    pthread_mutex_lock(&family->lock);
+    cti_lock(&family->lock);
     cti_leave_long_work(token);
 }
 
@@ -202,7 +210,7 @@ static ct_status run_backward(request *r, ct_pullback *pullback, ct_tensor **out
     lock_family(forward->family);
     const backward *entry = find_backward(r);
     cti_program *program = entry ? cti_program_ref(entry->program) : NULL;
-    pthread_mutex_unlock(&forward->family->lock);
+    cti_unlock(&forward->family->lock);
     if (!program)
         return cti_failed();
     ct_status status = cti_invoke(program, r->cotangents, pullback, outputs);

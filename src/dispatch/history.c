@@ -1,8 +1,13 @@
 #include "dispatch/history.h"
 
+#include "base/lock.h"
 #include "dispatch/dispatch.h"
 #include "dispatch/trace/hooks.h"
 #include "tensor/scope.h"
+
+/* For what reading a tensor changes in it, since threads that only read take no lock of their own.
+ */
+static cti_mutex readers_lock = CTI_MUTEX_INIT;
 
 static bool is_leaf(const ct_tensor *tensor) {
     return !tensor->node || cti_node_of(tensor)->kind == CTI_NODE_LEAF;
@@ -46,6 +51,13 @@ cti_node *cti_grad_slot(ct_tensor *tensor) {
     return cti_slot_of(tensor);
 }
 
+cti_node *cti_shared_grad_slot(ct_tensor *tensor) {
+    cti_lock(&readers_lock);
+    cti_node *slot = cti_grad_slot(tensor);
+    cti_unlock(&readers_lock);
+    return slot;
+}
+
 static void start_retaining(cti_node *slot, cti_node *node, int output) {
     slot->collects = true;
     slot->retained_output = output;
@@ -84,7 +96,9 @@ static ct_status refuse_gradient(void *context, ct_pullback *pullback) {
 
 /* An untracked view with a base came from a custom rule, which a plain view's would bypass. */
 static cti_node *view_node(ct_tensor *root, ct_tensor *view) {
-    cti_node *node = cti_node_over(view->untracked ? CTI_NODE_CUSTOM : CTI_NODE_VIEW, root, view);
+    ct_tensor bare; /* without the history, which another thread may be setting */
+    cti_borrow_view(&bare, view, &view->layout);
+    cti_node *node = cti_node_over(view->untracked ? CTI_NODE_CUSTOM : CTI_NODE_VIEW, root, &bare);
     if (node && view->untracked) {
         node->name = "a custom gradient";
         node->backward = refuse_gradient;
@@ -94,14 +108,23 @@ static cti_node *view_node(ct_tensor *root, ct_tensor *view) {
 
 ct_status cti_rederive_view(ct_tensor *view) {
     ct_tensor *root = cti_root(view);
+    cti_node *node = NULL;
     if (root != view) {
         CTI_TRY(cti_tracing() ? cti_trace_rederivation(view) : CT_OK);
-        cti_node *node = root->node ? view_node(root, view) : NULL;
-        if (root->node && !node)
+        if (root->node && !(node = view_node(root, view)))
             return CT_ERROR_MEMORY;
-        cti_set_history(view, node, 0);
     }
-    view->epoch = view->base->epoch;
+    cti_node *unused = node; /* it goes after the lock, since freeing a history may call the host */
+    cti_lock(&readers_lock);
+    if (view->epoch != view->base->epoch) {
+        if (root != view) {
+            unused = view->node ? cti_node_ref(cti_node_of(view)) : NULL;
+            cti_set_history(view, node, 0);
+        }
+        __atomic_store_n(&view->epoch, view->base->epoch, __ATOMIC_RELEASE);
+    }
+    cti_unlock(&readers_lock);
+    cti_node_unref(unused);
     return CT_OK;
 }
 

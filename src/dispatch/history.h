@@ -16,9 +16,11 @@ static inline ct_tensor *cti_root(ct_tensor *tensor) {
 
 ct_status cti_rederive_view(ct_tensor *view);
 
-/* Call it before reading `tensor->node`. */
+/* Call it before reading `tensor->node`. Several threads may, on one tensor. */
 static inline ct_status cti_refresh_history(ct_tensor *tensor) {
-    return tensor->base && tensor->epoch != tensor->base->epoch ? cti_rederive_view(tensor) : CT_OK;
+    return tensor->base && __atomic_load_n(&tensor->epoch, __ATOMIC_ACQUIRE) != tensor->base->epoch
+               ? cti_rederive_view(tensor)
+               : CT_OK;
 }
 
 /* cti_check_tensor, then cti_refresh_history. */
@@ -34,6 +36,9 @@ static inline cti_node *cti_slot_of(const ct_tensor *tensor) {
 
 /* The leaf node that holds the tensor's `.grad`, made if need be. NULL on failure. */
 cti_node *cti_grad_slot(ct_tensor *tensor);
+
+/* The same for a tensor that other threads may be reading. */
+cti_node *cti_shared_grad_slot(ct_tensor *tensor);
 
 /* `grad` is borrowed, and may be NULL. */
 void cti_replace_grad(cti_node *slot, ct_tensor *grad);

@@ -1,5 +1,6 @@
 #include "dist/parallel.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "dispatch/history.h"
@@ -12,7 +13,7 @@ enum { DEFAULT_BUCKET_BYTES = 25 << 20, NEARBY_NODES = 64 };
 
 /* The live models, latest first: the order in which all ranks average them. */
 static ct_data_parallel *latest;
-static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
+static cti_mutex list_lock = CTI_MUTEX_INIT;
 
 static ct_status check_parallel(const char *function, const ct_data_parallel *parallel) {
     if (parallel)
@@ -180,7 +181,7 @@ static ct_status find_follower(cti_plan *plan) {
     ct_data_parallel **found = NULL;
     size_t count = 0, capacity = 0, syncing = 0;
     ct_status status = CT_OK;
-    pthread_mutex_lock(&list_lock);
+    cti_lock(&list_lock);
     for (ct_data_parallel *each = latest; each && status == CT_OK; each = each->next) {
         if (!is_reached(each, plan) ||
             (status = cti_reserve((void *)&found, &capacity, count + 1, sizeof(void *))) != CT_OK)
@@ -188,7 +189,7 @@ static ct_status find_follower(cti_plan *plan) {
         cti_count_up(&each->refs);
         found[count++] = each;
     }
-    pthread_mutex_unlock(&list_lock);
+    cti_unlock(&list_lock);
     for (size_t i = 0; i < count; i++) {
         ct_data_parallel *each = found[i];
         if (each->is_in_pass)
@@ -283,7 +284,7 @@ static bool shares_a_parameter(const ct_data_parallel *a, const ct_data_parallel
 
 /* Takes it out of the list, and the others that share a parameter with it if it `is_new`. */
 static void unlist(ct_data_parallel *parallel, bool is_new) {
-    pthread_mutex_lock(&list_lock);
+    cti_lock(&list_lock);
     for (ct_data_parallel **link = &latest, *each; (each = *link);) {
         if (is_new ? !shares_a_parameter(each, parallel) : each != parallel) {
             link = &each->next;
@@ -298,7 +299,7 @@ static void unlist(ct_data_parallel *parallel, bool is_new) {
         latest = parallel;
     }
     cti_find_follower = latest ? find_follower : NULL;
-    pthread_mutex_unlock(&list_lock);
+    cti_unlock(&list_lock);
 }
 
 void ct_data_parallel_free(ct_data_parallel *parallel) {

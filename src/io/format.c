@@ -2,12 +2,12 @@
 #include "io/format.h"
 
 #include "backend/placed.h"
+#include "base/c_locale.h"
 #include "base/numbers.h"
 #include "base/options.h"
 #include "dispatch/history.h"
 #include "tensor/tracing.h"
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -195,11 +195,7 @@ static ct_status format(cti_buffer *buffer, const ct_tensor *x, const ct_tensor 
         .tensor = values, .buffer = buffer, .all_whole = true, .least = INFINITY, .width = 1};
     CTI_TRY(read_options("format", &f.options, options));
     f.is_summary = x->numel > f.options.threshold;
-    /* The host's locale might write a comma for the point. */
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
-        return cti_fail(CT_ERROR_MEMORY, "format: out of memory");
-    locale_t hosts = uselocale(plain);
+    locale_t hosts = cti_enter_c_locale();
     size_t start = buffer->length;
     cti_buffer_printf(buffer, "%s%s", opening, x->numel == 0 ? "[]" : "");
     if (x->numel > 0) {
@@ -208,8 +204,7 @@ static ct_status format(cti_buffer *buffer, const ct_tensor *x, const ct_tensor 
     }
     add_notes(&f, start, x);
     cti_buffer_add(buffer, ")", 1);
-    uselocale(hosts);
-    freelocale(plain);
+    cti_leave_c_locale(hosts);
     return buffer->failed ? cti_name_error("format") : CT_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "io/header_json.h"
 
+#include "base/c_locale.h"
 #include "base/numbers.h"
 #include <jansson.h>
 #include <string.h>
@@ -49,7 +50,9 @@ static bool is_metadata(json_t *metadata) {
 ct_status cti_header_parse(cti_header *header, const char *text, size_t length,
                            int64_t data_bytes) {
     json_error_t error;
+    locale_t hosts = cti_enter_c_locale(); /* Jansson aborts on a decimal point of two bytes */
     *header = (cti_header){.json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error)};
+    cti_leave_c_locale(hosts);
     if (!header->json && json_error_code(&error) == json_error_out_of_memory)
         return refuse_memory();
     if (!header->json)
@@ -134,8 +137,10 @@ static int add_text(const char *text, size_t length, void *buffer) {
 }
 
 ct_status cti_print_json(cti_buffer *text, const json_t *json) {
-    if (json_dump_callback(json, add_text, text, JSON_COMPACT | JSON_REAL_PRECISION(15)) != 0 ||
-        text->failed)
+    locale_t hosts = cti_enter_c_locale();
+    int result = json_dump_callback(json, add_text, text, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    cti_leave_c_locale(hosts);
+    if (result != 0 || text->failed)
         return cti_fail(CT_ERROR_MEMORY, "there is no memory for the JSON");
     return CT_OK;
 }

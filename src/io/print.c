@@ -1,33 +1,41 @@
 /* The print effect, and where its lines go. */
+#include "base/lock.h"
 #include "base/memory.h"
 #include "dispatch/trace/hooks.h"
 #include "io/format.h"
 #include <errno.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static cti_mutex lock = CTI_MUTEX_INIT;
 static FILE *file;
 static ct_print_sink *host_sink;
 static void *host_context;
 
+/* Not by fwrite, which loses what it has buffered if a signal interrupts it. */
 static ct_status write_line(FILE *stream, const cti_buffer *line) {
-    if (fwrite(line->text, 1, line->length, stream) == line->length && fflush(stream) == 0)
-        return CT_OK;
-    ct_status status =
-        cti_fail(CT_ERROR_IO, "print: could not write the line: %s", strerror(errno));
-    clearerr(stream);
+    flockfile(stream);
+    (void)fflush(stream); /* what the host printed comes first */
+    ct_status status = CT_OK;
+    for (size_t done = 0; done < line->length && status == CT_OK;) {
+        ssize_t written = write(fileno(stream), line->text + done, line->length - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            status = cti_fail(CT_ERROR_IO, "print: could not write the line: %s", strerror(errno));
+    }
+    funlockfile(stream);
     return status;
 }
 
 /* The sink runs outside the lock, since it may wait for a lock of the host's. */
 ct_status cti_print_line(const cti_buffer *line) {
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     ct_print_sink *sink = file ? NULL : host_sink;
     void *context = host_context;
     ct_status status = sink ? CT_OK : write_line(file ? file : stdout, line);
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
     return sink ? sink(context, line->text, line->length) : status;
 }
 
@@ -87,22 +95,24 @@ ct_status ct_print(const char *format, ct_tensor *const *tensors, int count) {
 }
 
 ct_status ct_set_print_file(const char *path) {
-    FILE *opened = path ? fopen(path, "ae") : NULL;
+    FILE *opened = NULL;
+    while (path && !(opened = fopen(path, "ae")) && errno == EINTR)
+        ;
     if (path && !opened)
         return cti_fail(CT_ERROR_IO, "set_print_file: could not open '%s': %s", path,
                         strerror(errno));
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     FILE *old = file;
     file = opened;
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
     if (old)
-        (void)fclose(old); /* each line was already flushed */
+        (void)fclose(old); /* nothing is buffered */
     return CT_OK;
 }
 
 void ct_set_print_sink(ct_print_sink *sink, void *context) {
-    pthread_mutex_lock(&lock);
+    cti_lock(&lock);
     host_sink = sink;
     host_context = context;
-    pthread_mutex_unlock(&lock);
+    cti_unlock(&lock);
 }

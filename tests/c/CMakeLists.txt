@@ -31,3 +31,18 @@ foreach(call open openat stat fstat faccessat readlink fchown fchmod read pread 
              linkat rename renameat unlink unlinkat)
   target_link_options(test_disk_faults PRIVATE LINKER:--wrap=${call})
 endforeach()
+
+add_library(unloadable MODULE unloadable.c)
+target_link_libraries(unloadable PRIVATE cotan)
+add_dependencies(test_unloading unloadable)
+target_compile_definitions(test_unloading PRIVATE UNLOADABLE="$<TARGET_FILE:unloadable>"
+                           SHARED_LIBRARY="$<TARGET_SONAME_FILE:cotan>")
+
+set(locales ${CMAKE_CURRENT_BINARY_DIR}/locales)
+add_custom_command(OUTPUT ${locales}/ready
+                   COMMAND ${CMAKE_COMMAND} -E make_directory ${locales}
+                   COMMAND localedef -i tr_TR -f ISO-8859-9 ${locales}/tr_TR.ISO-8859-9
+                   COMMAND localedef -i ps_AF -f UTF-8 ${locales}/ps_AF.UTF-8
+                   COMMAND ${CMAKE_COMMAND} -E touch ${locales}/ready)
+target_sources(test_api_locale PRIVATE ${locales}/ready)
+target_compile_definitions(test_api_locale PRIVATE LOCALES="${locales}")

@@ -1,5 +1,6 @@
 """A run that is stopped and resumed ends with the same bits as one that was not."""
 
+import faulthandler
 import functools
 import multiprocessing
 import os
@@ -119,6 +120,24 @@ def test_ctrl_c_saves_the_step(tmp_path, usual_ctrl_c):
         train(checkpoint=tmp_path / "run", callbacks=[Intruder(6, sending(signal.SIGINT))])
     assert ct.load(tmp_path / "run")["position"]["step"] == 6
     assert train(seed=1, resume=tmp_path / "run") == unbroken()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_handler_that_c_code_installed_stays(tmp_path, usual_ctrl_c, number):
+    with (tmp_path / "log").open("wb") as log:
+        faulthandler.register(number, log, all_threads=False)
+        try:
+            train(checkpoint=tmp_path / "run", callbacks=[Intruder(6, sending(number))])
+            signal.raise_signal(number)
+        finally:
+            faulthandler.unregister(number)
+    assert (tmp_path / "log").read_bytes().count(b"most recent call first") == 2
+
+
+def test_a_handler_that_a_callback_installs_stays(tmp_path, usual_ctrl_c):
+    install = Intruder(6, lambda *_: signal.signal(signal.SIGTERM, print))
+    train(checkpoint=tmp_path / "run", callbacks=[install])
+    assert signal.signal(signal.SIGTERM, signal.SIG_DFL) is print
 
 
 def test_ctrl_c_in_validation(tmp_path, usual_ctrl_c):

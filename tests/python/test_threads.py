@@ -5,6 +5,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import numpy as np
 import pytest
 
 import cotan as ct
+from cotan._compile import source as sources
 
 
 def run_python(source, **variables):
@@ -44,6 +46,82 @@ def test_threads_differentiate_through_shared_weights():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(gradient, range(40))) == [(300 * n, 300 * n) for n in range(40)]
+
+
+@pytest.fixture
+def four_threads():
+    """They take turns as often as Python allows."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    with ThreadPoolExecutor(4) as pool:
+        yield pool
+    sys.setswitchinterval(interval)
+
+
+def test_threads_trace_train_and_save_at_once(four_threads, tmp_path):
+    def train(name):
+        net = ct.nn.Linear(256, 256)
+        ct.nn.init.eye_(net.weight)
+        ct.nn.init.zeros_(net.bias)
+        optimizer = ct.optim.Adam(net.parameters())
+
+        def step(x):
+            optimizer.zero_grad()
+            loss = net(x).square().mean()
+            while loss > 1:
+                loss = loss / 2
+            loss.backward()
+            optimizer.step()
+            return loss.detach()
+
+        x, compiled = ct.arange(256 * 256.0).sin().view(256, 256) * 9, ct.compile(step)
+        losses = [function(x).item() for function in (step, compiled, compiled)]
+        compiled.save(tmp_path / name, x)
+        return [*losses, ct.load_program(tmp_path / name)(x).item()]
+
+    together = list(four_threads.map(train, "abcd"))
+    assert together == [train("alone")] * 4
+
+
+def test_threads_differentiate_one_compiled_function(four_threads):
+    weight = ct.ones(256, 256, requires_grad=True)
+
+    @ct.compile
+    def total(x):
+        return (x @ weight).sum() if x[0, 0] >= 0 else x.sum()
+
+    def gradient(scale):
+        (grad,) = ct.autograd.grad(total(ct.full((256, 256), float(scale))), weight)
+        return grad.min().item(), grad.max().item()
+
+    assert list(four_threads.map(gradient, range(40))) == [(256 * n, 256 * n) for n in range(40)]
+
+
+def test_threads_that_trace_leave_the_filters_of_warnings_alone(monkeypatch):
+    before, find = list(warnings.filters), sources._candidates
+    both_inside, first_is_done = threading.Barrier(2, timeout=60), threading.Event()
+
+    def first(x):
+        return x + 1
+
+    def second(x):
+        return x + 2
+
+    other, one = ct.compile(second), ct.ones(1)
+
+    def find_in_step(code, text):
+        if code in (first.__code__, second.__code__) and not first_is_done.is_set():
+            if code is first.__code__:
+                pool.submit(other, one)
+            both_inside.wait()
+            assert code is first.__code__ or first_is_done.wait(60)
+        return find(code, text)
+
+    monkeypatch.setattr(sources, "_candidates", find_in_step)
+    with ThreadPoolExecutor(1) as pool:
+        assert ct.compile(first)(one).item() == 2
+        first_is_done.set()
+    assert warnings.filters == before
 
 
 def test_only_a_large_kernel_lets_other_threads_run():

@@ -11,7 +11,6 @@ a `yield`, or a jump leaves them.
 from __future__ import annotations
 
 import ast
-import warnings
 from types import CodeType, FunctionType
 from typing import Any
 
@@ -55,8 +54,7 @@ def _rewrite(code: CodeType, node: source.Definition) -> CodeType:
     if not isinstance(body, list):
         body = [ast.Return(body, **position(body))]
     statements = _Statements(code, analysis.Scope(node.args, body)).function(body, node)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with source.compiler_warnings_ignored():
         made = source.compile_like(code, node, statements, (RUNTIME, GLOBALS, CELLS))
     return _named(made, code)
 

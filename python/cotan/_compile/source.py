@@ -8,6 +8,7 @@ import copy
 import linecache
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -166,14 +167,29 @@ def _matches(code: CodeType, node: Definition, imported: list[str]) -> bool:
     return _operands(twin, skipped) == _operands(code, skipped)
 
 
+@contextmanager
+def compiler_warnings_ignored() -> Iterator[None]:
+    """Python gave them when it first read the source.
+
+    `catch_warnings` swaps the whole list of filters, so two threads could leave the wrong one.
+    """
+    filters: Any = warnings.filters
+    own = ("ignore", None, (SyntaxWarning, DeprecationWarning), None, 0)
+    filters.insert(0, own)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # another thread has reset them
+            filters.remove(own)
+
+
 def find_definition(code: CodeType, module_globals: dict[str, Any]) -> Definition | None:
     """A fresh tree for the code, or None if there is no source that still says the same."""
     imported = [name for name in code.co_names if type(module_globals.get(name)) is ModuleType]
     for _ in range(2):
         lines = linecache.getlines(code.co_filename, module_globals)
         texts = (_excerpt(code, lines), "".join(lines)) if code.co_firstlineno <= len(lines) else ()
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python gave them when it first read the source
+        with compiler_warnings_ignored():
             for text in texts:
                 for node in _candidates(code, text):
                     if _matches(code, node, imported):

@@ -10,16 +10,22 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any, Self, TypeVar
 
+from cotan import _C
+
 _USUAL: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
 _ECHO_SECONDS = 1  # a launcher such as `timeout` makes one signal arrive twice
 
 _Batch = TypeVar("_Batch")
 
 
+def _is_handled_by(number: int, handler: object) -> bool:
+    return signal.getsignal(number) == handler and not _C._has_foreign_handler(number, handler)
+
+
 class DeferredSignals:
     """Keeps the first signal in `pending` until the way out. A later one acts at once.
 
-    A signal for which the program has a handler of its own is left alone.
+    A signal for which the program has a handler of its own, in Python or in C, is left alone.
     """
 
     def __init__(self) -> None:
@@ -31,7 +37,7 @@ class DeferredSignals:
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
             self._taken = [
-                number for number, usual in _USUAL.items() if signal.getsignal(number) is usual
+                number for number, usual in _USUAL.items() if _is_handled_by(number, usual)
             ]
         for number in self._taken:
             signal.signal(number, self._note)
@@ -40,7 +46,8 @@ class DeferredSignals:
     def _hand_back(self) -> None:
         while self._taken:
             number = self._taken.pop()
-            signal.signal(number, _USUAL[number])
+            if _is_handled_by(number, self._note):  # a callback may have installed its own
+                signal.signal(number, _USUAL[number])
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         is_in_worker = os.getpid() != self._process  # a fork inherits this handler

@@ -1,6 +1,7 @@
 #include "backend/plugin/plugin.h"
 
 #include "backend/devices.h"
+#include "base/lock.h"
 #include "base/platform.h"
 #include <dlfcn.h>
 #include <limits.h>
@@ -17,7 +18,7 @@ typedef struct loaded_plugin {
     ct_plugin table; /* a copy, with NULL for the entries that an older one lacks */
 } loaded_plugin;
 
-static pthread_mutex_t loading = PTHREAD_MUTEX_INITIALIZER;
+static cti_mutex loading = CTI_MUTEX_INIT;
 static loaded_plugin plugins[MOST_PLUGINS];
 
 const ct_plugin *cti_plugin_of(const ct_device *device) {
@@ -159,9 +160,9 @@ static ct_status add_table(const ct_plugin *table) {
 const char *ct_add_plugin(const ct_plugin *plugin) {
     if (check_table(plugin) != CT_OK)
         return NULL;
-    pthread_mutex_lock(&loading);
+    cti_lock(&loading);
     ct_status status = add_table(plugin);
-    pthread_mutex_unlock(&loading);
+    cti_unlock(&loading);
     return status == CT_OK ? plugin->name : NULL;
 }
 

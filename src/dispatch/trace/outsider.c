@@ -95,13 +95,10 @@ static bool has_slot(const ct_tensor *tensor) {
 static ct_status prepare_real(ct_tensor *real) {
     if (!real->storage->data || real->storage->outdated)
         return cti_refuse_leak();
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* threads may share a constant */
     void *paused = cti_pause_tracing();
     ct_status status = cti_refresh_history(real);
-    pthread_mutex_lock(&lock);
-    if (status == CT_OK && has_slot(real) && !cti_grad_slot(real))
+    if (status == CT_OK && has_slot(real) && !cti_shared_grad_slot(real))
         status = CT_ERROR_MEMORY;
-    pthread_mutex_unlock(&lock);
     cti_resume_tracing(paused);
     return status;
 }

@@ -16,7 +16,7 @@ cti_family *cti_family_new(bool decomposes) {
     cti_family *family = cti_alloc(sizeof *family);
     if (family)
         *family = (cti_family){.refs = 1,
-                               .lock = PTHREAD_MUTEX_INITIALIZER,
+                               .lock = CTI_MUTEX_INIT,
                                .decomposes = decomposes,
                                .first_stamp = ++latest_stamp,
                                .first_sequence = ++latest_sequence};

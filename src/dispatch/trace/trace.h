@@ -8,10 +8,10 @@
 #ifndef COTAN_DISPATCH_TRACE_TRACE_H
 #define COTAN_DISPATCH_TRACE_TRACE_H
 
+#include "base/lock.h"
 #include "dispatch/control.h"
 #include "dispatch/tape.h"
 #include "tensor/tracing.h"
-#include <pthread.h>
 
 typedef struct cti_level cti_level;
 typedef struct cti_cycle cti_cycle;
@@ -19,8 +19,9 @@ typedef struct cti_cycle cti_cycle;
 /* A function's trace, and the later traces of its backward passes, which walk the same tape. */
 typedef struct cti_family {
     atomic_int refs;
-    pthread_mutex_t lock; /* for adding a trace */
+    cti_mutex lock; /* for adding a trace */
     cti_graph graph;
+    bool is_growing; /* by the trace of a backward pass */
     bool decomposes;
     uint32_t first_stamp;
     uint64_t first_sequence; /* tape nodes before it are the caller's */

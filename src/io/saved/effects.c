@@ -1,12 +1,12 @@
 #include "io/saved/effects.h"
 
+#include "base/c_locale.h"
 #include "base/numbers.h"
 #include "compiler/limits.h"
 #include "dispatch/trace/trace.h"
 #include "io/format.h"
 #include "io/saved/words.h"
 #include <inttypes.h>
-#include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -88,11 +88,8 @@ static void write_shortest(char *text, double number) {
         (void)snprintf(text, NUMBER_BYTES, "%.*f", (int)cti_max(decimals - exponent, 1), number);
 }
 
-static ct_status write_real(char *text, const place *p, double number) {
-    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
-    if (!plain)
-        return cti_fail(CT_ERROR_MEMORY, "out of memory");
-    locale_t hosts = uselocale(plain);
+static void write_real(char *text, const place *p, double number) {
+    locale_t hosts = cti_enter_c_locale();
     int precision = p->precision < 0 ? 6 : p->precision;
     number = isnan(number) ? fabs(number) : p->type == '%' ? 100 * number : number;
     if (!p->type)
@@ -101,9 +98,7 @@ static ct_status write_real(char *text, const place *p, double number) {
         (void)snprintf(text, NUMBER_BYTES, p->type == 'e' ? "%.*e" : "%.*g", precision, number);
     else
         (void)snprintf(text, NUMBER_BYTES, p->type == 'f' ? "%.*f" : "%.*f%%", precision, number);
-    uselocale(hosts);
-    freelocale(plain);
-    return CT_OK;
+    cti_leave_c_locale(hosts);
 }
 
 static ct_status add_number(cti_buffer *out, const place *p, const ct_tensor *tensor) {
@@ -111,7 +106,7 @@ static ct_status add_number(cti_buffer *out, const place *p, const ct_tensor *te
     if (cti_is_float(tensor->layout.dtype) || (p->type && p->type != 'd')) {
         double real;
         CTI_TRY(cti_read_float(tensor, &real));
-        CTI_TRY(write_real(text, p, real));
+        write_real(text, p, real);
     } else {
         int64_t integer;
         CTI_TRY(cti_read_int(tensor, &integer));
