@@ -3,6 +3,7 @@ project(cotan VERSION 0.1.0 LANGUAGES C DESCRIPTION "A deep-learning training fr
 
 option(COTAN_WERROR "Treat compiler warnings as errors" OFF)
 option(COTAN_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(COTAN_COVERAGE "Count the lines of the library that run, for gcovr" OFF)
 option(COTAN_BUILD_EXAMPLES "Build the C examples, which need zlib" OFF)
 option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_PYTHON_ONLY "Build the Python module and no C library, which needs no Jansson" OFF)

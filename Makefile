@@ -18,7 +18,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
         test-packaging test-demo test-slow test-random conformance lint format generate bench bench-ranks clean help setup data \
-        python-module test-build bytecode test-devices device-module test-kernels
+        python-module test-build bytecode test-devices coverage device-module test-kernels
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
 
@@ -36,7 +36,8 @@ needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
 needs.test-threads := $(needs.all) cmocka
 needs.test-soak := $(needs.python-module)
-needs.test-slow := $(needs.python-module)
+needs.test-slow := $(needs.test)
+needs.coverage := $(needs.test) gcovr
 needs.test-random := $(needs.python-module)
 needs.test-avx512 := $(needs.all) pkg-config cmocka locales simde ccache
 needs.test-arm := cmake arm-cc qemu locales
@@ -149,7 +150,7 @@ bench-ranks: python-module $(peers) ## time data-parallel training beside PyTorc
 # ---- Checks ----
 
 # The tests keep their compiled kernels out of the user's caches.
-tests_of_devices := test-c test-python test-sanitize test-devices
+tests_of_devices := test-c test-python test-slow coverage test-sanitize test-devices
 $(tests_of_devices): export COTAN_CACHE_DIR ?= $(CURDIR)/build/kernel-cache
 $(tests_of_devices): export POCL_CACHE_DIR ?= $(CURDIR)/build/pocl-cache
 
@@ -178,8 +179,23 @@ test-threads: setup ## several threads training at once, under ThreadSanitizer
 test-soak: python-module ## check that memory stays flat over MINUTES= of changing shapes
 	PYTHONPATH=python $(VENV)/bin/python tests/soak/soak.py --minutes $(or $(MINUTES),30)
 
-test-slow: python-module ## the whole table of ops in each graph mode
+test-slow: test-build ## the whole table of ops in each graph mode, and all C tests of GPU kernels
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)
+	$(if $(ARGS),,for name in loop products; do \
+	    COTAN_TEST_ALL=1 build/release/tests/c/test_gpu_$$name || exit; done)
+
+# It works on a copy of the tree, since a build puts the Python module beside the sources. Kernels
+# get one thread unless a test asks for more: threads that share counters are very slow.
+copied := Makefile CMakeLists.txt pyproject.toml README.md bench cmake docs examples include python \
+          src tests tools
+coverage: setup $(VENV)/requirements.txt ## the share of the lines of src/ that the tests run
+	@mkdir -p build/coverage && cd build/coverage && rm -rf $(copied)
+	@cp -pR $(copied) build/coverage
+	@find build/coverage \( -name '*.gcda' -o -name _C.abi3.so \) -delete
+	COTAN_NUM_THREADS=1 $(MAKE) -C build/coverage --keep-going test VENV=../../$(VENV) \
+	    CMAKE_ARGS="$(CMAKE_ARGS) -DCOTAN_COVERAGE=ON -DCMAKE_BUILD_TYPE=Coverage" \
+	    ARGS="$(or $(ARGS),tests/python tests/distributed)"; tested=$$?; \
+	$(VENV)/bin/python tools/line_coverage.py --jobs $(JOBS) build/coverage && exit $$tested
 
 test-devices: device-module ## the tests on CUDA or OpenCL and on the example plug-in, or on DEVICE=
 	@cmake -S examples/plugin -B build/devices/examples/plugin -DCMAKE_BUILD_TYPE=Release >/dev/null

@@ -79,8 +79,18 @@ if(COTAN_SANITIZE)
   endforeach()
 endif()
 
+if(COTAN_COVERAGE)
+  # gcov works some counts out from others, so a race could make a line seem to have run. Atomic
+  # counters are too slow for the vector loops.
+  set(cotan_counting --coverage -O1 -fprofile-update=atomic)
+  foreach(isa ${cotan_isas})
+    list(APPEND cotan_${isa}_flags --coverage -O1)
+  endforeach()
+  add_link_options(--coverage)
+endif()
+
 include(${CMAKE_CURRENT_LIST_DIR}/tables.cmake)
-cotan_add_objects(cotan_core "${cotan_sources}")
+cotan_add_objects(cotan_core "${cotan_sources}" ${cotan_counting})
 set_source_files_properties(src/ops/registry.c src/backend/cpu/cpu.c src/backend/gpu/runtime.c
                             src/backend/gpu/sources.c
                             PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
@@ -109,6 +119,7 @@ find_path(COTAN_JANSSON_INCLUDE jansson.h REQUIRED)
 find_library(COTAN_JANSSON_LIBRARY jansson REQUIRED)
 add_library(cotan_json OBJECT ${cotan_json_sources})
 target_link_libraries(cotan_json PRIVATE cotan_private)
+target_compile_options(cotan_json PRIVATE ${cotan_counting})
 target_include_directories(cotan_json SYSTEM PRIVATE ${COTAN_JANSSON_INCLUDE})
 
 add_library(cotan SHARED ${cotan_objects} $<TARGET_OBJECTS:cotan_json>)
