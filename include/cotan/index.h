@@ -64,6 +64,9 @@ CT_API ct_tensor *ct_masked_scatter(ct_tensor *x, ct_tensor *mask, ct_tensor *so
 /* The positions of the elements that are not zero, as int64 [count, rank]. */
 CT_API ct_tensor *ct_nonzero(ct_tensor *x);
 
+/* The first `size` of those rows, and then rows of `fill_value`. A graph can hold this one. */
+CT_API ct_tensor *ct_nonzero_static(ct_tensor *x, int64_t size, int64_t fill_value);
+
 /* int64, with a new last axis of `classes`. -1 takes the greatest label plus one. */
 CT_API ct_tensor *ct_one_hot(ct_tensor *labels, int64_t classes);
 

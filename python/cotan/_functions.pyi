@@ -225,6 +225,7 @@ from cotan._C.ops import ne as ne
 from cotan._C.ops import neg as neg
 from cotan._C.ops import negative as negative
 from cotan._C.ops import nextafter as nextafter
+from cotan._C.ops import nonzero_static as nonzero_static
 from cotan._C.ops import normal as normal
 from cotan._C.ops import not_equal as not_equal
 from cotan._C.ops import ones as ones

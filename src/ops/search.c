@@ -195,7 +195,41 @@ static cti_op op_nonzero = {
 
 CTI_UNARY_FUNCTION(nonzero)
 
+/* The nth element that is not 0 is where the running count of them first passes n. */
+static ct_tensor *nonzero_static(const cti_arg *args) {
+    const ct_tensor *x = args[0].tensor;
+    int rank = x->layout.rank;
+    int64_t size = args[1].integer;
+    if (size < 0)
+        return cti_fail_null(CT_ERROR_VALUE, "size must not be negative, but it is %" PRId64, size);
+    ct_tensor *filler = ct_scalar_int(args[2].integer);
+    if (rank == 0 || x->numel == 0)
+        return ct_add(ct_zeros(CT_INT64, 2, (int64_t[]){size, rank}), filler);
+    ct_tensor *counts = ct_cumsum(ct_flatten(ct_to(args[0].tensor, CT_BOOL), 0, -1), 0);
+    ct_tensor *places = ct_searchsorted(counts, cti_iota(size), true);
+    ct_tensor *is_found = ct_lt(places, ct_scalar_int(x->numel)), *columns[CT_MAX_RANK];
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        ct_tensor *length = ct_scalar_int(x->layout.shape[axis]);
+        columns[axis] = ct_where(is_found, ct_remainder(places, length), filler);
+        places = axis > 0 ? ct_floor_divide(places, length) : places;
+    }
+    return ct_stack(columns, rank, 1);
+}
+
+static cti_op op_nonzero_static = {
+    .name = "nonzero_static",
+    .signature = "Tensor input, *, int size, int fill_value=-1",
+    .doc = "The first `size` rows of nonzero, then rows of `fill_value`. A graph can hold it.",
+    .flags = CTI_FUNCTION | CTI_METHOD | CTI_NO_GRADIENT,
+    .decompose = nonzero_static,
+};
+
+ct_tensor *ct_nonzero_static(ct_tensor *x, int64_t size, int64_t fill_value) {
+    return CTI_CALL(op_nonzero_static, CTI_TENSOR(x), CTI_INT(size), CTI_INT(fill_value));
+}
+
 cti_op *const cti_search_ops[] = {
-    &op_arg_extreme, &op_argmax, &op_argmin, &op_max_along,         &op_min_along, &op_sort_order,
-    &op_argsort,     &op_sort,   &op_topk,   &op_nonzero_positions, &op_nonzero,   NULL,
+    &op_arg_extreme, &op_argmax,         &op_argmin, &op_max_along, &op_min_along,
+    &op_sort_order,  &op_argsort,        &op_sort,   &op_topk,      &op_nonzero_positions,
+    &op_nonzero,     &op_nonzero_static, NULL,
 };

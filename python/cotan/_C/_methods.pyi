@@ -638,6 +638,8 @@ class TensorMethods:
         *, axis: SupportsIndex = -1,
     ) -> ValuesIndices:
         """The `k` greatest or least values along `dim`, always in order, and where they were."""
+    def nonzero_static(self, *, size: SupportsIndex, fill_value: SupportsIndex = -1) -> Tensor:
+        """The first `size` rows of nonzero, then rows of `fill_value`. A graph can hold it."""
     def take(self, index: Tensor) -> Tensor:
         """For each element of `index`, the element at that position of the flattened input."""
     def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = False) -> Tensor:

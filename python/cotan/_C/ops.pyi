@@ -1931,6 +1931,11 @@ def nonzero_positions(
     """The positions of a mask's true elements, of which there are `count`."""
 def nonzero(input: Tensor, *, out: Tensor | None = None) -> Tensor:
     """The positions of the elements that are not 0, one row each."""
+def nonzero_static(
+    input: Tensor, *, size: SupportsIndex, fill_value: SupportsIndex = -1,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The first `size` rows of nonzero, then rows of `fill_value`. A graph can hold it."""
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
     """For each element of `index`, the element at that position of the flattened input."""
 def put(

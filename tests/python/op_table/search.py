@@ -87,3 +87,18 @@ row(
     Case(index([1]), 1).raises(ct.DTypeError),
 )
 row("nonzero", np.argwhere, *(Case(T(*shape)) for shape in [(2, 3, 2), (), (0, 3), (ODD,)]))
+
+
+def nonzero_static(x, size, fill_value=-1):
+    return np.concatenate([np.argwhere(x), np.full((size, x.ndim), fill_value)])[:size]
+
+
+row(
+    "nonzero_static",
+    nonzero_static,
+    *(Case(T(*shape), size=5) for shape in [(2, 3, 2), (2,), (), (0, 3)]),
+    Case(T(3, ODD), size=1000, fill_value=2**60 + 1),
+    Case(mask(2, 3), size=6, fill_value=0),
+    Case(T(3), size=0),
+    Case(T(3), size=-1).raises(ct.ArgumentError),
+)
