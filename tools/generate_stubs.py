@@ -17,6 +17,7 @@ import cotan
 from cotan import _C
 from cotan._results import result_class
 from cotan._spellings import SPELLINGS
+from cotan.nn import functional
 
 PACKAGE = Path(__file__).resolve().parent.parent / "python" / "cotan"
 LINE_LENGTH = 100
@@ -223,8 +224,8 @@ def methods_stub() -> str:
     return f"{HEADER}{IMPORTS}{METHOD_IMPORTS}{results}\nclass TensorMethods:\n{body}\n"
 
 
-def functions_stub() -> str:
-    names = [name for name in _C.function_names if getattr(cotan, name) is getattr(_C.ops, name)]
+def functions_stub(module: object, listed: list[str]) -> str:
+    names = [name for name in listed if getattr(module, name) is getattr(_C.ops, name)]
     imports = "".join(f"from cotan._C.ops import {name} as {name}\n" for name in sorted(names))
     return f"{HEADER}\n{imports}"
 
@@ -234,7 +235,8 @@ def generate() -> dict[Path, str]:
     return {
         PACKAGE / "_C" / "ops.pyi": ops_stub(),
         PACKAGE / "_C" / "_methods.pyi": methods_stub(),
-        PACKAGE / "_functions.pyi": functions_stub(),
+        PACKAGE / "_functions.pyi": functions_stub(cotan, _C.function_names),
+        PACKAGE / "nn/_functional/registered.pyi": functions_stub(functional, _C.functional_names),
     }
 
 

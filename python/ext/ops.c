@@ -14,7 +14,8 @@ static struct entry {
 
 static int entry_count;
 static PyObject *ops_module;
-static PyObject *function_names; /* of the ops that the package itself shows */
+static PyObject *function_names;   /* of the ops that the package itself shows */
+static PyObject *functional_names; /* and of those in nn.functional */
 
 static __attribute__((noinline)) PyObject *call_entry(PyObject *self, PyObject *const *args,
                                                       Py_ssize_t count, PyObject *keywords,
@@ -136,10 +137,12 @@ static bool add_callable(const struct entry *entry, cti_word name, bool method) 
 }
 
 static bool list_function(const struct entry *entry, cti_word name) {
-    if (entry->in_place || !(entry->op->op->flags & CTI_FUNCTION))
+    unsigned flags = entry->in_place ? 0 : entry->op->op->flags;
+    if (!(flags & (CTI_FUNCTION | CTI_FUNCTIONAL)))
         return true;
     PyObject *item = PyUnicode_FromStringAndSize(name.text, name.length);
-    bool ok = item && PyList_Append(function_names, item) == 0;
+    bool ok = item && (!(flags & CTI_FUNCTION) || PyList_Append(function_names, item) == 0) &&
+              (!(flags & CTI_FUNCTIONAL) || PyList_Append(functional_names, item) == 0);
     Py_XDECREF(item);
     return ok;
 }
@@ -236,8 +239,10 @@ static PyMethodDef functions[] = {
 bool ctp_init_ops(PyObject *module) {
     ops_module = Py_XNewRef(PyImport_AddModule("cotan._C.ops"));
     function_names = ops_module ? PyList_New(0) : NULL;
-    if (!function_names || PyModule_AddObjectRef(module, "ops", ops_module) < 0 ||
-        PyModule_AddObjectRef(module, "function_names", function_names) < 0)
+    functional_names = function_names ? PyList_New(0) : NULL;
+    if (!functional_names || PyModule_AddObjectRef(module, "ops", ops_module) < 0 ||
+        PyModule_AddObjectRef(module, "function_names", function_names) < 0 ||
+        PyModule_AddObjectRef(module, "functional_names", functional_names) < 0)
         return false;
     for (int i = 0; cti_op_at(i); i++)
         if (!add_op(cti_op_at(i)))

@@ -5,11 +5,14 @@
 
 import typing as _typing
 
+from cotan.nn._functional.registered import *
+
+# isort: split
+# These come second, since some replace an op by a function that takes more forms.
 from cotan.nn._functional.activation import *
 from cotan.nn._functional.attention import *
 from cotan.nn._functional.conv import *
 from cotan.nn._functional.dropout import *
-from cotan.nn._functional.linear import *
 from cotan.nn._functional.loss import *
 from cotan.nn._functional.margin import *
 from cotan.nn._functional.normalization import *

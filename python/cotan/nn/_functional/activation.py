@@ -12,20 +12,14 @@ __all__ = [
     "celu_",
     "elu",
     "elu_",
-    "gelu",
-    "glu",
     "gumbel_softmax",
-    "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
     "hardtanh_",
     "leaky_relu",
     "leaky_relu_",
-    "log_softmax",
-    "logsigmoid",
     "mish",
-    "prelu",
     "relu",
     "relu6",
     "relu_",
@@ -33,39 +27,19 @@ __all__ = [
     "rrelu_",
     "selu",
     "selu_",
-    "sigmoid",
     "silu",
-    "softmax",
     "softmin",
-    "softplus",
-    "softshrink",
-    "softsign",
-    "tanh",
-    "tanhshrink",
     "threshold",
     "threshold_",
 ]
 
 celu_ = ops.celu_
 elu_ = ops.elu_
-gelu = ops.gelu
-glu = ops.glu
-hardshrink = ops.hardshrink
 hardtanh_ = ops.hardtanh_
 leaky_relu_ = ops.leaky_relu_
-log_softmax = ops.log_softmax
-logsigmoid = ops.logsigmoid
-prelu = ops.prelu
 relu_ = ops.relu_
 rrelu_ = ops.rrelu_
 selu_ = ops.selu_
-sigmoid = ops.sigmoid
-softmax = ops.softmax
-softplus = ops.softplus
-softshrink = ops.softshrink
-softsign = ops.softsign
-tanh = ops.tanh
-tanhshrink = ops.tanhshrink
 threshold_ = ops.threshold_
 
 

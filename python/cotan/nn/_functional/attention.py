@@ -9,9 +9,8 @@ import cotan as ct
 from cotan import Tensor
 from cotan._C import ops
 
-__all__ = ["multi_head_attention_forward", "scaled_dot_product_attention"]
+__all__ = ["multi_head_attention_forward"]
 
-scaled_dot_product_attention = ops.scaled_dot_product_attention
 
 _NAME = "multi-head attention"
 
@@ -132,7 +131,7 @@ def attend(
     if mask is not None and key.size(2) > keys:
         mask = ct.cat([mask, mask.new_zeros(*mask.shape[:-1], key.size(2) - keys)], -1)
     if not need_weights:
-        return scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal), None
+        return ops.scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal), None
     scores = query / math.sqrt(query.size(-1)) @ key.mT
     weights = ops.dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p, True)
     shown = weights.mean(1) if average_attn_weights else weights

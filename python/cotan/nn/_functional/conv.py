@@ -13,16 +13,9 @@ __all__ = [
     "conv1d",
     "conv2d",
     "conv3d",
-    "conv_transpose1d",
-    "conv_transpose2d",
-    "conv_transpose3d",
     "fold",
     "unfold",
 ]
-
-conv_transpose1d = ops.conv_transpose1d
-conv_transpose2d = ops.conv_transpose2d
-conv_transpose3d = ops.conv_transpose3d
 
 
 def same_padding(kernel_size: Sequence[int], dilation: Sequence[int]) -> list[int]:

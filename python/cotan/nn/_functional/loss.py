@@ -15,7 +15,6 @@ __all__ = [
     "binary_cross_entropy_with_logits",
     "cross_entropy",
     "ctc_loss",
-    "gaussian_nll_loss",
     "huber_loss",
     "kl_div",
     "l1_loss",
@@ -28,8 +27,6 @@ __all__ = [
 ]
 
 Lengths = Tensor | Sequence[int] | int
-
-gaussian_nll_loss = ops.gaussian_nll_loss
 
 
 @accepts_spellings

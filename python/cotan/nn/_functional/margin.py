@@ -12,20 +12,13 @@ from cotan.nn._arguments import reduction_from
 
 __all__ = [
     "cosine_embedding_loss",
-    "cosine_similarity",
     "hinge_embedding_loss",
     "margin_ranking_loss",
     "multi_margin_loss",
     "multilabel_margin_loss",
-    "pairwise_distance",
-    "pdist",
     "triplet_margin_loss",
     "triplet_margin_with_distance_loss",
 ]
-
-cosine_similarity = ops.cosine_similarity
-pairwise_distance = ops.pairwise_distance
-pdist = ops.pdist
 
 
 def margin_ranking_loss(

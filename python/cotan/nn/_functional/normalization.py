@@ -8,19 +8,8 @@ from cotan._spellings import accepts_spellings
 
 __all__ = [
     "batch_norm",
-    "group_norm",
     "instance_norm",
-    "layer_norm",
-    "local_response_norm",
-    "normalize",
-    "rms_norm",
 ]
-
-group_norm = ops.group_norm
-layer_norm = ops.layer_norm
-local_response_norm = ops.local_response_norm
-normalize = ops.normalize
-rms_norm = ops.rms_norm
 
 
 @accepts_spellings

@@ -18,14 +18,8 @@ __all__ = [
     "adaptive_max_pool1d",
     "adaptive_max_pool2d",
     "adaptive_max_pool3d",
-    "avg_pool1d",
-    "avg_pool2d",
-    "avg_pool3d",
     "fractional_max_pool2d",
     "fractional_max_pool3d",
-    "lp_pool1d",
-    "lp_pool2d",
-    "lp_pool3d",
     "max_pool1d",
     "max_pool2d",
     "max_pool3d",
@@ -33,13 +27,6 @@ __all__ = [
     "max_unpool2d",
     "max_unpool3d",
 ]
-
-avg_pool1d = ops.avg_pool1d
-avg_pool2d = ops.avg_pool2d
-avg_pool3d = ops.avg_pool3d
-lp_pool1d = ops.lp_pool1d
-lp_pool2d = ops.lp_pool2d
-lp_pool3d = ops.lp_pool3d
 
 
 @accepts_spellings

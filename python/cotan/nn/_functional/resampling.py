@@ -12,24 +12,12 @@ from cotan._spellings import accepts_spellings
 from cotan.nn._arguments import Sizes, per_axis
 
 __all__ = [
-    "affine_grid",
-    "channel_shuffle",
-    "grid_sample",
     "interpolate",
-    "pad",
-    "pixel_shuffle",
-    "pixel_unshuffle",
     "upsample",
     "upsample_bilinear",
     "upsample_nearest",
 ]
 
-affine_grid = ops.affine_grid
-channel_shuffle = ops.channel_shuffle
-grid_sample = ops.grid_sample
-pad = ops.pad
-pixel_shuffle = ops.pixel_shuffle
-pixel_unshuffle = ops.pixel_unshuffle
 
 Scales = float | Sequence[float]
 

@@ -8,9 +8,7 @@ from cotan import Tensor
 from cotan._C import ops
 from cotan._spellings import accepts_spellings
 
-__all__ = ["embedding", "embedding_bag", "one_hot"]
-
-one_hot = ops.one_hot
+__all__ = ["embedding", "embedding_bag"]
 
 
 @accepts_spellings
