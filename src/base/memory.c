@@ -43,7 +43,7 @@ enum { BY_BIN, BY_AGE };
 
 /* A cached block is on two circular lists, newest first. */
 typedef struct large_block {
-    struct large_block *next[2], *previous[2];
+    struct large_block *next[2], *previous[2], *next_evicted;
     size_t bytes;
 } large_block;
 
@@ -182,15 +182,15 @@ static void uncache(large_block *block) {
 
 static void shrink_cache_and_unlock(size_t bytes) {
     large_block *evicted = NULL;
-    while (large.cached > bytes) {
+    while (large.newest && large.cached > bytes) {
         large_block *oldest = large.newest->previous[BY_AGE];
         uncache(oldest);
-        oldest->next[BY_AGE] = evicted;
+        oldest->next_evicted = evicted;
         evicted = oldest;
     }
     unlock_large();
     for (large_block *next; evicted; evicted = next) {
-        next = evicted->next[BY_AGE];
+        next = evicted->next_evicted;
         give_back(evicted, evicted->bytes);
     }
 }
