@@ -236,10 +236,10 @@ def is_in_python(name):
 def test_names_exist(page):
     text = "\n".join(code_spans(page))
     dotted = re.findall(r"(?<![\w./])(?:(?:ct|cotan)\.|(?=nn\.))([\w.]*\w)", text)
-    not_python = re.compile(
-        r"(nn\.)?h$|version$|object$|program\b|.*\bNAME"
-    )  # files, keys and patterns
-    missing = [n for n in dotted if not not_python.match(n) and not is_in_python(f"cotan.{n}")]
+    # Headers, the keys in a file's metadata and patterns look like Python's names.
+    keys = re.findall(r'"cotan\.([\w.]+)"', sources("src", "python"))
+    names = [n for n in dotted if n not in keys and not n.endswith(("NAME", "NAME_"))]
+    missing = [n for n in names if n.split(".")[-1] != "h" and not is_in_python(f"cotan.{n}")]
     in_c = re.findall(r"\b(?:cti?_|CTI?_|COTAN_)\w*[^\W_]_?(?![\w*])", text)
     known = words() | set(re.findall(r"\w+", (ROOT / "CMakeLists.txt").read_text()))
     missing += [name for name in in_c if name not in known and "NAME" not in name]
