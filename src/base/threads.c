@@ -34,10 +34,16 @@ typedef struct task_range {
     int64_t first;
 } task_range;
 
+typedef struct pool_job {
+    cti_task_fn *run; /* or NULL, for bundles */
+    cti_share_fn *run_share;
+    int64_t bundle_tasks;
+    void *context;
+} pool_job;
+
 static struct {
     _Alignas(CTI_ALIGNMENT) _Atomic uint64_t gate;
-    cti_task_fn *run;
-    void *context;
+    pool_job job;
     int workers;
     unsigned float_mode; /* the owner's */
     atomic_int helpers;  /* that took a task of this job, counted only for the profiler */
@@ -68,21 +74,44 @@ static bool spin(unsigned *spins) {
     return false;
 }
 
-static bool claim_task(task_range *range) {
-    return atomic_load_explicit(&range->unclaimed, memory_order_relaxed) > 0 &&
-           atomic_fetch_sub_explicit(&range->unclaimed, 1, memory_order_relaxed) > 0;
+/* Claims up to `most` tasks, and returns how many. */
+static int64_t claim_tasks(task_range *range, int64_t most) {
+    int64_t left = atomic_load_explicit(&range->unclaimed, memory_order_relaxed);
+    if (left <= 0)
+        return 0;
+    int64_t wanted = cti_min(most, left - left / 4);
+    left = atomic_fetch_sub_explicit(&range->unclaimed, wanted, memory_order_relaxed);
+    return cti_max(cti_min(wanted, left), 0);
+}
+
+static void run_tasks(const pool_job *job, int64_t first, int64_t end, int worker) {
+    if (job->run) {
+        for (int64_t task = first; task < end; task++)
+            job->run(job->context, task, worker);
+        return;
+    }
+    int64_t count = job->bundle_tasks;
+    for (int64_t bundle = first / count, start = bundle * count; start < end; start += count) {
+        cti_share share = {bundle++, cti_max(first - start, 0), cti_min(end - start, count), count};
+        job->run_share(job->context, share, worker);
+    }
 }
 
 /* Returns whether any task was left for it. */
 static bool do_tasks(int worker) {
     bool worked = false;
-    for (int turn = 0; turn < pool.workers; turn++) {
+    int64_t bundle = pool.job.bundle_tasks, count;
+    task_range *own = &pool.ranges[worker];
+    while ((count = claim_tasks(own, bundle == 1 ? 1 : bundle - own->first % bundle)) > 0) {
+        own->first += count;
+        run_tasks(&pool.job, own->first - count, own->first, worker);
+        worked = true;
+    }
+    for (int turn = 1; turn < pool.workers; turn++) {
         task_range *range = &pool.ranges[(worker + turn) % pool.workers];
-        while (claim_task(range)) {
-            int64_t task =
-                turn == 0 ? range->first++
-                          : atomic_fetch_sub_explicit(&range->end, 1, memory_order_relaxed) - 1;
-            pool.run(pool.context, task, worker);
+        while ((count = claim_tasks(range, bundle)) > 0) {
+            int64_t end = atomic_fetch_sub_explicit(&range->end, count, memory_order_relaxed);
+            run_tasks(&pool.job, end - count, end, worker);
             worked = true;
         }
     }
@@ -192,19 +221,17 @@ __attribute__((destructor)) static void stop_threads(void) {
     disown();
 }
 
-void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
+static void run_job(int workers, int64_t tasks, const pool_job *job) {
     workers = (int)cti_min(workers, tasks);
     if (workers <= 1 || !try_to_own()) {
-        for (int64_t task = 0; task < tasks; task++)
-            run(context, task, 0);
+        run_tasks(job, 0, tasks, 0);
         if (cti_profiling())
             cti_count_tasks(tasks, 1);
         return;
     }
     if (pool.started < workers - 1)
         start_threads(workers - 1);
-    pool.run = run;
-    pool.context = context;
+    pool.job = *job;
     pool.workers = workers;
     pool.float_mode = cti_float_mode();
     atomic_store_explicit(&pool.helpers, 0, memory_order_relaxed);
@@ -225,6 +252,16 @@ void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
     if (cti_profiling())
         cti_count_tasks(tasks, worked + pool.helpers);
     disown();
+}
+
+void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context) {
+    run_job(workers, tasks, &(pool_job){.run = run, .bundle_tasks = 1, .context = context});
+}
+
+void cti_parallel_bundles(int workers, int64_t bundles, int64_t count, cti_share_fn *run,
+                          void *context) {
+    run_job(workers, bundles * count,
+            &(pool_job){.run_share = run, .bundle_tasks = count, .context = context});
 }
 
 int cti_workers_for(double nanoseconds) {

@@ -22,4 +22,17 @@ int cti_workers_for(double nanoseconds);
  * of additions, derive it from the shapes alone. */
 void cti_parallel(int workers, int64_t tasks, cti_task_fn *run, void *context);
 
+/* Tasks `begin` to `end` - 1, of the `count` in one bundle. */
+typedef struct cti_share {
+    int64_t bundle, begin, end, count;
+} cti_share;
+
+typedef void cti_share_fn(void *context, cti_share share, int worker);
+
+/* The same for bundles of `count` tasks, which are quicker together than apart: they need the same
+ * operand packed, say. A worker takes up to a bundle at once, but leaves a quarter of its remaining
+ * tasks for others to take. No result may depend on how a bundle is shared out. */
+void cti_parallel_bundles(int workers, int64_t bundles, int64_t count, cti_share_fn *run,
+                          void *context);
+
 #endif

@@ -3,8 +3,8 @@
 #include "backend/cpu/attention.h"
 
 #include "backend/cpu/cpu.h"
+#include "backend/cpu/split.h"
 #include "base/memory.h"
-#include "base/threads.h"
 #include "ir/sequence.h"
 
 enum {
@@ -12,10 +12,10 @@ enum {
     KEY = CTI_ATTENTION_KEY,
     VALUE = CTI_ATTENTION_VALUE,
     BLOCK = CTI_ATTENTION_BLOCK,
-    /* Products of blocks. Without a head's gradients in one task, two are done twice. */
+    STAIR = CTI_ATTENTION_STAIR,
+    /* Products of blocks. */
     FORWARD_PRODUCTS = 2,
-    JOINT_PRODUCTS = 5,
-    SEPARATE_PRODUCTS = 7,
+    BACKWARD_PRODUCTS = 5,
 };
 
 typedef struct attention_job {
@@ -83,8 +83,8 @@ static cti_attention_head head_before(const attention_job *job, int64_t index,
     return head;
 }
 
-static cti_row_range block_at(int64_t block, int64_t rows) {
-    return (cti_row_range){block * BLOCK, cti_min((block + 1) * BLOCK, rows)};
+static cti_row_range rows_of_blocks(int64_t begin, int64_t end, int64_t rows) {
+    return (cti_row_range){cti_min(begin * BLOCK, rows), cti_min(end * BLOCK, rows)};
 }
 
 static void *scratch_of(const attention_job *job, int worker) {
@@ -92,32 +92,29 @@ static void *scratch_of(const attention_job *job, int worker) {
 }
 
 /* The last blocks come first, since causal attention has the most to do there. */
-static void forward_task(void *context, int64_t task, int worker) {
+static void forward_task(void *context, cti_share share, int worker) {
     const attention_job *job = context;
-    cti_attention_head next, head = head_before(job, task / job->query_blocks, &next);
-    int64_t block = job->query_blocks - 1 - task % job->query_blocks;
-    job->code->forward(&head, block_at(block, head.queries), scratch_of(job, worker));
+    cti_attention_head next, head = head_before(job, share.bundle / job->query_blocks, &next);
+    int64_t block = job->query_blocks - 1 - share.bundle % job->query_blocks;
+    cti_row_range all = rows_of_blocks(block, block + 1, head.queries);
+    int64_t stairs = cti_ceil_div(all.end - all.begin, STAIR);
+    cti_row_range queries = {
+        all.begin + stairs * share.begin / share.count * STAIR,
+        cti_min(all.begin + stairs * share.end / share.count * STAIR, all.end)};
+    job->code->forward(&head, queries, scratch_of(job, worker));
 }
 
-static void joint_backward_task(void *context, int64_t task, int worker) {
+/* A head is a bundle: where a block of keys and one of queries go to different shares, both make
+ * their scores. The keys round up, so that the smallest tasks take the two kinds in turn. */
+static void backward_task(void *context, cti_share share, int worker) {
     const attention_job *job = context;
-    cti_attention_head next, head = head_before(job, task, &next);
-    job->code->backward(&head, (cti_row_range){0, head.queries}, (cti_row_range){0, head.keys},
-                        scratch_of(job, worker));
-}
-
-static void separate_backward_task(void *context, int64_t task, int worker) {
-    const attention_job *job = context;
-    int64_t blocks = job->key_blocks + job->query_blocks, block = task % blocks;
-    cti_attention_head head = head_at(job, task / blocks);
-    cti_row_range queries = {0, head.queries}, keys = {0, head.keys};
-    if (block < job->key_blocks) {
-        keys = block_at(block, head.keys);
-        head.results[QUERY].data = NULL;
-    } else {
-        queries = block_at(blocks - 1 - block, head.queries);
-        head.results[KEY].data = head.results[VALUE].data = NULL;
-    }
+    cti_attention_head next, head = head_before(job, share.bundle, &next);
+    cti_row_range queries =
+        rows_of_blocks(job->query_blocks * share.begin / share.count,
+                       job->query_blocks * share.end / share.count, head.queries);
+    cti_row_range keys =
+        rows_of_blocks(cti_ceil_div(job->key_blocks * share.begin, share.count),
+                       cti_ceil_div(job->key_blocks * share.end, share.count), head.keys);
     job->code->backward(&head, queries, keys, scratch_of(job, worker));
 }
 
@@ -160,38 +157,40 @@ static attention_job new_job(const cti_arg *args, ct_tensor *const *outputs, int
                            .scratch_bytes = (size_t)(BLOCK * columns * itemsize)};
 }
 
-static int workers_for(const attention_job *job, int products) {
+static double estimate_nanoseconds(const attention_job *job, int products) {
     const cti_attention_head *head = &job->common;
     double scores = (double)head->queries * (double)head->keys;
     double each = 0.2 + 0.012 * products * (double)head->panel_width;
-    return cti_workers_for((double)job->heads * (300 + scores * each));
+    return (double)job->heads * (300 + scores * each);
 }
 
-static ct_status run_job(attention_job *job, int workers, int64_t tasks, cti_task_fn *run) {
-    size_t bytes = (size_t)cti_min(workers, tasks) * job->scratch_bytes;
+static ct_status run_job(attention_job *job, int products, int64_t bundles, int64_t most,
+                         cti_share_fn *run) {
+    double nanoseconds = estimate_nanoseconds(job, products);
+    int workers = cti_workers_for(nanoseconds);
+    int64_t tasks = cti_tasks_per_bundle(workers, nanoseconds, bundles, most);
+    size_t bytes = (size_t)cti_min(workers, bundles * tasks) * job->scratch_bytes;
     job->scratch = cti_alloc(bytes);
     if (!job->scratch)
         return cti_failed();
-    cti_parallel(workers, tasks, run, job);
+    cti_parallel_bundles(workers, bundles, tasks, run, job);
     cti_free(job->scratch, bytes);
     return CT_OK;
 }
 
 static ct_status attention(const cti_arg *args, ct_tensor *const *outputs) {
     attention_job job = new_job(args, outputs, 2);
-    return run_job(&job, workers_for(&job, FORWARD_PRODUCTS), job.heads * job.query_blocks,
-                   forward_task);
+    /* Keys that a mask hides from all of a task's queries are skipped, which shows in a NaN. */
+    int64_t most = args[CTI_ATTENTION_MASK].tensor
+                       ? 1
+                       : cti_ceil_div(cti_min(job.common.queries, BLOCK), STAIR);
+    return run_job(&job, FORWARD_PRODUCTS, job.heads * job.query_blocks, most, forward_task);
 }
 
 static ct_status attention_backward(const cti_arg *args, ct_tensor *const *outputs) {
     attention_job job = new_job(args, outputs, 3);
-    int workers = workers_for(&job, JOINT_PRODUCTS);
-    bool leaves_workers_idle =
-        JOINT_PRODUCTS * cti_round_up(job.heads, workers) > SEPARATE_PRODUCTS * job.heads;
-    if (leaves_workers_idle)
-        return run_job(&job, workers, job.heads * (job.key_blocks + job.query_blocks),
-                       separate_backward_task);
-    return run_job(&job, workers, job.heads, joint_backward_task);
+    return run_job(&job, BACKWARD_PRODUCTS, job.heads, job.key_blocks + job.query_blocks,
+                   backward_task);
 }
 
 const cti_kernel cti_cpu_attention_kernels[] = {

@@ -5,7 +5,8 @@
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/random.h"
 
-enum { CTI_ATTENTION_BLOCK = 64 };
+/* A block on the diagonal of causal attention is cut into a staircase. */
+enum { CTI_ATTENTION_BLOCK = 64, CTI_ATTENTION_STAIR = 16 };
 
 /* Scratch holds this many blocks of scores, and this many of rows as wide as the widest operand. */
 enum { CTI_ATTENTION_SQUARES = 4, CTI_ATTENTION_PANELS = 7 };
@@ -32,20 +33,21 @@ typedef struct cti_attention_head {
     bool is_causal;
     cti_attention_dropout dropout;
     /* The forward pass writes the output and the statistics. The backward pass reads them, and
-     * writes those gradients whose data is not NULL. */
+     * writes the three gradients. */
     cti_rows results[3];
     cti_matrix grad, output, statistics;
     const struct cti_attention_head *upcoming; /* what this thread is likely to do next, or NULL */
 } cti_attention_head;
 
-/* Starts at a multiple of CTI_ATTENTION_BLOCK, and ends at one or with the last row. */
+/* Whole blocks, of which the last may be short. */
 typedef struct cti_row_range {
     int64_t begin, end;
 } cti_row_range;
 
 typedef struct cti_attention_code {
+    /* Without a mask, the queries may also be some whole stairs of one block. */
     void (*forward)(const cti_attention_head *head, cti_row_range queries, void *scratch);
-    /* The query's gradient needs all keys, and the other two need all queries. */
+    /* The gradients of these queries, and of these keys and their values. Either may be none. */
     void (*backward)(const cti_attention_head *head, cti_row_range queries, cti_row_range keys,
                      void *scratch);
 } cti_attention_code;

@@ -128,6 +128,8 @@ static void run_pass(void *context, int64_t begin, int64_t end, int worker) {
 static void run_job(batch_job *job, cti_stage *stage) {
     cti_batch_block *all = &job->all;
     job->group_size = all->length >= LEAST_PLANE ? 1 : CTI_BATCH_COLUMNS / all->length;
+    if (all->channels / job->group_size >= BLOCKS_WANTED / 2)
+        job->group_size = cti_min(job->group_size, cti_max(all->channels / BLOCKS_WANTED, 1));
     job->groups = cti_ceil_div(all->channels, job->group_size);
     int64_t group_elements = all->rows * all->row_stride / job->groups;
     int64_t parts =

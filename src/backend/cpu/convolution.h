@@ -7,6 +7,7 @@
 #define COTAN_BACKEND_CPU_CONVOLUTION_H
 
 #include "backend/cpu/gemm.h"
+#include "backend/cpu/split.h"
 #include "base/numbers.h"
 
 /* Output position p reads input position p * stride + tap * dilation - padding. */
@@ -66,10 +67,6 @@ static inline double cti_conv_products(const cti_conv *conv) {
     return (double)(conv->batch * conv->groups * conv->outputs * conv->y.output * conv->x.output) *
            (double)(conv->inputs * cti_conv_taps(conv));
 }
-
-typedef struct cti_range {
-    int64_t first, count;
-} cti_range;
 
 /* Part number `part`, when `size` is cut into `parts` that differ by at most 1. */
 static inline cti_range cti_range_part(int64_t size, int64_t parts, int64_t part) {
@@ -138,6 +135,22 @@ static inline cti_box cti_box_at(const cti_boxes *boxes, int64_t index) {
     return (cti_box){cti_range_part(boxes->batch, boxes->image_parts, rows / boxes->y_parts),
                      cti_range_part(boxes->height, boxes->y_parts, rows % boxes->y_parts),
                      cti_range_part(boxes->width, boxes->x_parts, index % boxes->x_parts)};
+}
+
+/* The most tasks that a box can be shared among. */
+static inline int64_t cti_box_most_tasks(const cti_boxes *boxes) {
+    enum { LEAST_PIXELS = 6 };
+    cti_box largest = cti_box_at(boxes, 0);
+    int64_t most = cti_max(largest.images.count, largest.y.count);
+    return most > 1 ? most : largest.x.count / LEAST_PIXELS;
+}
+
+/* Some images of a box, or else some rows of each, or part of its one row. It may be empty. */
+static inline cti_box cti_share_of_box(cti_share share, cti_box box) {
+    cti_range *cut = box.images.count >= cti_min(share.count, box.y.count) ? &box.images : &box.y;
+    cut = cut->count > 1 ? cut : &box.x;
+    *cut = cti_share_of(share, *cut, 1);
+    return box;
 }
 
 static inline int64_t cti_box_pixels(const cti_box *box) {

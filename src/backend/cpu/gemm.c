@@ -2,7 +2,8 @@
  *
  * Results are cut into about one *part* for each worker, and a large part into *pieces*, which are
  * the tasks. Workers pack what they need for themselves, and so never wait for one another. The
- * pieces that a worker takes one after another share what it has packed. */
+ * pieces that a worker takes one after another share what it has packed. Where that gives too few
+ * tasks, each piece is a bundle of them. */
 #include "backend/cpu/gemm.h"
 
 #include "backend/cpu/amx.h"
@@ -23,6 +24,7 @@ enum {
     PIECE_NANOSECONDS = 5000,
     WANTED_PIECES = 64,
     PIECES_PER_WORKER = 8,
+    MIN_TASK_ROWS = 3,
     MAX_KEPT_BYTES = 4 << 20,
     /* In tiles: the lowest piece, and the lowest whose packed b comes from beyond the level 2
      * cache. */
@@ -72,7 +74,8 @@ typedef struct gemm_job {
     int64_t slices, slice_depth;
     int64_t item_parts;
     cuts rows, columns;
-    char *results; /* c, or one c for each slice */
+    bool shares_rows; /* of a piece among its tasks, rather than its columns */
+    char *results;    /* c, or one c for each slice */
     char *scratch;
     worker_state *states;
 } gemm_job;
@@ -113,8 +116,9 @@ static void run_product(const gemm_job *job, const cti_gemm *product, int64_t ru
     job->states[worker].packed = run;
 }
 
-static void run_task(void *context, int64_t task, int worker) {
+static void run_share(void *context, cti_share share, int worker) {
     const gemm_job *job = context;
+    int64_t task = share.bundle;
     cti_gemm whole = *job->product;
     int64_t size = job->functions->itemsize, count = job->batch->count;
     bool is_turned = job->plan.method == CTI_GEMM_TURNED;
@@ -126,6 +130,12 @@ static void run_task(void *context, int64_t task, int worker) {
     cti_range rows = piece_of(&job->rows, whole.m, next_digit(&task, job->rows.parts),
                               is_turned ? outer : inner);
     int64_t item_part = next_digit(&task, job->item_parts), slice = task;
+    if (job->shares_rows)
+        rows = cti_share_of(share, rows, job->rows.unit);
+    else
+        columns = cti_share_of(share, columns, job->columns.unit);
+    if (rows.count == 0 || columns.count == 0)
+        return;
 
     int64_t depth = slice * job->slice_depth;
     whole.k = cti_min(job->slice_depth, whole.k - depth);
@@ -270,6 +280,7 @@ static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
     bool is_turned = job->plan.method == CTI_GEMM_TURNED;
     int64_t line = CTI_ALIGNMENT / functions->itemsize;
     job->item_parts = 1;
+    job->shares_rows = false;
     job->rows = (cuts){is_turned ? functions->tile_columns : functions->tile_rows, 1, 1};
     job->columns = (cuts){is_turned || job->sparse ? line : functions->tile_columns, 1, 1};
     if (workers == 1)
@@ -291,6 +302,19 @@ static void choose_tasks(gemm_job *job, int workers, double nanoseconds) {
                     cti_max(1, job->product->m * job->product->n /
                                    (job->sparse ? MIN_SPARSE_PART_ELEMENTS : MIN_PART_ELEMENTS)));
     choose_parts(job, balanced_parts(parts, results, workers));
+}
+
+/* Chooses the side along which the tasks of a piece lie, and returns how many there can be. Each of
+ * them reads all of one operand, which should be the one that is kept, or else the smaller. */
+static int64_t most_tasks_in_piece(gemm_job *job, int64_t wanted) {
+    int64_t rows = cti_min(longest_piece(&job->rows, job->product->m), job->product->m);
+    int64_t columns = cti_min(longest_piece(&job->columns, job->product->n), job->product->n);
+    bool is_turned = job->plan.method == CTI_GEMM_TURNED;
+    int64_t down = rows / MIN_TASK_ROWS;
+    int64_t across = cti_ceil_div(columns, is_turned ? MIN_TASK_ROWS : job->functions->lanes);
+    job->shares_rows =
+        !is_turned && (job->plan.keeps_b || rows >= columns || across < cti_min(wanted, down));
+    return cti_max(job->shares_rows ? down : across, 1);
 }
 
 /* The share of a that may be other than 0 for skipping the rest to pay, by a fit to measured times.
@@ -381,10 +405,12 @@ ct_status cti_gemm_run(ct_dtype dtype, const cti_gemm *product, const cti_gemm_b
         job.states[worker].packed = -1;
     job.scratch = (char *)job.states + states_bytes;
     job.results = job.slices > 1 ? (char *)job.states + workers_bytes : product->c;
-    cti_parallel(workers,
-                 job.slices * job.item_parts * job.rows.parts * job.rows.pieces *
-                     job.columns.parts * job.columns.pieces,
-                 run_task, &job);
+    int64_t pieces = job.slices * job.item_parts * job.rows.parts * job.rows.pieces *
+                     job.columns.parts * job.columns.pieces;
+    int64_t tasks = cti_tasks_per_bundle(workers, nanoseconds, pieces, INT64_MAX);
+    if (tasks > 1)
+        tasks = cti_min(tasks, most_tasks_in_piece(&job, tasks));
+    cti_parallel_bundles(workers, pieces, tasks, run_share, &job);
     if (job.slices > 1)
         cti_gemm_add_parts(functions, product->c, job.results, elements, job.slices);
     cti_free(job.states, bytes);

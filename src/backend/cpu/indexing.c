@@ -26,7 +26,6 @@ typedef struct transfer {
     cti_walk_fn *run_part; /* what `run` calls, if that is run_shared_indices */
     int split_axis;
     int64_t split_grain;
-    int owners;
     struct index_scan *survey; /* if the indices are checked as they are read */
 } transfer;
 
@@ -168,7 +167,7 @@ static bool moves_rows(const cti_walk *path) {
 }
 
 static double nanoseconds_per_element(const cti_walk *path) {
-    return moves_rows(path) ? 0.15 : 1;
+    return moves_rows(path) ? 0.3 : 1;
 }
 
 static void transfer_range(void *context, int64_t begin, int64_t end, int worker) {
@@ -211,25 +210,33 @@ static bool try_strips(transfer *job) {
     return true;
 }
 
+/* Each value of the index belongs to one task, by its hash. */
 typedef struct owner {
     transfer *job;
-    uint64_t number;
+    cti_share share;
 } owner;
 
 static void run_if_owned(void *context, const cti_walk_block *part) {
-    const owner *self = context;
+    const owner self = *(const owner *)context;
+    const int64_t *indices = self.job->indices + part->at[CTI_INDEX];
     cti_walk_block row = *part;
     row.rows.size = 1;
-    for (int64_t i = 0; i < part->rows.size; i++, cti_move_cursors(row.at, &part->rows, 1)) {
-        uint64_t hash = (uint64_t)self->job->indices[row.at[CTI_INDEX]] * 0x9e3779b97f4a7c15U >> 32;
-        if (hash * (uint64_t)self->job->owners >> 32 == self->number)
-            self->job->run(self->job, &row);
+    for (int64_t i = 0, at = 0; i < part->rows.size; i++) {
+        uint64_t hash =
+            (uint64_t)indices[i * part->rows.step[CTI_INDEX]] * 0x9e3779b97f4a7c15U >> 32;
+        int64_t task = (int64_t)(hash * (uint64_t)self.share.count >> 32);
+        if ((uint64_t)(task - self.share.begin) >= (uint64_t)(self.share.end - self.share.begin))
+            continue;
+        cti_move_cursors(row.at, &part->rows, i - at);
+        at = i;
+        self.job->run(self.job, &row);
     }
 }
 
-static void transfer_owned_rows(void *context, int64_t task, int worker) {
+/* A share passes over all of the indices, however many tasks it has. */
+static void transfer_owned_rows(void *context, cti_share share, int worker) {
     (void)worker;
-    owner self = {context, (uint64_t)task};
+    owner self = {context, share};
     cti_walk_range(&self.job->path, 0, self.job->path.elements, run_if_owned, &self);
 }
 
@@ -263,10 +270,11 @@ static void write_table(transfer *job, cti_walk_fn *run, const cti_layout *table
             job->split_grain = grain;
         }
     }
-    bool few_rows = path->elements / path->axes[path->rank - 1].size < 16 * (int64_t)workers;
+    int64_t rows = path->elements / path->axes[path->rank - 1].size;
+    bool few_rows = rows < 16 * (int64_t)workers;
     if (moves_rows(path) && !few_rows && (slices < workers || job->split_axis == path->rank - 1)) {
-        job->owners = workers;
-        cti_parallel(workers, workers, transfer_owned_rows, job);
+        int64_t tasks = cti_tasks_per_bundle(workers, nanoseconds, 1, rows / 4);
+        cti_parallel_bundles(workers, 1, tasks, transfer_owned_rows, job);
     } else {
         cti_run_split(cti_split_items(slices, nanoseconds / (double)slices), transfer_slices, job);
     }

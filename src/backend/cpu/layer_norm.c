@@ -26,6 +26,7 @@ static ct_status layer_norm(const cti_arg *args, ct_tensor *const *outputs) {
 /* The gradients of the weight and the bias are sums over the rows. Rows add up in runs, runs in
  * groups, and groups pairwise. A group is a task, and the shape alone sets its size. */
 enum { MIN_GROUP = 16, RUN = 32, MAX_GROUP = RUN * RUN, GROUPS_WANTED = 64, COLUMN_BLOCK = 256 };
+enum { WIDE_ROW = 512 }; /* half as many of these are worth a task */
 
 typedef struct backward_job {
     const cti_line_op *op;
@@ -89,7 +90,8 @@ static void add_groups(void *context, int64_t begin, int64_t end, int worker) {
 
 static void run_in_groups(backward_job *job, cti_stage *stage) {
     int64_t length = job->all.length;
-    job->group_rows = cti_min(cti_max(job->rows / GROUPS_WANTED, MIN_GROUP), MAX_GROUP);
+    int64_t fewest = length >= WIDE_ROW ? MIN_GROUP / 2 : MIN_GROUP;
+    job->group_rows = cti_min(cti_max(job->rows / GROUPS_WANTED, fewest), MAX_GROUP);
     job->groups = cti_ceil_div(job->rows, job->group_rows);
     job->sums_stride = cti_round_up(length * job->itemsize, CTI_ALIGNMENT);
     cti_split split = cti_split_items(

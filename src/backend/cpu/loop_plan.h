@@ -64,6 +64,8 @@ typedef struct cti_loop_tiling {
     int walked_count;
     uint8_t walked[CT_MAX_RANK]; /* the axes of several blocks, fastest first: reduced, then kept */
     int64_t elements;
+    bool is_large; /* enough to be worth many tasks */
+    bool fetches;  /* each tile is prefetched, as its runs are too short for the CPU to do that */
     int64_t groups;
     int64_t group_tiles;
     int64_t chunks; /* in each group */

@@ -5,7 +5,11 @@
 #include "base/threads.h"
 #include <string.h>
 
-enum { MOST_TASKS_PER_WORKER = 32, TASK_NANOSECONDS = 5000 };
+enum {
+    MOST_TASKS_PER_WORKER = 32,
+    TASK_NANOSECONDS = 5000,
+    LONGEST_FETCHED_RUN = 1024 /* bytes */
+};
 
 typedef struct job {
     const cti_loop_plan *plan;
@@ -174,11 +178,34 @@ static inline void run_steps(cursor *at, int first, int end, int64_t rows, int64
     }
 }
 
+/* Asking for all of a tile's lines at once overlaps the waits for them. Stores that straddle two
+ * missing lines would otherwise wait one after another. GCC drops a call that only prefetches. */
+static inline __attribute__((always_inline)) void fetch_tile(const cursor *at) {
+    const cti_loop_tiling *tiling = &at->plan->tiling;
+    for (int operand = 0; operand < tiling->operand_count; operand++) {
+        int64_t across = tiling->axes[0].strides[operand];
+        int64_t down = tiling->axes[tiling->row_axis].strides[operand];
+        int64_t step = cti_min(across, down), gap = cti_max(across, down);
+        int64_t runs = across < down ? at->rows : at->columns;
+        int64_t last = ((across < down ? at->columns : at->rows) - 1) * step;
+        if (step <= 0 || last >= LONGEST_FETCHED_RUN || gap < last + CTI_ALIGNMENT)
+            continue;
+        for (int64_t run = 0; run < runs; run++) {
+            const char *first = at->slots[operand] + run * gap;
+            for (int64_t offset = 0; offset < last; offset += CTI_ALIGNMENT)
+                __builtin_prefetch(first + offset, 0, 2);
+            __builtin_prefetch(first + last, 0, 2);
+        }
+    }
+}
+
 /* Leaves the cursor on the last of the tiles. */
 static inline void run_chunk(cursor *at, int64_t tiles) {
     for (int64_t tile = 0; tile < tiles; tile++) {
         if (tile > 0)
             advance(at);
+        if (at->plan->tiling.fetches)
+            fetch_tile(at);
         run_steps(at, 0, at->plan->tile_steps, at->rows, at->columns, tile == 0);
     }
 }
@@ -311,7 +338,8 @@ static ct_status run_in_chunks(job *work, int workers) {
 
 static int64_t tasks_per_worker(const cti_loop_plan *plan, int workers) {
     double worthwhile = plan->nanoseconds / workers / TASK_NANOSECONDS;
-    return worthwhile < MOST_TASKS_PER_WORKER ? (int64_t)worthwhile + 1 : MOST_TASKS_PER_WORKER;
+    return worthwhile < MOST_TASKS_PER_WORKER && !plan->tiling.is_large ? (int64_t)worthwhile + 1
+                                                                        : MOST_TASKS_PER_WORKER;
 }
 
 static ct_status run_job(job *work, int workers) {

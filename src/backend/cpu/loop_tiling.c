@@ -6,6 +6,7 @@ enum {
     TILE_BYTES = 4096,
     SHORT_PROGRAM = 4, /* instructions; so few values leave room for tiles twice as big */
     TRANSPOSED_SIDE = 64,
+    FETCHED_ROWS = 32,
     TRANSPOSED_TILE_BYTES = 16384,
     SMALL_TILE = 64, /* elements; below this, a tile costs more to set up than to run */
     LONG_ROW = 256,  /* elements; from here, it is quicker to go row by row than to repack */
@@ -14,6 +15,10 @@ enum {
     TASKS_WANTED = 64,
     CHUNK_ELEMENTS = 16384, /* the least work that is worth a chunk */
     CHUNK_DEPTH = 64,       /* the fewest elements that a chunk reduces into each result */
+    /* A loop is large by its arithmetic, or by the elements that it reads and writes. */
+    LARGE_NANOSECONDS = 128000,
+    LARGE_TRAFFIC = 1 << 20,
+    LEAST_CHUNK_DEPTH = 7,
 };
 
 /* The operands that have a say in the order of axes: stored outputs first, and then inputs. */
@@ -148,8 +153,10 @@ static void choose_tile(cti_loop_tiling *tiling, const voters *list, int bytes, 
     int64_t fewest_rows = 1, most_rows = sums_down ? CTI_MOST_ROWS_DOWN : rows->size;
     int64_t capacity =
         (transposed ? TRANSPOSED_TILE_BYTES : bytes) >> __builtin_ctz((unsigned)itemsize);
+    tiling->fetches = transposed && tiling->is_large;
     if (transposed) {
-        fewest_rows = cti_min(TRANSPOSED_SIDE, capacity / TRANSPOSED_SIDE);
+        fewest_rows =
+            cti_min(tiling->fetches ? FETCHED_ROWS : TRANSPOSED_SIDE, capacity / TRANSPOSED_SIDE);
     } else if (unbuffered) {
         fewest_rows = sums_down ? FEWEST_ROWS_DOWN : 1;
     } else if (columns->size >= LONG_ROW && has_broken_rows(tiling, list)) {
@@ -175,7 +182,27 @@ static int64_t add_walked_axes(cti_loop_tiling *tiling, bool reduced) {
     return tiles;
 }
 
-static void choose_chunks(cti_loop_tiling *tiling) {
+static float nanoseconds_each(const cti_loop *loop) {
+    float sum = 0;
+    for (int i = 0; i < loop->instruction_count; i++)
+        sum += cti_opcode_nanoseconds((cti_opcode)loop->instructions[i].opcode);
+    return sum;
+}
+
+static bool is_large(int64_t elements, const cti_loop *loop, const voters *list) {
+    return elements >= CHUNK_ELEMENTS &&
+           (elements >= LARGE_TRAFFIC / cti_max(list->count, 1) ||
+            (float)elements * nanoseconds_each(loop) >= LARGE_NANOSECONDS);
+}
+
+/* One thread combines the chunks' totals, so a chunk must spend much longer on each than that does.
+ */
+static int64_t large_chunk_depth(const cti_loop *loop) {
+    const float least_nanoseconds = 1.15F;
+    return cti_max((int64_t)(least_nanoseconds / nanoseconds_each(loop)), LEAST_CHUNK_DEPTH);
+}
+
+static void choose_chunks(cti_loop_tiling *tiling, const cti_loop *loop) {
     tiling->chunks = 1;
     tiling->chunk_tiles = tiling->group_tiles;
     if (tiling->group_tiles == 1 || tiling->groups >= TASKS_WANTED)
@@ -184,7 +211,9 @@ static void choose_chunks(cti_loop_tiling *tiling) {
     for (int axis = 0; axis < tiling->axis_count; axis++)
         depth *= tiling->axes[axis].reduced ? tiling->axes[axis].size : 1;
     int64_t worthwhile =
-        cti_min(tiling->elements / tiling->groups / CHUNK_ELEMENTS, depth / CHUNK_DEPTH);
+        tiling->is_large
+            ? depth / large_chunk_depth(loop)
+            : cti_min(tiling->elements / tiling->groups / CHUNK_ELEMENTS, depth / CHUNK_DEPTH);
     int64_t chunks = cti_min(cti_ceil_div(TASKS_WANTED, tiling->groups), cti_max(worthwhile, 1));
     tiling->chunk_tiles = cti_max(tiling->group_tiles / chunks, 1);
     tiling->chunks = cti_ceil_div(tiling->group_tiles, tiling->chunk_tiles);
@@ -209,6 +238,7 @@ void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t 
     list_voters(&list, loop);
     tiling->operand_count = loop->input_count + loop->output_count;
     tiling->elements = cti_product(shape, loop->rank);
+    tiling->is_large = is_large(tiling->elements, loop, &list);
     order_axes(tiling, loop, shape, layouts, used, &list);
 
     bool unbuffered = is_unbuffered(loop, layouts);
@@ -222,5 +252,5 @@ void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t 
     tiling->walked_count = 0;
     tiling->group_tiles = add_walked_axes(tiling, true);
     tiling->groups = add_walked_axes(tiling, false);
-    choose_chunks(tiling);
+    choose_chunks(tiling, loop);
 }

@@ -7,8 +7,11 @@
 #include "base/numbers.h"
 #include "tensor/half.h"
 #include <math.h>
+#include <string.h>
 
 enum { RADIX = 256, MAX_INSERTION_LENGTH = 48 };
+/* Past these, it is quicker to start from the top of the keys, and sort each bucket by itself. */
+enum { MAX_BYTE_PASSES = 4, MAX_CACHED_LENGTH = 1 << 15 };
 
 typedef struct entry {
     uint64_t key;
@@ -52,24 +55,62 @@ static void sort_by_insertion(entry *entries, int64_t length) {
     }
 }
 
+/* Copies the entries in the order of one byte of their keys, and says where each value of it ends.
+ */
+static void distribute(entry *to, const entry *from, int64_t length, int shift,
+                       int64_t ends[RADIX]) {
+    memset(ends, 0, RADIX * sizeof *ends);
+    for (int64_t i = 0; i < length; i++)
+        ends[(from[i].key >> shift) % RADIX]++;
+    for (int64_t digit = 0, before = 0; digit < RADIX; digit++) {
+        int64_t count = ends[digit];
+        ends[digit] = before;
+        before += count;
+    }
+    for (int64_t i = 0; i < length; i++)
+        to[ends[(from[i].key >> shift) % RADIX]++] = from[i];
+}
+
+static entry *sort_entries(entry *entries, entry *spare, int64_t length, bool may_share);
+
+typedef struct buckets {
+    entry *entries, *spare;
+    int64_t ends[RADIX];
+} buckets;
+
+/* Each level takes a byte off the keys, so this recurses at most eight deep. */
+static void sort_buckets(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const buckets *job = context;
+    for (int64_t digit = begin; digit < end; digit++) {
+        int64_t first = digit > 0 ? job->ends[digit - 1] : 0, length = job->ends[digit] - first;
+        entry *own = job->entries + first;
+        if (length > 1 && sort_entries(own, job->spare + first, length, false) != own)
+            memcpy(own, job->spare + first, (size_t)length * sizeof *own);
+    }
+}
+
 /* Returns whichever array holds the result. Bytes that all keys share take no pass. */
-static entry *sort_by_bytes(entry *entries, entry *spare, int64_t length) {
+static entry *sort_by_bytes(entry *entries, entry *spare, int64_t length, bool may_share) {
     uint64_t varying = 0;
     for (int64_t i = 1; i < length; i++)
         varying |= entries[i].key ^ entries[0].key;
+    int passes = 0;
+    for (int shift = 0; shift < 64; shift += 8)
+        passes += (varying >> shift) % RADIX != 0;
+    buckets job;
+    if (passes > (length > MAX_CACHED_LENGTH ? 1 : MAX_BYTE_PASSES)) {
+        job.entries = spare;
+        job.spare = entries;
+        distribute(spare, entries, length, 56 - __builtin_clzll(varying), job.ends);
+        cti_run_split(cti_split_items(RADIX, may_share ? 10 * (double)length / RADIX : 0),
+                      sort_buckets, &job);
+        return spare;
+    }
     for (int shift = 0; shift < 64; shift += 8) {
         if ((varying >> shift) % RADIX == 0)
             continue;
-        int64_t next[RADIX] = {0};
-        for (int64_t i = 0; i < length; i++)
-            next[(entries[i].key >> shift) % RADIX]++;
-        for (int64_t digit = 0, before = 0; digit < RADIX; digit++) {
-            int64_t count = next[digit];
-            next[digit] = before;
-            before += count;
-        }
-        for (int64_t i = 0; i < length; i++)
-            spare[next[(entries[i].key >> shift) % RADIX]++] = entries[i];
+        distribute(spare, entries, length, shift, job.ends);
         entry *sorted = spare;
         spare = entries;
         entries = sorted;
@@ -77,10 +118,10 @@ static entry *sort_by_bytes(entry *entries, entry *spare, int64_t length) {
     return entries;
 }
 
-/* Returns whichever array holds the result. */
-static entry *sort_entries(entry *entries, entry *spare, int64_t length) {
+/* Returns whichever array holds the result. With `may_share`, other threads may help. */
+static entry *sort_entries(entry *entries, entry *spare, int64_t length, bool may_share) {
     if (length > MAX_INSERTION_LENGTH)
-        return sort_by_bytes(entries, spare, length);
+        return sort_by_bytes(entries, spare, length, may_share);
     sort_by_insertion(entries, length);
     return entries;
 }
@@ -94,7 +135,8 @@ sort_line(const sort_job *job, ct_dtype dtype, int64_t first, entry *entries) {
     for (int64_t i = 0; i < room; i++)
         entries[i] = (entry){key_at(job->input, dtype, first + i * inner) ^ flip, i};
     for (int64_t filled = room, next = room;;) {
-        const entry *sorted = sort_entries(entries, entries + room, filled);
+        const entry *sorted =
+            sort_entries(entries, entries + room, filled, job->along.outer * inner == 1);
         if (next == length)
             return sorted;
         filled = job->wanted;

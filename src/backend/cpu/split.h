@@ -29,6 +29,21 @@ static inline void cti_run_split(cti_split split, cti_range_fn *run, void *conte
         run(context, 0, split.items, 0);
 }
 
+typedef struct cti_range {
+    int64_t first, count;
+} cti_range;
+
+/* The same for the elements of arrays, in ranges of whole cache lines: vector stores that straddle
+ * two take twice as long. */
+void cti_run_on_elements(int64_t count, double nanoseconds_each, cti_range_fn *run, void *context);
+
+/* How many tasks, up to `most`, each of the bundles of a job should have. */
+int64_t cti_tasks_per_bundle(int workers, double nanoseconds, int64_t bundles, int64_t most);
+
+/* What a share takes of its bundle's items, which may be none. The cuts fall at multiples of `unit`
+ * if there are enough of those. */
+cti_range cti_share_of(cti_share share, cti_range items, int64_t unit);
+
 /* For the items of several tensors, numbered through: the tensor that has `item`. `starts` holds
  * each one's first item. */
 static inline int cti_find_owner(const int64_t *starts, int count, int64_t item) {

@@ -12,8 +12,7 @@
 #include <float.h>
 
 #define BLOCK ((int64_t)CTI_ATTENTION_BLOCK)
-/* A block on the diagonal of causal attention is cut into a staircase with steps of this size. */
-#define STAIR ((int64_t)16)
+#define STAIR ((int64_t)CTI_ATTENTION_STAIR)
 #define LEAST_REAL (-BY_PRECISION(FLT_MAX, DBL_MAX))
 
 enum { OUTPUT, STATISTICS };
@@ -33,6 +32,7 @@ typedef struct block {
     int64_t first_query, queries, first_key, keys;
     int64_t lanes; /* the queries, in whole vectors */
     bool is_diagonal;
+    int64_t lead; /* on the diagonal, the keys that come before the first query */
     real *scores, *slopes, *extra, *spare; /* squares, as is all that has a lane for each query */
     real *query_lanes, *grad_lanes;
     real *query_rows, *grad_rows, *key_rows, *sums, *spare_rows; /* panels */
@@ -133,7 +133,7 @@ static int64_t end_of_keys(const block *b, int64_t end) {
 
 /* How many of the block's keys are worked out for the query in `lane`. */
 static int64_t keys_for(const block *b, int64_t lane) {
-    return b->is_diagonal ? cti_min(b->keys, lane / STAIR * STAIR + STAIR) : b->keys;
+    return b->is_diagonal ? cti_min(b->keys, b->lead + lane / STAIR * STAIR + STAIR) : b->keys;
 }
 
 /* Puts the block's mask in `extra`. Returns false if that hides every key from every query. */
@@ -196,15 +196,17 @@ static void multiply_and_fetch(const block *b, int64_t row, const cti_gemm *prod
 static void multiply_into_square(block *b, real *square, cti_matrix per_key, const real *lanes,
                                  int64_t depth) {
     int64_t height = b->is_diagonal ? STAIR : BLOCK;
-    for (int64_t key = 0; key < b->keys; key += height)
+    for (int64_t key = 0; key < b->keys; key += height) {
+        int64_t lane = cti_max(key - b->lead, 0);
         multiply_and_fetch(b, key,
                            &(cti_gemm){.m = cti_min(height, b->keys - key),
-                                       .n = b->lanes - key,
+                                       .n = b->lanes - lane,
                                        .k = depth,
                                        .a = from_row(per_key, b->first_key + key),
-                                       .b = {lanes + key, BLOCK, 1},
-                                       .c = square + key * BLOCK + key,
+                                       .b = {lanes + lane, BLOCK, 1},
+                                       .c = square + key * BLOCK + lane,
                                        .c_stride = BLOCK});
+    }
     b->products++;
 }
 
@@ -248,7 +250,8 @@ static bool score_keys(block *b, int64_t first, int64_t end) {
     b->first_key = first;
     b->products = 0;
     b->keys = cti_min(BLOCK, end - first);
-    b->is_diagonal = head->is_causal && first == b->first_query;
+    b->lead = b->first_query % BLOCK;
+    b->is_diagonal = head->is_causal && first + b->lead == b->first_query;
     if (head->mask.data && !load_mask(b))
         return false;
     multiply_into_square(b, b->scores, head->key, b->query_lanes, head->width);
@@ -257,9 +260,9 @@ static bool score_keys(block *b, int64_t first, int64_t end) {
         int64_t keys = keys_for(b, lane);
         for (int64_t at = 0; head->mask.data && at < keys * BLOCK; at += BLOCK)
             vec_store(scores + at, vec_load(scores + at) + vec_load(b->extra + lane + at));
-        for (int64_t key = lane + 1; b->is_diagonal && key < keys; key++)
+        for (int64_t key = b->lead + lane + 1; b->is_diagonal && key < keys; key++)
             vec_store(scores + key * BLOCK,
-                      vec_select(vec_lane_numbers() < (real_bits)(key - lane),
+                      vec_select(vec_lane_numbers() < (real_bits)(key - b->lead - lane),
                                  vec_splat(-(real)INFINITY), vec_load(scores + key * BLOCK)));
     }
     if (head->dropout.philox)
@@ -387,32 +390,39 @@ static void differentiate_scores(const block *b, const query_facts *facts) {
     }
 }
 
+static bool is_among(cti_row_range rows, int64_t row) {
+    return row >= rows.begin && row < rows.end;
+}
+
 static void backward(const cti_attention_head *head, cti_row_range queries, cti_row_range keys,
                      void *scratch) {
     const cti_rows *grads = head->results;
     block b = new_block(head, scratch);
-    for (int i = OF_KEY; i <= OF_VALUE && grads[i].data; i++)
+    for (int i = OF_KEY; i <= OF_VALUE; i++)
         clear_rows(row_of(grads[i], keys.begin), grads[i].stride, keys.end - keys.begin,
                    i == OF_KEY ? head->width : head->value_width);
-    int64_t first = head->is_causal ? cti_max(queries.begin, keys.begin) : queries.begin;
-    for (; first < queries.end; first += BLOCK) {
+    for (int64_t first = 0; first < head->queries; first += BLOCK) {
+        bool has_queries = is_among(queries, first);
+        cti_row_range read = has_queries ? (cti_row_range){0, head->keys} : keys;
+        if (read.begin == read.end || (head->is_causal && first < read.begin))
+            continue;
         query_facts facts;
-        enter_queries(&b, first, queries.end);
+        enter_queries(&b, first, head->queries);
         load_grad(&b, &facts);
         memset(b.sums, 0, (size_t)(b.queries * head->panel_width) * sizeof(real));
-        for (int64_t key = keys.begin, end = end_of_keys(&b, keys.end); key < end; key += BLOCK) {
+        for (int64_t key = read.begin, end = end_of_keys(&b, read.end); key < end; key += BLOCK) {
             if (!score_keys(&b, key, end))
                 continue;
             multiply_into_square(&b, b.slopes, head->value, b.grad_lanes, head->value_width);
             differentiate_scores(&b, &facts);
-            if (grads[OF_QUERY].data)
+            if (has_queries)
                 add_over_keys(&b, b.slopes, head->key, head->width);
-            if (!grads[OF_KEY].data)
+            if (!is_among(keys, key))
                 continue;
             add_over_queries(&b, grads[OF_KEY], b.slopes, b.query_rows, head->width);
             add_over_queries(&b, grads[OF_VALUE], b.scores, b.grad_rows, head->value_width);
         }
-        for (int64_t query = 0; grads[OF_QUERY].data && query < b.queries; query++)
+        for (int64_t query = 0; has_queries && query < b.queries; query++)
             scale_row(row_of(grads[OF_QUERY], first + query), b.sums + query * head->panel_width,
                       head->width, (real)head->scale);
     }

@@ -4,7 +4,6 @@
 
 #include "backend/cpu/convolution.h"
 #include "backend/cpu/simd/gemm.h"
-#include "base/threads.h"
 
 enum { LOOKAHEADS = 3 };
 
@@ -84,25 +83,25 @@ static inline cti_range block_at(int64_t size, int64_t length, int64_t index) {
 #define cti_conv_workers CTI_PER_REAL(cti_conv_workers)
 int cti_conv_workers(const cti_conv *conv);
 
-/* How many tasks they should get, where the split does not affect the bits. */
-#define cti_conv_wanted_tasks CTI_PER_REAL(cti_conv_wanted_tasks)
-int64_t cti_conv_wanted_tasks(const cti_conv *conv, int workers);
+/* How many bundles of tasks they should get, where the split does not affect the bits. */
+#define cti_conv_wanted_bundles CTI_PER_REAL(cti_conv_wanted_bundles)
+int64_t cti_conv_wanted_bundles(const cti_conv *conv, int workers);
 
-/* A task of a pass. `result` is where a weight gradient's task puts its slice's sums. */
-typedef void conv_task_fn(const void *job, int64_t task, real *scratch);
-typedef void slice_task_fn(const void *job, int64_t task, cti_range boxes, real *result,
+/* Some tasks of a pass. `result` is where a weight gradient's tasks put their slice's sums. */
+typedef void conv_task_fn(const void *job, cti_share share, real *scratch);
+typedef void slice_task_fn(const void *job, cti_share share, cti_range boxes, real *result,
                            real *scratch);
 
-/* Runs tasks with `scratch` elements for each worker. */
+/* Runs bundles of up to `most` tasks, with `scratch` elements for each worker. */
 #define cti_run_conv_tasks CTI_PER_REAL(cti_run_conv_tasks)
-ct_status cti_run_conv_tasks(int workers, int64_t tasks, conv_task_fn *run, const void *job,
-                             int64_t scratch);
-
-/* Cuts the boxes into slices by shape alone, runs the tasks on each, and adds up the slices' weight
- * gradients. `tasks` must depend only on shapes too. */
-#define cti_sum_over_boxes CTI_PER_REAL(cti_sum_over_boxes)
-ct_status cti_sum_over_boxes(const cti_conv *conv, int64_t boxes, int64_t tasks, slice_task_fn *run,
+ct_status cti_run_conv_tasks(const cti_conv *conv, int64_t bundles, int64_t most, conv_task_fn *run,
                              const void *job, int64_t scratch);
+
+/* Cuts the boxes into slices by shape alone, runs the bundles on each, and adds up the slices'
+ * weight gradients. `bundles` must depend only on shapes too. */
+#define cti_sum_over_boxes CTI_PER_REAL(cti_sum_over_boxes)
+ct_status cti_sum_over_boxes(const cti_conv *conv, int64_t boxes, int64_t bundles, int64_t most,
+                             slice_task_fn *run, const void *job, int64_t scratch);
 
 #define cti_direct_forward CTI_PER_REAL(cti_direct_forward)
 #define cti_direct_input_grad CTI_PER_REAL(cti_direct_input_grad)

@@ -156,8 +156,8 @@ static int64_t list_pixels(box_plan *plan, const gather_job *job, const tap_run 
     return row;
 }
 
-static void plan_box(box_plan *plan, const gather_job *job, int64_t index) {
-    plan->box = cti_box_at(&job->boxes, index);
+static void plan_box(box_plan *plan, const gather_job *job, cti_box box) {
+    plan->box = box;
     find_runs(&plan->y, &job->conv->y, job->backward, plan->box.y);
     find_runs(&plan->x, &job->conv->x, job->backward, plan->box.x);
     plan->window = window_of(job, plan->box);
@@ -307,20 +307,23 @@ static void look_at_next_window(box_plan *plan, const gather_job *job, int64_t t
                    &next, steps);
 }
 
-static void gather_task(const void *context, int64_t task, real *scratch) {
+static void gather_task(const void *context, cti_share share, real *scratch) {
     const gather_job *job = context;
     real *weights = scratch, *sums = weights + job->panel_size,
          *window = sums + job->open_panels * job->sums_size;
-    task_place place = place_of(job, task);
+    task_place place = place_of(job, share.bundle);
+    cti_box box = cti_share_of_box(share, cti_box_at(&job->boxes, place.box));
+    if (cti_box_pixels(&box) == 0)
+        return;
     box_plan plan;
-    plan_box(&plan, job, place.box);
+    plan_box(&plan, job, box);
     for (int64_t index = 0; index < place.windows; index++) {
         int64_t block = job->depthwise ? 0 : index;
         cti_range panels =
             job->depthwise ? (cti_range){place.panels.first + index, 1} : place.panels;
         cti_interleave(window, job->pixel_stride, &job->source, window_channels(job, &place, index),
                        &plan.window);
-        look_at_next_window(&plan, job, task, index, panels.count * plan.tiles);
+        look_at_next_window(&plan, job, share.bundle, index, panels.count * plan.tiles);
         for (int64_t i = 0; i < panels.count; i++) {
             int64_t next_block = block + (i + 1) / panels.count;
             if (!job->packed && next_block < job->source_blocks)
@@ -334,7 +337,7 @@ static void gather_task(const void *context, int64_t task, real *scratch) {
 
 /* Only the blocks of the source's channels affect the order of additions. */
 static void choose_tasks(gather_job *job, int workers) {
-    int64_t wanted = cti_conv_wanted_tasks(job->conv, workers), pixels = BOX_PIXELS;
+    int64_t wanted = cti_conv_wanted_bundles(job->conv, workers), pixels = BOX_PIXELS;
     int64_t shortest = job->depthwise ? 1 : cti_ceil_div(MAX_TARGET_BLOCK / 4, TILE_COLUMNS);
     int64_t most_blocks = cti_max(1, job->panels / shortest);
     do {
@@ -375,8 +378,7 @@ static ct_status gather(const cti_conv *conv, bool backward) {
                        : job.sources < VEC_LANES ? job.sources
                                                  : cti_round_up(job.source_block, VEC_LANES);
     job.panels = cti_ceil_div(job.targets, TILE_COLUMNS);
-    int workers = cti_conv_workers(conv);
-    choose_tasks(&job, workers);
+    choose_tasks(&job, cti_conv_workers(conv));
 
     cti_box largest = cti_box_at(&job.boxes, 0);
     job.panel_size = taps * job.source_block * TILE_COLUMNS;
@@ -396,9 +398,9 @@ static ct_status gather(const cti_conv *conv, bool backward) {
         cti_parallel(cti_workers_for(0.05 * (double)packed_bytes), panels, pack_task, &job);
     }
     job.open_panels = job.source_blocks > 1 ? cti_ceil_div(job.panels, job.target_blocks) : 1;
-    ct_status status =
-        cti_run_conv_tasks(workers, job.boxes.count * job.groups * job.target_blocks, gather_task,
-                           &job, job.panel_size + window_size + job.open_panels * job.sums_size);
+    ct_status status = cti_run_conv_tasks(
+        conv, job.boxes.count * job.groups * job.target_blocks, cti_box_most_tasks(&job.boxes),
+        gather_task, &job, job.panel_size + window_size + job.open_panels * job.sums_size);
     cti_free(job.packed, packed_bytes);
     return status;
 }

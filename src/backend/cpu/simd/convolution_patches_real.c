@@ -199,11 +199,13 @@ static cti_gemm product_for(const patch_job *job, const cti_box *box, int64_t gr
                       .c_stride = filter};
 }
 
-static void forward_task(const void *context, int64_t task, real *patches) {
+static void forward_task(const void *context, cti_share share, real *patches) {
     const patch_job *job = context;
     const cti_conv *conv = job->conv;
-    int64_t group = task % conv->groups;
-    cti_box box = cti_box_at(&job->boxes, task / conv->groups);
+    int64_t group = share.bundle % conv->groups;
+    cti_box box = cti_share_of_box(share, cti_box_at(&job->boxes, share.bundle / conv->groups));
+    if (cti_box_pixels(&box) == 0)
+        return;
     for (int64_t block = 0; block < job->input_blocks; block++) {
         cti_range inputs = block_at(conv->inputs, job->input_block, block);
         move_patches(job, &box, group, inputs, patches);
@@ -216,13 +218,17 @@ static void forward_task(const void *context, int64_t task, real *patches) {
 }
 
 /* Boxes overlap in the input, so a task takes whole planes of it. */
-static void input_grad_task(const void *context, int64_t task, real *patches) {
+static void input_grad_task(const void *context, cti_share share, real *patches) {
     const patch_job *job = context;
     const cti_conv *conv = job->conv;
+    int64_t task = share.bundle;
     int64_t group = task / job->input_blocks % conv->groups,
             image = task / job->input_blocks / conv->groups;
     int64_t boxes = job->boxes.count / conv->batch;
     cti_range inputs = block_at(conv->inputs, job->input_block, task % job->input_blocks);
+    inputs = cti_share_of(share, inputs, 1);
+    if (inputs.count == 0)
+        return;
     memset(pixel_at(&job->input, image, group * conv->inputs + inputs.first, 0, 0), 0,
            (size_t)(inputs.count * conv->y.input * conv->x.input) * sizeof(real));
     for (int64_t i = 0; i < boxes; i++) {
@@ -233,15 +239,24 @@ static void input_grad_task(const void *context, int64_t task, real *patches) {
     }
 }
 
-static void weight_grad_task(const void *context, int64_t task, cti_range boxes, real *result,
+/* Tasks that share out the outputs read the same patches, so the inputs come first. */
+static void weight_grad_task(const void *context, cti_share share, cti_range boxes, real *result,
                              real *patches) {
     const patch_job *job = context;
-    int64_t group = task / job->input_blocks;
-    cti_range inputs = block_at(job->conv->inputs, job->input_block, task % job->input_blocks);
+    int64_t group = share.bundle / job->input_blocks;
+    cti_range inputs =
+        block_at(job->conv->inputs, job->input_block, share.bundle % job->input_blocks);
+    cti_range outputs = {0, job->conv->outputs};
+    cti_range *cut = inputs.count >= cti_min(share.count, outputs.count) ? &inputs : &outputs;
+    *cut = cti_share_of(share, *cut, 1);
+    if (cut->count == 0)
+        return;
     for (int64_t i = 0; i < boxes.count; i++) {
         cti_box box = cti_box_at(&job->boxes, boxes.first + i);
         move_patches(job, &box, group, inputs, patches);
         cti_gemm product = product_for(job, &box, group, inputs, result, patches);
+        product = cti_gemm_block(&product, sizeof(real), outputs.first, 0);
+        product.m = outputs.count;
         product.accumulate = i > 0;
         gemm->run(&product, &job->plan, patches + job->patches_size);
     }
@@ -278,14 +293,14 @@ static int64_t plan_job(patch_job *job, const cti_conv *conv, cti_conv_pass pass
 ct_status cti_patches_forward(const cti_conv *conv) {
     patch_job job;
     int64_t scratch = plan_job(&job, conv, CTI_CONV_FORWARD);
-    return cti_run_conv_tasks(cti_conv_workers(conv), job.boxes.count * conv->groups, forward_task,
-                              &job, scratch);
+    return cti_run_conv_tasks(conv, job.boxes.count * conv->groups, cti_box_most_tasks(&job.boxes),
+                              forward_task, &job, scratch);
 }
 
 ct_status cti_patches_input_grad(const cti_conv *conv) {
     patch_job job;
     int64_t scratch = plan_job(&job, conv, CTI_CONV_INPUT_GRAD);
-    return cti_run_conv_tasks(cti_conv_workers(conv), conv->batch * conv->groups * job.input_blocks,
+    return cti_run_conv_tasks(conv, conv->batch * conv->groups * job.input_blocks, job.input_block,
                               input_grad_task, &job, scratch);
 }
 
@@ -293,5 +308,6 @@ ct_status cti_patches_weight_grad(const cti_conv *conv) {
     patch_job job;
     int64_t scratch = plan_job(&job, conv, CTI_CONV_WEIGHT_GRAD);
     return cti_sum_over_boxes(conv, job.boxes.count, conv->groups * job.input_blocks,
-                              weight_grad_task, &job, scratch);
+                              cti_max(job.input_block, conv->outputs / 2), weight_grad_task, &job,
+                              scratch);
 }

@@ -5,9 +5,9 @@
 #include "base/memory.h"
 
 enum {
-    WANTED_TASKS = 64,
-    TASKS_PER_WORKER = 4,
-    TASK_PRODUCTS = 1 << 22,
+    WANTED_BUNDLES = 64,
+    BUNDLES_PER_WORKER = 4,
+    BUNDLE_PRODUCTS = 1 << 22,
     /* Each slice of a weight gradient is written out and added up once more. */
     MIN_SLICE_PIXELS = 1024,
     MAX_PARTIAL_ELEMENTS = 1 << 22,
@@ -134,20 +134,24 @@ void cti_deinterleave(const planes *to, cti_range channels, const cti_box *windo
         }
 }
 
-int cti_conv_workers(const cti_conv *conv) {
+static double estimate_nanoseconds(const cti_conv *conv) {
     double elements = (double)(conv->batch * conv->groups) *
                       (double)(conv->inputs * conv->y.input * conv->x.input +
                                conv->outputs * conv->y.output * conv->x.output);
-    return cti_workers_for(
-        cti_gemm_nanoseconds(&CTI_PER_REAL(cti_gemm_functions), cti_conv_products(conv)) +
-        0.1 * elements);
+    return cti_gemm_nanoseconds(&CTI_PER_REAL(cti_gemm_functions), cti_conv_products(conv)) +
+           0.1 * elements;
 }
 
-int64_t cti_conv_wanted_tasks(const cti_conv *conv, int workers) {
+int cti_conv_workers(const cti_conv *conv) {
+    return cti_workers_for(estimate_nanoseconds(conv));
+}
+
+int64_t cti_conv_wanted_bundles(const cti_conv *conv, int workers) {
     if (workers == 1)
         return 1;
-    double worthwhile = cti_conv_products(conv) / TASK_PRODUCTS;
-    return cti_max(TASKS_PER_WORKER * (int64_t)workers, (int64_t)fmin(worthwhile, WANTED_TASKS));
+    double worthwhile = cti_conv_products(conv) / BUNDLE_PRODUCTS;
+    return cti_max(BUNDLES_PER_WORKER * (int64_t)workers,
+                   (int64_t)fmin(worthwhile, WANTED_BUNDLES));
 }
 
 typedef struct scratch_job {
@@ -157,20 +161,23 @@ typedef struct scratch_job {
     int64_t scratch_stride;
 } scratch_job;
 
-static void scratch_task(void *context, int64_t task, int worker) {
+static void scratch_task(void *context, cti_share share, int worker) {
     const scratch_job *job = context;
-    job->run(job->job, task, job->scratch + worker * job->scratch_stride);
+    job->run(job->job, share, job->scratch + worker * job->scratch_stride);
 }
 
-ct_status cti_run_conv_tasks(int workers, int64_t tasks, conv_task_fn *run, const void *job,
-                             int64_t scratch) {
-    workers = (int)cti_min(workers, tasks);
+ct_status cti_run_conv_tasks(const cti_conv *conv, int64_t bundles, int64_t most, conv_task_fn *run,
+                             const void *job, int64_t scratch) {
+    double nanoseconds = estimate_nanoseconds(conv);
+    int workers = cti_workers_for(nanoseconds);
+    int64_t tasks = cti_tasks_per_bundle(workers, nanoseconds, bundles, most);
+    workers = (int)cti_min(workers, bundles * tasks);
     int64_t stride = cti_round_up(scratch, LINE);
     size_t bytes = (size_t)(workers * stride) * sizeof(real);
     scratch_job context = {run, job, cti_alloc(bytes), stride};
     if (!context.scratch)
         return cti_failed();
-    cti_parallel(workers, tasks, scratch_task, &context);
+    cti_parallel_bundles(workers, bundles, tasks, scratch_task, &context);
     cti_free(context.scratch, bytes);
     return CT_OK;
 }
@@ -178,35 +185,37 @@ ct_status cti_run_conv_tasks(int workers, int64_t tasks, conv_task_fn *run, cons
 typedef struct sliced_job {
     slice_task_fn *run;
     const void *job;
-    int64_t boxes, tasks, slices;
+    int64_t boxes, bundles, slices;
     real *results;
     int64_t weights;
 } sliced_job;
 
-static void sliced_task(const void *context, int64_t task, real *scratch) {
+static void sliced_task(const void *context, cti_share share, real *scratch) {
     const sliced_job *job = context;
-    int64_t slice = task / job->tasks;
-    job->run(job->job, task % job->tasks, cti_range_part(job->boxes, job->slices, slice),
+    int64_t slice = share.bundle / job->bundles;
+    share.bundle %= job->bundles;
+    job->run(job->job, share, cti_range_part(job->boxes, job->slices, slice),
              job->results + slice * job->weights, scratch);
 }
 
-ct_status cti_sum_over_boxes(const cti_conv *conv, int64_t boxes, int64_t tasks, slice_task_fn *run,
-                             const void *job, int64_t scratch) {
+ct_status cti_sum_over_boxes(const cti_conv *conv, int64_t boxes, int64_t bundles, int64_t most,
+                             slice_task_fn *run, const void *job, int64_t scratch) {
     int64_t weights = conv->groups * conv->outputs * conv->inputs * cti_conv_taps(conv);
     int64_t pixels = conv->batch * conv->y.output * conv->x.output;
-    int64_t most =
+    int64_t most_slices =
         cti_min(cti_min(boxes, pixels / MIN_SLICE_PIXELS), MAX_PARTIAL_ELEMENTS / weights);
     int64_t slices = 1;
     /* Very long sums take more slices than the threads need, to stay accurate. */
-    while (2 * slices <= most && (slices * tasks < WANTED_TASKS || slices * slices < boxes))
+    while (2 * slices <= most_slices &&
+           (slices * bundles < WANTED_BUNDLES || slices * slices < boxes))
         slices *= 2;
     size_t bytes = (size_t)(slices * weights) * sizeof(real);
     sliced_job context = {
-        run, job, boxes, tasks, slices, slices > 1 ? cti_alloc(bytes) : conv->weight, weights};
+        run, job, boxes, bundles, slices, slices > 1 ? cti_alloc(bytes) : conv->weight, weights};
     if (!context.results)
         return cti_failed();
     ct_status status =
-        cti_run_conv_tasks(cti_conv_workers(conv), slices * tasks, sliced_task, &context, scratch);
+        cti_run_conv_tasks(conv, slices * bundles, most, sliced_task, &context, scratch);
     if (slices == 1)
         return status;
     if (status == CT_OK)

@@ -82,13 +82,16 @@ static void add_box(real *sums, const sparse_job *job, const cti_box *box, cti_r
     }
 }
 
-static void weight_task(const void *context, int64_t task, cti_range boxes, real *result,
+static void weight_task(const void *context, cti_share share, cti_range boxes, real *result,
                         real *scratch) {
     const sparse_job *job = context;
     const cti_conv *conv = job->conv;
     real *window = scratch, *sums = scratch + job->window_size;
-    cti_range inputs = block_at(conv->inputs, job->input_block, task % job->input_blocks);
-    cti_range outputs = block_at(conv->outputs, OUTPUT_BLOCK, task / job->input_blocks);
+    cti_range inputs = block_at(conv->inputs, job->input_block, share.bundle % job->input_blocks);
+    cti_range outputs = cti_share_of(
+        share, block_at(conv->outputs, OUTPUT_BLOCK, share.bundle / job->input_blocks), 1);
+    if (outputs.count == 0)
+        return;
     memset(sums, 0, (size_t)(outputs.count * job->filter) * sizeof(real));
     for (int64_t i = 0; i < boxes.count; i++) {
         cti_box box = cti_box_at(&job->boxes, boxes.first + i);
@@ -109,9 +112,10 @@ static ct_status weight_grad(sparse_job *job) {
     cti_box largest = cti_box_at(&job->boxes, 0);
     job->window_size = padded_inputs(&conv->y, largest.y).count *
                        padded_inputs(&conv->x, largest.x).count * job->input_block;
-    return cti_sum_over_boxes(
-        conv, job->boxes.count, job->input_blocks * cti_ceil_div(conv->outputs, OUTPUT_BLOCK),
-        weight_task, job, job->window_size + cti_min(conv->outputs, OUTPUT_BLOCK) * job->filter);
+    int64_t outputs = cti_min(conv->outputs, OUTPUT_BLOCK);
+    return cti_sum_over_boxes(conv, job->boxes.count,
+                              job->input_blocks * cti_ceil_div(conv->outputs, OUTPUT_BLOCK),
+                              outputs, weight_task, job, job->window_size + outputs * job->filter);
 }
 
 /* ---- The input's gradient ---- */
@@ -184,11 +188,14 @@ static void add_outputs(real *scratch, const sparse_job *job, const cti_box *ban
     }
 }
 
-static void input_task(const void *context, int64_t task, real *window) {
+static void input_task(const void *context, cti_share share, real *window) {
     const sparse_job *job = context;
     const cti_conv *conv = job->conv;
-    int64_t block = task % job->input_blocks, outer = task / job->input_blocks;
-    cti_range rows = block_at(conv->y.input, job->band_rows, outer % job->bands);
+    int64_t block = share.bundle % job->input_blocks, outer = share.bundle / job->input_blocks;
+    cti_range rows =
+        cti_share_of(share, block_at(conv->y.input, job->band_rows, outer % job->bands), 1);
+    if (rows.count == 0)
+        return;
     cti_box band = {{outer / job->bands, 1}, rows, {0, conv->x.input}};
     int64_t row_size = padded_row_size(job);
     memset(window, 0, (size_t)(rows.count * row_size) * sizeof(real));
@@ -217,7 +224,7 @@ static ct_status input_grad(sparse_job *job) {
         return cti_failed();
     cti_parallel(cti_workers_for(0.2 * (double)bytes), conv->outputs, pack_task, job);
     ct_status status = cti_run_conv_tasks(
-        cti_conv_workers(conv), conv->batch * job->bands * job->input_blocks, input_task, job,
+        conv, conv->batch * job->bands * job->input_blocks, job->band_rows, input_task, job,
         job->window_size + job->grad_pixels * (MASK_BITS + (int64_t)sizeof(uint64_t) / REAL_BYTES));
     cti_free(job->packed, bytes);
     return status;

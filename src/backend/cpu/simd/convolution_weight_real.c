@@ -84,14 +84,18 @@ static void sum_box(const weight_job *job, const cti_box *box, cti_range inputs,
     }
 }
 
-static void weight_task(const void *context, int64_t task, cti_range boxes, real *result,
+static void weight_task(const void *context, cti_share share, cti_range boxes, real *result,
                         real *scratch) {
     const weight_job *job = context;
     const cti_conv *conv = job->conv;
     real *grad = scratch, *sums = scratch + job->grad_size;
+    int64_t task = share.bundle;
     int64_t group = task / job->panels / job->input_blocks, taps = cti_conv_taps(conv);
     cti_range inputs =
         block_at(conv->inputs, job->input_block, task / job->panels % job->input_blocks);
+    inputs = cti_share_of(share, inputs, TILE_ROWS);
+    if (inputs.count == 0)
+        return;
     cti_range outputs = block_at(conv->outputs, TILE_COLUMNS, task % job->panels);
     outputs.first += group * conv->outputs;
     result += (outputs.first * conv->inputs + inputs.first) * taps;
@@ -146,12 +150,15 @@ static void add_lane_products(real *to, const real *input, const real *grad, con
     }
 }
 
-static void depthwise_task(const void *context, int64_t task, cti_range boxes, real *result,
+static void depthwise_task(const void *context, cti_share share, cti_range boxes, real *result,
                            real *scratch) {
     const weight_job *job = context;
     const cti_conv *conv = job->conv;
     real *grad = scratch, *sums = grad + job->grad_size, *input = sums + job->sums_size;
-    cti_range channels = block_at(conv->groups, TILE_COLUMNS, task);
+    cti_range channels =
+        cti_share_of(share, block_at(conv->groups, TILE_COLUMNS, share.bundle), VEC_LANES);
+    if (channels.count == 0)
+        return;
     int64_t taps = cti_conv_taps(conv);
     memset(sums, 0, (size_t)job->sums_size * sizeof(real));
     for (int64_t i = 0; i < boxes.count; i++) {
@@ -187,11 +194,12 @@ ct_status cti_direct_weight_grad(const cti_conv *conv) {
     job.sums_size = job.input_block * taps * TILE_COLUMNS;
     if (!cti_conv_is_depthwise(conv))
         return cti_sum_over_boxes(conv, job.boxes.count,
-                                  conv->groups * job.input_blocks * job.panels, weight_task, &job,
-                                  job.grad_size + job.sums_size);
+                                  conv->groups * job.input_blocks * job.panels, job.input_block,
+                                  weight_task, &job, job.grad_size + job.sums_size);
     int64_t window = largest.images.count * cti_conv_inputs_spanned(&conv->y, largest.y.count) *
                      cti_conv_inputs_spanned(&conv->x, largest.x.count);
     return cti_sum_over_boxes(conv, job.boxes.count, cti_ceil_div(conv->groups, TILE_COLUMNS),
+                              cti_ceil_div(cti_min(conv->groups, TILE_COLUMNS), VEC_LANES),
                               depthwise_task, &job,
                               job.grad_size + job.sums_size + window * TILE_COLUMNS);
 }

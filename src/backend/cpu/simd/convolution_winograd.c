@@ -120,8 +120,7 @@ VEC_INLINE void list_squares(int32_t *offsets, int side, const cti_box *box, con
         }
 }
 
-static void plan_box(box_plan *plan, const winograd_job *job, int64_t index) {
-    cti_box box = cti_box_at(&job->boxes, index);
+static void plan_box(box_plan *plan, const winograd_job *job, cti_box box) {
     int64_t y = 2 * box.y.first, x = 2 * box.x.first;
     plan->pixels = pixels_of(job, &box);
     plan->window = window_of(job, &box);
@@ -373,12 +372,16 @@ static void sum_pair(const workspace *space, box_plan *plan, const winograd_job 
 }
 
 /* A worker's next task most likely has the same weights, and the next box. */
-static void gather_task(const void *context, int64_t task, real *scratch) {
+static void gather_task(const void *context, cti_share share, real *scratch) {
     const winograd_job *job = context;
     workspace space = divide_scratch(job, scratch);
-    int64_t box = task % job->boxes.count, first = task / job->boxes.count * job->source_blocks;
+    int64_t box = share.bundle % job->boxes.count;
+    int64_t first = share.bundle / job->boxes.count * job->source_blocks;
+    cti_box tiles = cti_share_of_box(share, cti_box_at(&job->boxes, box));
+    if (cti_box_pixels(&tiles) == 0)
+        return;
     box_plan plan;
-    plan_box(&plan, job, box);
+    plan_box(&plan, job, tiles);
     block_pair pair = pair_at(job, first);
     cti_range channels = target_channels(job, &pair);
     real bias[BLOCK] = {0};
@@ -439,11 +442,14 @@ static void write_weight_grad(real *result, const winograd_job *job, const block
         }
 }
 
-static void weight_task(const void *context, int64_t task, cti_range boxes, real *result,
+static void weight_task(const void *context, cti_share share, cti_range boxes, real *result,
                         real *scratch) {
     const winograd_job *job = context;
     workspace space = divide_scratch(job, scratch);
-    block_pair pair = pair_at(job, task);
+    block_pair pair = pair_at(job, share.bundle);
+    pair.sources = cti_share_of(share, pair.sources, VEC_LANES);
+    if (pair.sources.count == 0)
+        return;
     cti_range channels = target_channels(job, &pair);
     cti_gemm product = {.m = pair.sources.count,
                         .n = cti_round_up(channels.count, VEC_LANES),
@@ -452,7 +458,7 @@ static void weight_task(const void *context, int64_t task, cti_range boxes, real
                         .c_stride = job->target_block};
     for (int64_t i = 0; i < boxes.count; i++) {
         box_plan plan;
-        plan_box(&plan, job, boxes.first + i);
+        plan_box(&plan, job, cti_box_at(&job->boxes, boxes.first + i));
         cti_interleave(space.window, job->source_block, &job->source, source_channels(job, &pair),
                        &plan.window);
         cti_interleave(space.pixels, job->target_block, &job->target, channels, &plan.pixels);
@@ -495,10 +501,9 @@ static ct_status gather(winograd_job *job) {
     int workers = cti_conv_workers(job->conv);
     int64_t blocks = job->conv->groups * job->target_blocks, pairs = blocks * job->source_blocks;
     int64_t tiles = cti_min(MAX_BOX_TILES, (int64_t)cti_cache_bytes(2) / CACHE_BYTES_PER_TILE);
-    int64_t wanted = cti_conv_wanted_tasks(job->conv, workers);
+    int64_t wanted = cti_conv_wanted_bundles(job->conv, workers);
     cut_into_boxes(job, MIN_BOX_TILES);
-    /* With so few tiles, the weights' transform is much of each task, so no more than are needed.
-     */
+    /* With so few tiles, the weights' transform is much of each bundle, so they are few. */
     if (job->boxes.count * blocks < wanted)
         wanted = 4 * (int64_t)(workers - 1);
     do {
@@ -513,7 +518,8 @@ static ct_status gather(winograd_job *job) {
         cti_parallel(cti_workers_for(0.05 * (double)bytes), pairs, pack_task, job);
     }
     ct_status status =
-        cti_run_conv_tasks(workers, job->boxes.count * blocks, gather_task, job, scratch_size(job));
+        cti_run_conv_tasks(job->conv, job->boxes.count * blocks, cti_box_most_tasks(&job->boxes),
+                           gather_task, job, scratch_size(job));
     cti_free(job->packed, bytes);
     return status;
 }
@@ -538,9 +544,9 @@ static ct_status run(const cti_conv *conv, cti_conv_pass pass, bool *is_finite) 
     ct_status status;
     if (pass == CTI_CONV_WEIGHT_GRAD) {
         cut_into_boxes(&job, WEIGHT_BOX_TILES);
-        status = cti_sum_over_boxes(conv, job.boxes.count,
-                                    conv->groups * job.target_blocks * job.source_blocks,
-                                    weight_task, &job, scratch_size(&job));
+        status = cti_sum_over_boxes(
+            conv, job.boxes.count, conv->groups * job.target_blocks * job.source_blocks,
+            job.source_block / VEC_LANES, weight_task, &job, scratch_size(&job));
     } else {
         status = gather(&job);
     }

@@ -4,9 +4,9 @@
 
 #include "backend/cpu/simd/gemm.h"
 #include "backend/cpu/simd/vec_bfloat.h"
+#include "backend/cpu/split.h"
 #include "base/error.h"
 #include "base/memory.h"
-#include "base/threads.h"
 #include "tensor/half.h"
 
 #ifdef VEC_BFLOAT_TARGET
@@ -185,13 +185,19 @@ static void write_block(const cti_gemm *block, const real *sums, int64_t sums_st
     }
 }
 
-static void block_task(void *context, int64_t task, int worker) {
+static void block_task(void *context, cti_share share, int worker) {
     const bfloat_job *job = context;
+    int64_t task = share.bundle;
     int64_t item = task / (job->down * job->across), a_start, b_start;
     cti_gemm_batch_offsets(job->batch, item, &a_start, &b_start);
-    cti_gemm block = cti_gemm_block(job->product, sizeof(uint16_t), task % job->down * job->rows,
+    int64_t top = task % job->down * job->rows;
+    cti_range own =
+        cti_share_of(share, (cti_range){top, cti_min(job->product->m - top, job->rows)}, TILE_ROWS);
+    if (own.count == 0)
+        return;
+    cti_gemm block = cti_gemm_block(job->product, sizeof(uint16_t), own.first,
                                     task / job->down % job->across * job->columns);
-    block.m = cti_min(block.m, job->rows);
+    block.m = own.count;
     block.n = cti_min(block.n, job->columns);
     block.c = (uint16_t *)block.c + item * job->product->m * block.c_stride;
 
@@ -220,8 +226,8 @@ static int64_t cut_into_blocks(bfloat_job *job, int64_t rows, int64_t columns) {
 static ct_status run(const cti_gemm *product, const cti_gemm_batch *batch) {
     double products = (double)(batch->count * product->n) * (double)product->k *
                       (double)(product->m + 2 * (int64_t)TILE_ROWS);
-    int workers =
-        cti_workers_for(cti_gemm_nanoseconds(&CTI_PER_REAL(cti_gemm_functions), products / 2));
+    double nanoseconds = cti_gemm_nanoseconds(&CTI_PER_REAL(cti_gemm_functions), products / 2);
+    int workers = cti_workers_for(nanoseconds);
     bfloat_job job = {.product = product, .batch = batch};
     int64_t tasks = cut_into_blocks(&job, BLOCK_ROWS, BLOCK_COLUMNS);
     while (tasks < TASKS_PER_WORKER * (int64_t)(workers - 1) &&
@@ -229,13 +235,14 @@ static ct_status run(const cti_gemm *product, const cti_gemm_batch *batch) {
         bool is_tall = job.rows > job.columns;
         tasks = cut_into_blocks(&job, job.rows >> is_tall, job.columns >> !is_tall);
     }
-    workers = (int)cti_min(workers, tasks);
+    int64_t each = cti_tasks_per_bundle(workers, nanoseconds, tasks, job.rows / TILE_ROWS);
+    workers = (int)cti_min(workers, tasks * each);
     job.scratch_stride = STRIP_SIZE + (job.rows + BLOCK_PAIRS) * job.columns;
     size_t bytes = (size_t)(workers * job.scratch_stride) * sizeof(real);
     job.scratch = cti_alloc(bytes);
     if (!job.scratch)
         return cti_failed();
-    cti_parallel(workers, tasks, block_task, &job);
+    cti_parallel_bundles(workers, tasks, each, block_task, &job);
     cti_free(job.scratch, bytes);
     return CT_OK;
 }
