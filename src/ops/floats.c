@@ -1,6 +1,8 @@
 /* Elementwise ops on the parts of numbers: signs, fractions, exponents, divisors, and the values
  * that are not finite. */
 #include "ops/floats.h"
+
+#include "dispatch/formula.h"
 #include "ops/lowered/lowered.h"
 
 #include <float.h>
@@ -115,6 +117,17 @@ PREDICATE(isposinf, ct_eq(x, ct_full(CT_FLOAT32, 0, NULL, INFINITY)),
 PREDICATE(isneginf, ct_eq(x, ct_full(CT_FLOAT32, 0, NULL, -INFINITY)),
           "True where the input is -inf.")
 
+static ct_status infer_like_input(const cti_arg *args, cti_layout *output) {
+    cti_layout_like(output, args[0].tensor->layout.dtype, &args[0].tensor->layout);
+    return CT_OK;
+}
+
+static ct_tensor *with_finite(ct_tensor *x, double nan, double posinf, double neginf) {
+    ct_tensor *result = cti_replaced(x, ct_isnan(x), nan);
+    result = cti_replaced(result, ct_eq(x, ct_scalar(INFINITY)), posinf);
+    return cti_replaced(result, ct_eq(x, ct_scalar(-INFINITY)), neginf);
+}
+
 static ct_tensor *nan_to_num(const cti_arg *args) {
     static const double greatest[CTI_DTYPE_COUNT] = {[CT_FLOAT16] = 65504,
                                                      [CT_BFLOAT16] = 0x1.fep127,
@@ -124,9 +137,10 @@ static ct_tensor *nan_to_num(const cti_arg *args) {
     if (!cti_is_float(x->layout.dtype))
         return ct_clone(x);
     double top = greatest[x->layout.dtype];
-    ct_tensor *result = cti_replaced(x, ct_isnan(x), cti_present(&args[1]) ? args[1].real : 0);
-    result = cti_replaced(result, ct_isposinf(x), cti_present(&args[2]) ? args[2].real : top);
-    return cti_replaced(result, ct_isneginf(x), cti_present(&args[3]) ? args[3].real : -top);
+    return CTI_FORMULA("nan_to_num", x,
+                       with_finite(x, cti_present(&args[1]) ? args[1].real : 0,
+                                   cti_present(&args[2]) ? args[2].real : top,
+                                   cti_present(&args[3]) ? args[3].real : -top));
 }
 
 static cti_op op_nan_to_num = {
@@ -134,6 +148,7 @@ static cti_op op_nan_to_num = {
     .signature = "Tensor input, float? nan=0.0, float? posinf=None, float? neginf=None",
     .doc = "Replaces NaN and the infinities: by default, with 0 and the dtype's extremes.",
     .flags = CTI_EVERYWHERE,
+    .infer = infer_like_input,
     .decompose = nan_to_num,
 };
 

@@ -61,7 +61,7 @@ static ct_tensor *crossed(ct_tensor *(*combine)(ct_tensor *, ct_tensor *), ct_te
     return ct_flatten(combine(ct_unsqueeze(earlier, 2), ct_unsqueeze(own, 1)), 1, 2);
 }
 
-static ct_status check_grid(const cti_arg *args) {
+static ct_status infer_grid_sample(const cti_arg *args, cti_layout *output) {
     const ct_tensor *x = args[0].tensor, *grid = args[1].tensor;
     int axes = x->layout.rank - 2;
     CTI_TRY(cti_require_float("the input", x));
@@ -75,13 +75,15 @@ static ct_status check_grid(const cti_arg *args) {
     if (args[2].integer < 0 || args[2].integer > CT_INTERPOLATE_CUBIC || args[3].integer < ZEROS ||
         args[3].integer > BORDER)
         return cti_fail(CT_ERROR_VALUE, "it has no such mode of interpolation or of padding");
-    return cti_require_spatial(x, axes);
+    CTI_TRY(cti_require_spatial(x, axes));
+    int64_t shape[CT_MAX_RANK] = {x->layout.shape[0], x->layout.shape[1]};
+    for (int axis = 0; axis < axes; axis++)
+        shape[2 + axis] = grid->layout.shape[1 + axis];
+    return cti_layout_init(output, x->layout.dtype, axes + 2, shape);
 }
 
 static ct_tensor *grid_sample(const cti_arg *args) {
     ct_tensor *x = args[0].tensor, *grid = args[1].tensor;
-    if (check_grid(args) != CT_OK)
-        return NULL;
     int axes = x->layout.rank - 2;
     bool mixes = args[2].integer != CT_INTERPOLATE_NEAREST;
     ct_tensor *points = ct_transpose(ct_flatten(cti_widen(grid), 1, -2), 1, 2), *places = NULL,
@@ -118,6 +120,7 @@ static cti_op op_grid_sample = {
     .doc = "Reads images or volumes at the points of `grid`, whose coordinates go from -1 to 1, "
            "innermost dimension first.",
     .flags = CTI_FUNCTIONAL,
+    .infer = infer_grid_sample,
     .decompose = grid_sample,
 };
 

@@ -174,9 +174,7 @@ static ct_tensor *randperm(const cti_arg *args) {
     ct_tensor *keys =
         CTI_CALL(op_random_integers, cti_next_key(&args[1]), CTI_INTS(&args[0].integer, 1),
                  CTI_INT(0), CTI_INT((int64_t)1 << 62));
-    ct_tensor *order = NULL;
-    ct_sort(keys, 0, false, &order);
-    return ct_to(order, dtype);
+    return ct_to(ct_argsort(keys, 0, false), dtype);
 }
 
 static cti_op op_randperm = {

@@ -64,15 +64,22 @@ static ct_tensor *linear_scan(ct_tensor *factors, ct_tensor *terms, int64_t dim,
                     CTI_INT(reverse));
 }
 
+static ct_dtype product_dtype(const cti_arg *args) {
+    ct_dtype own = args[0].tensor->layout.dtype;
+    return cti_dtype_or(&args[2], cti_is_float(own) ? own : CT_INT64);
+}
+
+static ct_status infer_cumprod(const cti_arg *args, cti_layout *output) {
+    if (product_dtype(args) == CT_BOOL)
+        return cti_fail(CT_ERROR_DTYPE, "the result cannot be bool");
+    CTI_TRY(check_dim(args[0].tensor, args[1].integer));
+    return cti_layout_init(output, product_dtype(args), CTI_SHAPE_OF(args[0].tensor));
+}
+
 static ct_tensor *cumprod(const cti_arg *args) {
     ct_tensor *x = args[0].tensor;
     int64_t dim = args[1].integer;
-    ct_dtype dtype =
-        cti_dtype_or(&args[2], cti_is_float(x->layout.dtype) ? x->layout.dtype : CT_INT64);
-    if (dtype == CT_BOOL)
-        return cti_fail_null(CT_ERROR_DTYPE, "the result cannot be bool");
-    if (check_dim(x, dim) != CT_OK)
-        return NULL;
+    ct_dtype dtype = product_dtype(args);
     if (x->numel <= 1)
         return ct_clone(ct_to(x, dtype));
     x = cti_computing(ct_to(x, dtype), dtype);
@@ -90,6 +97,7 @@ static cti_op op_cumprod = {
     .signature = "Tensor input, int dim, *, dtype? dtype=None",
     .doc = "The running product along `dim`. Integers and bools give int64.",
     .flags = CTI_EVERYWHERE,
+    .infer = infer_cumprod,
     .decompose = cumprod,
 };
 

@@ -61,6 +61,7 @@ FORMULAS = {
     "smooth_l1": lambda x: F.smooth_l1_loss(x, target_for(x), reduction="none", beta=0.3),
     "bce": lambda x: F.binary_cross_entropy(x.sigmoid(), target_for(x), reduction="none"),
     "logits": lambda x: F.binary_cross_entropy_with_logits(x, x.sigmoid(), reduction="none"),
+    "nan_to_num": lambda x: x.nan_to_num(2, neginf=-7),
 }
 
 
@@ -81,7 +82,7 @@ def test_a_formula_in_one_pass_has_the_bits_of_its_separate_ops(name, dtype):
 
 def test_the_hardswish_kernels_have_the_bits_of_their_decompositions():
     def both_passes(grad, x):
-        return F.hardswish(x), ops.hardswish_backward(grad, x)
+        return F.hardsigmoid(x), F.hardswish(x), ops.hardswish_backward(grad, x)
 
     values = np.float32(np.r_[4 * draw(1001), 0, 3, -3, np.inf, -np.inf, np.nan])
     x, grad = ct.tensor(values), ct.tensor(draw(len(values), seed=1))
@@ -174,3 +175,56 @@ def test_a_decomposed_layer_norm_survives_a_sum_that_overflows(dtype):
     x = ct.tensor([[top / 2, top / 4] * 3, [top] * 6], dtype=dtype)
     norm = ct.compile(lambda x: ct.nn.functional.layer_norm(x, [6]), decompose=True)
     ct.testing.assert_close(norm(x), ct.tensor([[1, -1] * 3, [0] * 6], dtype=dtype))
+
+
+@pytest.mark.parametrize("length", [49, 700, 40_001])
+@pytest.mark.parametrize("kind", ["float32", "float64", "wide integers", "clustered integers"])
+def test_sorting_by_buckets_is_stable(kind, length):
+    generator = np.random.default_rng(length)
+    if kind.startswith("float"):
+        values = generator.standard_normal(length).astype(kind)
+    else:
+        values = generator.integers(-(2**63), 2**63 - 1, length)
+        values >>= generator.integers(64, size=length) if kind.startswith("clustered") else 1
+    values[::3] = generator.choice(values[:5], len(values[::3]))
+    x = ct.tensor(values)
+    np.testing.assert_array_equal(x.argsort().numpy(), np.argsort(values, kind="stable"))
+    np.testing.assert_array_equal(x.topk(length // 3).values, np.sort(values)[::-1][: length // 3])
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2])
+def test_the_cumprod_kernel_has_the_bits_of_its_decomposition(dim):
+    values = 1 + draw(7, 300, 11) / 4
+    values[0, 0, :4] = -0.0, np.inf, np.nan, 1e30
+    x = ct.tensor(values)
+    assert_same(x.cumprod(dim), x.cumprod(dim, dtype=ct.float32))
+    assert_close(x[1:].cumprod(dim), ct.tensor(np.cumprod(values[1:], dim, np.float64)).float())
+
+
+@pytest.mark.parametrize("align_corners", [False, True])
+@pytest.mark.parametrize("padding_mode", ["zeros", "border"])
+@pytest.mark.parametrize("size", [(2, 2), (9, 14)])
+def test_the_grid_sample_kernel_follows_its_decomposition(size, padding_mode, align_corners):
+    def sample(x):
+        return F.grid_sample(x, grid, "bilinear", padding_mode, align_corners).detach()
+
+    points, values = draw(3, 23, 31, 2), draw(3, 4, *size)
+    points[0, 0, :7, 0] = points[0, 1, :7, 1] = -1, 1, 0, 1e30, np.inf, -np.inf, np.nan
+    points[0, 2, :2] = (1e30, -1e30), (1, 1)
+    values[1, 0, 1, 1], values[1, 1, -2, -2] = np.inf, np.nan
+    x, grid = ct.tensor(values), ct.tensor(points)
+    expected = sample(x.clone().requires_grad_())
+    on_each_isa(lambda: assert_close(sample(x), expected, equal_nan=True))
+    with profile() as recorded:
+        sample(x)
+    assert [event.key for event in recorded.events()] == ["grid_sample"]
+
+
+@pytest.mark.parametrize("options", [{}, {"nan": 0.1, "posinf": 3, "neginf": -np.inf}])
+def test_nan_to_num_and_copysign_follow_numpy(options):
+    values, signs = draw(30_011), draw(30_011, seed=1)
+    values[-6:] = signs[:6] = np.nan, -np.nan, np.inf, -np.inf, -0.0, 1e-42
+    x = ct.tensor(values)
+    expected = np.nan_to_num(values, **options)
+    assert x.nan_to_num(**options).numpy().tobytes() == expected.tobytes()
+    assert x.copysign(ct.tensor(signs)).numpy().tobytes() == np.copysign(values, signs).tobytes()

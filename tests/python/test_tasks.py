@@ -85,7 +85,7 @@ CASES = {
     "few rows, a weight": ("matmul", lambda: product(37, 1100, 1051, is_weight=True)),
     "few rows and columns": ("matmul", lambda: product(64, 3000, 130, is_weight=True)),
     "few columns": ("matmul", lambda: product(2051, 1100, 5, is_weight=True)),
-    "bfloat16": ("matmul", lambda: product(451, 300, 333, dtype=ct.bfloat16)),
+    "bfloat16": ("matmul", lambda: product(651, 400, 333, dtype=ct.bfloat16)),
     "1x1 with a stride": (PASSES, lambda: convolution(19, 70, 130, 15, 1, stride=2)),
     "3x3 with a stride": (PASSES, lambda: convolution(9, 40, 70, 17, 3, stride=2)),
     "small images": (PASSES, lambda: convolution(33, 260, 270, 4, 3)),

@@ -1,5 +1,5 @@
-/* hardswish(input) and hardswish_backward(grad, input), both composite. As loop programs they have
- * five and seven instructions, which take longer than the memory does. */
+/* hardsigmoid(input), hardswish(input) and hardswish_backward(grad, input), all composite. As loop
+ * programs they have three to seven instructions, which take longer than the memory does. */
 #include "backend/cpu/hardswish.h"
 
 #include "backend/cpu/cpu.h"
@@ -20,8 +20,13 @@ static void run_range(void *context, int64_t begin, int64_t end, int worker) {
 
 static ct_status run(cti_map_fn *map, ct_tensor *first, ct_tensor *input, ct_tensor *output) {
     map_job job = {map, cti_data(output), cti_data(first), cti_data(input)};
-    cti_run_split(cti_split_items(output->numel, 0.15), run_range, &job);
+    cti_run_on_elements(output->numel, 0.15, run_range, &job);
     return CT_OK;
+}
+
+static ct_status hardsigmoid(const cti_arg *args, ct_tensor *const *outputs) {
+    return run(CTI_PICK_ISA(cti_hardswish)->hardsigmoid, args[0].tensor, args[0].tensor,
+               outputs[0]);
 }
 
 static ct_status hardswish(const cti_arg *args, ct_tensor *const *outputs) {
@@ -43,6 +48,7 @@ static bool accepts_both(const cti_arg *args) {
 }
 
 const cti_kernel cti_cpu_hardswish_kernels[] = {
+    {"hardsigmoid", accepts, hardsigmoid},
     {"hardswish", accepts, hardswish},
     {"hardswish_backward", accepts_both, hardswish_backward},
     {0},

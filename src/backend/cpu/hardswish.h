@@ -6,6 +6,7 @@
 
 typedef struct cti_hardswish_code {
     cti_map_fn *forward, *backward; /* of (input), and of (grad, input) */
+    cti_map_fn *hardsigmoid;
 } cti_hardswish_code;
 
 CTI_DECLARE_PER_ISA(cti_hardswish_code, cti_hardswish);

@@ -1,9 +1,10 @@
-/* Counting up, and running sums. */
+/* Counting up, and running sums and products. */
 #include "backend/cpu/along.h"
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
 #include "base/numbers.h"
+#include "tensor/tracing.h"
 
 static void count_up(void *context, int64_t begin, int64_t end, int worker) {
     (void)worker;
@@ -28,7 +29,7 @@ typedef struct running_sums {
     void *output;
 } running_sums;
 
-#define DEFINE_RUNNING_SUMS(name, type, sum_type)                                                  \
+#define DEFINE_RUNNING_SUMS(name, type, sum_type, start, combine)                                  \
     static void name(void *context, int64_t begin, int64_t end, int worker) {                      \
         (void)worker;                                                                              \
         const running_sums *job = context;                                                         \
@@ -37,16 +38,16 @@ typedef struct running_sums {
         element *restrict output = job->output;                                                    \
         int64_t length = job->along.length, inner = job->along.inner;                              \
         for (; inner == 1 && begin + TOGETHER <= end; begin += TOGETHER) {                         \
-            sum_type sums[TOGETHER] = {0};                                                         \
+            sum_type sums[TOGETHER] = {start, start, start};                                       \
             for (int64_t at = begin * length; at < (begin + 1) * length; at++)                     \
                 for (int64_t line = 0; line < TOGETHER; line++)                                    \
                     output[at + line * length] =                                                   \
-                        (element)(sums[line] += input[at + line * length]);                        \
+                        (element)(sums[line] combine input[at + line * length]);                   \
         }                                                                                          \
         for (int64_t line = begin; inner == 1 && line < end; line++) {                             \
-            sum_type sum = 0;                                                                      \
+            sum_type sum = start;                                                                  \
             for (int64_t at = line * length; at < (line + 1) * length; at++)                       \
-                output[at] = (element)(sum += input[at]);                                          \
+                output[at] = (element)(sum combine input[at]);                                     \
         }                                                                                          \
         for (int64_t panel = begin; inner > 1 && panel < end; panel++) {                           \
             int64_t first = panel % job->panels * PANEL_LINES;                                     \
@@ -54,18 +55,19 @@ typedef struct running_sums {
             int64_t at = panel / job->panels * length * inner + first;                             \
             sum_type sums[PANEL_LINES];                                                            \
             for (int64_t line = 0; line < lines; line++)                                           \
-                sums[line] = 0;                                                                    \
+                sums[line] = start;                                                                \
             for (int64_t i = 0; i < length; i++, at += inner)                                      \
                 for (int64_t line = 0; line < lines; line++)                                       \
-                    output[at + line] = (element)(sums[line] += input[at + line]);                 \
+                    output[at + line] = (element)(sums[line] combine input[at + line]);            \
         }                                                                                          \
     }
 
-DEFINE_RUNNING_SUMS(sum_int64, uint64_t, uint64_t)
-DEFINE_RUNNING_SUMS(sum_float32, float, double)
-DEFINE_RUNNING_SUMS(sum_float64, double, double)
+DEFINE_RUNNING_SUMS(sum_int64, uint64_t, uint64_t, 0, +=)
+DEFINE_RUNNING_SUMS(sum_float32, float, double, 0, +=)
+DEFINE_RUNNING_SUMS(sum_float64, double, double, 0, +=)
+DEFINE_RUNNING_SUMS(multiply_float32, float, double, 1, *=)
 
-static ct_status cumulative_sum(const cti_arg *args, ct_tensor *const *outputs) {
+static ct_status run_lines(const cti_arg *args, ct_tensor *const *outputs, cti_range_fn *run) {
     ct_tensor *input = args[0].tensor;
     ct_dtype dtype = cti_compute_dtype(input->layout.dtype);
     int axis = cti_arg_axis(&args[1], input->layout.rank);
@@ -76,16 +78,33 @@ static ct_status cumulative_sum(const cti_arg *args, ct_tensor *const *outputs) 
     job.input = cti_stage_input(&stage, input, dtype);
     job.output = cti_stage_output(&stage, outputs[0], dtype);
     int64_t items = job.along.outer * job.panels;
-    cti_range_fn *run = dtype == CT_INT64     ? sum_int64
-                        : dtype == CT_FLOAT32 ? sum_float32
-                                              : sum_float64;
     if (stage.status == CT_OK)
         cti_run_split(cti_split_items(items, (double)input->numel / (double)items), run, &job);
     return cti_stage_end(&stage);
 }
 
+static ct_status cumulative_sum(const cti_arg *args, ct_tensor *const *outputs) {
+    ct_dtype dtype = cti_compute_dtype(args[0].tensor->layout.dtype);
+    return run_lines(args, outputs,
+                     dtype == CT_INT64     ? sum_int64
+                     : dtype == CT_FLOAT32 ? sum_float32
+                                           : sum_float64);
+}
+
+/* cumprod(input, dim, dtype?) is composite, and graphs and saved programs keep to its parts. */
+static bool is_plain_product(const cti_arg *args) {
+    const ct_tensor *input = args[0].tensor;
+    return !cti_tracing() && input->layout.dtype == CT_FLOAT32 && input->numel > 1 &&
+           !cti_present(&args[2]);
+}
+
+static ct_status cumprod(const cti_arg *args, ct_tensor *const *outputs) {
+    return run_lines(args, outputs, multiply_float32);
+}
+
 const cti_kernel cti_cpu_sequences_kernels[] = {
     {"iota", NULL, iota},
     {"cumulative_sum", NULL, cumulative_sum},
+    {"cumprod", is_plain_product, cumprod},
     {0},
 };

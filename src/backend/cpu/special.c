@@ -1,10 +1,14 @@
-/* The rarer elementwise functions, one element at a time and in double. Each kernel takes the
- * arguments of its op: one tensor, a tensor and an order, or two tensors that broadcast. */
+/* The rarer elementwise functions, most of them one element at a time and in double. Each kernel
+ * takes the arguments of its op: one tensor, a tensor and an order, or two tensors that broadcast.
+ */
 #include "backend/cpu/cpu.h"
 #include "backend/cpu/special_functions.h"
 #include "backend/cpu/split.h"
 #include "backend/cpu/stage.h"
 #include "backend/scalar/special_functions.h"
+#include "tensor/half.h"
+#include "tensor/tracing.h"
+#include <float.h>
 
 typedef struct map_job {
     double (*unary)(double); /* one of these two, for map_reals */
@@ -37,6 +41,16 @@ static void map_reals(void *context, int64_t begin, int64_t end, int worker) {
         else
             ((double *)job.output)[i] = result;
     }
+}
+
+static void map_signs(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const map_job job = *(const map_job *)context;
+    for (int64_t i = begin; job.dtype == CT_FLOAT32 && i < end; i++)
+        ((float *)job.output)[i] = copysignf(((const float *)job.a)[i], ((const float *)job.b)[i]);
+    for (int64_t i = begin; job.dtype == CT_FLOAT64 && i < end; i++)
+        ((double *)job.output)[i] =
+            copysign(((const double *)job.a)[i], ((const double *)job.b)[i]);
 }
 
 static uint64_t magnitude(int64_t value) {
@@ -84,15 +98,59 @@ static ct_status run_map(map_job job, const cti_arg *args, ct_tensor *output) {
     return cti_stage_end(&stage);
 }
 
-static ct_status run_gcd(const cti_arg *args, ct_tensor *const *outputs) {
+static ct_status run_on_pairs(cti_range_fn *map, double nanoseconds, const cti_arg *args,
+                              ct_tensor *output) {
     cti_stage stage;
     cti_stage_begin(&stage);
-    map_job job = {.a = stage_broadcast(&stage, args[0].tensor, outputs[0])};
-    job.b = stage_broadcast(&stage, args[1].tensor, outputs[0]);
-    job.output = cti_stage_output(&stage, outputs[0], CT_INT64);
+    map_job job = {.dtype = cti_compute_dtype(output->layout.dtype),
+                   .a = stage_broadcast(&stage, args[0].tensor, output)};
+    job.b = stage_broadcast(&stage, args[1].tensor, output);
+    job.output = cti_stage_output(&stage, output, job.dtype);
     if (stage.status == CT_OK)
-        cti_run_split(cti_split_items(outputs[0]->numel, 40), map_divisors, &job);
+        cti_run_on_elements(output->numel, nanoseconds, map, &job);
     return cti_stage_end(&stage);
+}
+
+static ct_status run_gcd(const cti_arg *args, ct_tensor *const *outputs) {
+    return run_on_pairs(map_divisors, 40, args, outputs[0]);
+}
+
+static ct_status run_copysign(const cti_arg *args, ct_tensor *const *outputs) {
+    return run_on_pairs(map_signs, 0.3, args, outputs[0]);
+}
+
+typedef struct replacing_job {
+    const float *input;
+    float *output;
+    float nan, posinf, neginf;
+} replacing_job;
+
+/* The compiler makes vectors of this loop, as it would not if it compared floats. */
+static void replace_infinities(void *context, int64_t begin, int64_t end, int worker) {
+    (void)worker;
+    const replacing_job job = *(const replacing_job *)context;
+    const int32_t infinity = (int32_t)cti_float_bits(INFINITY);
+    for (int64_t i = begin; i < end; i++) {
+        int32_t bits = (int32_t)cti_float_bits(job.input[i]), size = bits & INT32_MAX;
+        float value = job.input[i], extreme = bits < 0 ? job.neginf : job.posinf;
+        value = size == infinity ? extreme : value;
+        job.output[i] = size > infinity ? job.nan : value;
+    }
+}
+
+/* nan_to_num(input, nan?, posinf?, neginf?) is composite, and a graph fuses its parts. */
+static bool is_plain_float32(const cti_arg *args) {
+    return !cti_tracing() && args[0].tensor->contiguous &&
+           args[0].tensor->layout.dtype == CT_FLOAT32;
+}
+
+static ct_status run_nan_to_num(const cti_arg *args, ct_tensor *const *outputs) {
+    replacing_job job = {cti_data(args[0].tensor), cti_data(outputs[0]),
+                         cti_present(&args[1]) ? (float)args[1].real : 0,
+                         cti_present(&args[2]) ? (float)args[2].real : FLT_MAX,
+                         cti_present(&args[3]) ? (float)args[3].real : -FLT_MAX};
+    cti_run_on_elements(outputs[0]->numel, 0.3, replace_infinities, &job);
+    return CT_OK;
 }
 
 /* The bits of a half type, less the sign, count up with its magnitude. */
@@ -147,7 +205,6 @@ static double narrow_hypot(double a, double b) {
     KERNEL(igamma, binary, lower_gamma)                                                        \
     KERNEL(igammac, binary, upper_gamma)                                                       \
     KERNEL(hypot, binary, outputs[0]->layout.dtype == CT_FLOAT64 ? hypot : narrow_hypot)           \
-    KERNEL(copysign, binary, copysign)                                                             \
     KERNEL(nextafter, binary, next_in[outputs[0]->layout.dtype])
 /* clang-format on */
 
@@ -159,4 +216,7 @@ static double narrow_hypot(double a, double b) {
 
 EACH_KERNEL(DEFINE_KERNEL)
 
-const cti_kernel cti_cpu_special_kernels[] = {{"gcd", NULL, run_gcd}, EACH_KERNEL(LIST_KERNEL){0}};
+const cti_kernel cti_cpu_special_kernels[] = {{"gcd", NULL, run_gcd},
+                                              {"copysign", NULL, run_copysign},
+                                              {"nan_to_num", is_plain_float32, run_nan_to_num},
+                                              EACH_KERNEL(LIST_KERNEL){0}};

@@ -1,4 +1,4 @@
-/* float32 hardswish and its gradient, with the arithmetic of their decompositions. */
+/* float32 hardswish, its gradient and hardsigmoid, with the arithmetic of their decompositions. */
 #include "backend/cpu/hardswish.h"
 #include "backend/cpu/simd/map.h"
 
@@ -14,5 +14,6 @@ VEC_INLINE vec gradient(vec grad, vec x) {
 
 UNARY_MAP(map_forward, real, vec_max(vec_splat(-3), a) * (within(a + 3, 0, 6) / 6))
 BINARY_MAP(map_backward, real, gradient(a, b))
+UNARY_MAP(map_hardsigmoid, real, within(a + 3, 0, 6) / 6)
 
-const cti_hardswish_code CTI_PER_ISA(cti_hardswish) = {map_forward, map_backward};
+const cti_hardswish_code CTI_PER_ISA(cti_hardswish) = {map_forward, map_backward, map_hardsigmoid};
