@@ -180,7 +180,7 @@ TEST(test_bad_arguments_change_nothing) {
     assert_no_result(ct_optimizer_get_state(optimizer, y, "step"), CT_ERROR_VALUE,
                      "optimizer_get_state: ");
     assert_no_result(ct_optimizer_get_state(optimizer, x, "exp_inf"), CT_ERROR_VALUE,
-                     "optimizer_state: ");
+                     "optimizer_get_state: ");
     assert_fails(ct_optimizer_set_state(optimizer, x, "momentum_buffer", FLOATS(1, 2)),
                  CT_ERROR_SHAPE, "SGD: ");
     step_with(optimizer, x, FLOATS(100));
