@@ -118,11 +118,11 @@ static PyObject *check_optimizer_group(PyObject *Py_UNUSED(module), PyObject *ar
 /* ---- Settings that a graph reads at each call ---- */
 
 /* What a graph depends on: which state its update op is given. */
-static long structure_of(ct_optimizer_kind kind, const ct_optimizer_options *options) {
-    long structure = 0;
-    for (int index = 0; index < CTI_MAX_STATE; index++)
-        structure = 2 * structure + cti_keeps_state(kind, options, index);
-    return structure;
+static unsigned kept_state(ct_optimizer_kind kind, const ct_optimizer_options *options) {
+    unsigned kept = 0;
+    for (int index = 0; index < cti_optimizer_kinds[kind].state_count; index++)
+        kept |= (unsigned)cti_keeps_state(kind, options, index) << index;
+    return kept;
 }
 
 static bool read_valid_group(PyObject *group, ct_optimizer_kind kind,
@@ -145,7 +145,7 @@ static PyObject *group_settings(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!tensor)
         return NULL;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(tensor)));
-    return Py_BuildValue("Nil[]", tensor, (int)kind, structure_of(kind, &options));
+    return Py_BuildValue("NiI[]", tensor, (int)kind, kept_state(kind, &options));
 }
 
 /* `seen` has the keys and the values by turns. */
@@ -191,7 +191,7 @@ bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
     ct_optimizer_kind kind = (ct_optimizer_kind)PyLong_AsLong(PyTuple_GetItem(settings, 1));
     ct_optimizer_options options;
     if (!read_valid_group(group, kind, &options) ||
-        structure_of(kind, &options) != PyLong_AsLong(PyTuple_GetItem(settings, 2)))
+        kept_state(kind, &options) != PyLong_AsUnsignedLong(PyTuple_GetItem(settings, 2)))
         return false;
     cti_write_settings(kind, &options, cti_data(ctp_unwrap(PyTuple_GetItem(settings, 0))));
     return note_group(group, seen);
@@ -201,6 +201,7 @@ bool ctp_refresh_settings(PyObject *settings, PyObject *group) {
 
 typedef struct parameter_group {
     ct_optimizer_options options;
+    unsigned kept_state; /* a bit per entry */
     PyObject *params;    /* a tuple */
     ct_tensor *settings; /* these two are for tracing, as in cti_optimizer_slot */
     uint32_t birth;
@@ -212,7 +213,7 @@ typedef struct batch {
     cti_optimizer_slot *slots;
     struct owner {
         PyObject *param;
-        unsigned had_state; /* a bit per entry */
+        unsigned missing, moved; /* a bit per entry of its state */
     } * owners;
     int count;
 } batch;
@@ -228,7 +229,7 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
                                  .options = &group->options,
                                  .settings = group->settings,
                                  .birth = group->birth};
-    *owner = (struct owner){.param = param};
+    *owner = (struct owner){.param = param, .missing = group->kept_state};
     PyObject *entries = PyDict_GetItemWithError(state, param);
     if (!entries)
         return !PyErr_Occurred();
@@ -242,11 +243,11 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
         if (!ctp_is_tensor(value))
             return ctp_wrong_type(value, "a Tensor", "the state %R", names[i]);
         slot->state[i] = cti_ref(ctp_unwrap(value));
-        if (slot->state[i]->device == slot->param->device) {
-            owner->had_state |= 1U << i;
+        owner->missing &= ~(1U << i);
+        if (slot->state[i]->device == slot->param->device)
             continue;
-        }
         /* The parameter has moved, and its state follows for good. */
+        owner->moved |= 1U << i;
         void *paused = cti_pause_tracing();
         slot->state[i] = ctp_moved(slot->state[i], slot->param->device);
         cti_resume_tracing(paused);
@@ -256,11 +257,12 @@ static bool add_slot(batch *work, PyObject *param, const parameter_group *group,
     return true;
 }
 
+/* It comes before the update, so that nothing is left to fail after that. */
 static bool store_new_state(const batch *work, int index, PyObject *state) {
     const struct owner *owner = &work->owners[index];
-    bool ok = true;
-    for (int i = 0; ok && i < CTI_MAX_STATE; i++) {
-        if (!work->slots[index].state[i] || owner->had_state >> i & 1)
+    bool ok = !owner->missing || ctp_check(cti_make_missing_state(work->kind, &work->slots[index]));
+    for (int i = 0; ok && (owner->missing | owner->moved) >> i; i++) {
+        if (!((owner->missing | owner->moved) >> i & 1))
             continue;
         PyObject *entries = PyObject_GetItem(state, owner->param);
         PyObject *value = entries ? ctp_wrap_borrowed(work->slots[index].state[i]) : NULL;
@@ -271,6 +273,22 @@ static bool store_new_state(const batch *work, int index, PyObject *state) {
     return ok;
 }
 
+static void remove_new_state(const batch *work, PyObject *state) {
+    PyObject *type = NULL, *error = NULL, *traceback = NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    for (const struct owner *owner = work->owners; owner < work->owners + work->count; owner++) {
+        PyObject *entries = owner->missing ? PyDict_GetItem(state, owner->param) : NULL;
+        if (!entries || !PyDict_Check(entries))
+            continue;
+        for (int i = 0; i < CTI_MAX_STATE; i++)
+            if (owner->missing >> i & 1 && PyDict_GetItem(entries, state_names[work->kind][i]))
+                PyDict_DelItem(entries, state_names[work->kind][i]);
+        if (PyDict_Size(entries) == 0)
+            PyDict_DelItem(state, owner->param);
+    }
+    PyErr_Restore(type, error, traceback);
+}
+
 static bool step_batch(batch *work, const parameter_group *groups, Py_ssize_t count,
                        PyObject *state) {
     bool ok = true;
@@ -279,13 +297,16 @@ static bool step_batch(batch *work, const parameter_group *groups, Py_ssize_t co
         for (Py_ssize_t i = 0; ok && i < size; i++)
             ok = add_slot(work, PyTuple_GetItem(group->params, i), group, state);
     }
+    bool was_read = ok;
+    for (int index = 0; ok && index < work->count; index++)
+        ok = store_new_state(work, index, state);
     ok =
         ok && (!work->count || ctp_check(cti_optimizer_step(work->kind, work->slots, work->count)));
-    for (int index = 0; index < work->count; index++) {
-        ok = ok && store_new_state(work, index, state);
+    if (was_read && !ok)
+        remove_new_state(work, state);
+    for (int index = 0; index < work->count; index++)
         for (int i = 0; i < CTI_MAX_STATE; i++)
             cti_unref(work->slots[index].state[i]);
-    }
     return ok;
 }
 
@@ -309,6 +330,7 @@ static bool step_groups(ct_optimizer_kind kind, const parameter_group *groups, P
 static bool open_group(PyObject *given, ct_optimizer_kind kind, parameter_group *group) {
     if (!given || !read_valid_group(given, kind, &group->options))
         return false;
+    group->kept_state = kept_state(kind, &group->options);
     PyObject *params = PyObject_GetItem(given, keys[PARAMS]);
     group->params = params ? PySequence_Tuple(params) : NULL;
     Py_XDECREF(params);

@@ -216,8 +216,10 @@ ct_profile *ct_profile_start(const ct_profile_options *options) {
         return cti_fail_null(CT_ERROR_VALUE, "profile_start: max_events must be from 0 to %d",
                              INT32_MAX / 2);
     ct_profile *profile = cti_alloc(sizeof *profile);
-    if (!profile)
+    if (!profile) {
+        cti_name_error("profile_start");
         return NULL;
+    }
     *profile = (ct_profile){.options = chosen,
                             .is_recording = true,
                             .started_at = cti_monotonic_nanoseconds(),
@@ -254,7 +256,7 @@ ct_status ct_profile_stop(ct_profile *profile) {
         return cti_failed();
     stop(profile);
     if (profile->is_incomplete)
-        return cti_fail(CT_ERROR_MEMORY, "profile_stop: memory ran out, so some calls are missing");
+        return cti_fail(CT_ERROR_MEMORY, "profile_stop: out of memory, so some calls are missing");
     return CT_OK;
 }
 

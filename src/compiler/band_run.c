@@ -69,5 +69,6 @@ ct_status cti_run_bands(const cti_frame *frame, const cti_storage *bases, const 
                              job.tasks, (int64_t)plan->totals_bytes / functions->itemsize);
     }
     cti_free(job.workers, bytes);
-    return job.failed ? cti_fail(CT_ERROR_MEMORY, "out of memory for a loop's buffers") : CT_OK;
+    return job.failed ? cti_fail(CT_ERROR_MEMORY, "out of memory for the totals of a reduction")
+                      : CT_OK;
 }

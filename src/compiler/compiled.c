@@ -130,6 +130,8 @@ ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_ten
         return cti_fail(CT_ERROR_VALUE, "compiled_call: the array for the outputs is NULL");
     if (status == CT_OK && cti_tracing())
         return compiled->function(compiled->context, args, outputs);
+    if (status == CT_OK && cti_reserve_claims(compiled->output_count) != CT_OK)
+        status = cti_name_error("compiled_call");
     cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;
     if (!program) {
         for (int i = 0; i < compiled->output_count; i++)
@@ -138,10 +140,9 @@ ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_ten
     }
     status = cti_program_run(program, args, outputs);
     cti_program_unref(program);
-    CTI_TRY(status);
-    return cti_scoped_all(outputs, compiled->output_count) == CT_OK
-               ? CT_OK
-               : cti_name_error("compiled_call");
+    for (int i = 0; i < compiled->output_count; i++)
+        outputs[i] = cti_scoped(outputs[i]);
+    return status;
 }
 
 int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_graph_format format,
@@ -157,6 +158,8 @@ int64_t ct_compiled_graph(ct_compiled *compiled, ct_tensor *const *args, ct_grap
     status = program ? cti_write_routine(
                            &buffer, cti_executable_routine(cti_program_executable(program)), format)
                      : cti_failed();
+    if (program && status != CT_OK)
+        cti_name_error("compiled_graph");
     cti_program_unref(program);
     return cti_buffer_hand_over(&buffer, status, text, capacity);
 }

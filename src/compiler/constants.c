@@ -117,7 +117,7 @@ static ct_status run_loop(const cti_loop *loop, const cti_layout *const *layouts
         data[i] = memory[i] + (cti_layout_elements(layouts[i]) ? cti_first_byte(layouts[i]) : 0);
     cti_loop_plan plan;
     CTI_TRY(cti_plan_loop(&plan, loop, layouts));
-    return cti_run_loop_plan(&plan, data);
+    return cti_run_loop_plan(&plan, data, NULL);
 }
 
 static ct_status run_kernel(const cti_statement *statement, const cti_layout *const *layouts,

@@ -116,8 +116,8 @@ static ct_status run_plan(const cti_storage *bases, const cti_step *step) {
     char *data[CTI_LOOP_MAX_OPERANDS];
     for (int i = 0; i < step->tiled.plan->tiling.operand_count; i++)
         data[i] = cti_at(bases, step->tiled.operands[i]);
-    return cti_run_loop_plan(step->tiled.plan, data) == CT_OK ? CT_OK
-                                                              : cti_name_error(step->tiled.name);
+    ct_status status = cti_run_loop_plan(step->tiled.plan, data, bases[CTI_BASE_SCRATCH].data);
+    return status == CT_OK ? CT_OK : cti_name_error(step->tiled.name);
 }
 
 static inline ct_status run_kernel(const cti_frame *frame, const cti_step *step) {

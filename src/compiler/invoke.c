@@ -113,6 +113,8 @@ static ct_status make_piece(const call *c, int i) {
     tensor->is_view = piece->is_view;
     tensor->untracked = piece->is_untracked;
     tensor->unversioned = piece->is_unversioned;
+    if (piece->retains_grad && !cti_grad_slot(tensor))
+        return CT_ERROR_MEMORY;
     return piece->is_leaf ? ct_set_requires_grad(tensor, true) : CT_OK;
 }
 
@@ -188,12 +190,16 @@ static ct_status apply_update(const call *c, const cti_update *update) {
     } else if (update->kind == CTI_SET_GRAD) {
         bool is_defined = update->source != CTI_NOWHERE &&
                           (update->flag == CTI_NOWHERE || *(const char *)c->outputs[update->flag]);
-        cti_node *slot = cti_grad_slot(target);
-        if (!slot)
-            return CT_ERROR_MEMORY;
-        cti_replace_grad(slot, is_defined ? c->pieces[update->source] : NULL);
+        cti_replace_grad(cti_slot_of(target), is_defined ? c->pieces[update->source] : NULL);
     }
     return CT_OK;
+}
+
+static ct_status prepare_update(const call *c, const cti_update *update) {
+    ct_tensor *target = c->pieces[update->target];
+    if (update->kind == CTI_SET_GRAD && !target->grad_slot)
+        return cti_grad_slot(target) ? CT_OK : CT_ERROR_MEMORY;
+    return update->kind == CTI_MAKE_LEAF ? ct_set_requires_grad(target, true) : CT_OK;
 }
 
 /* It comes before the run, so that running out of memory here changes no value. */
@@ -206,8 +212,7 @@ static ct_status prepare(call *c) {
     for (int i = 0; i < program->pieces.count; i++)
         CTI_TRY(make_piece(c, i));
     for (int i = 0; i < program->updates.count; i++)
-        if (program->updates.items[i].kind == CTI_MAKE_LEAF)
-            CTI_TRY(ct_set_requires_grad(c->pieces[program->updates.items[i].target], true));
+        CTI_TRY(prepare_update(c, &program->updates.items[i]));
     return program->live_root_count > 0 ? record_call(c) : CT_OK;
 }
 

@@ -136,6 +136,7 @@ static ct_status add_loop(cti_step_maker *l, const cti_action *action) {
     l->nanoseconds += plan->nanoseconds;
     if (cti_is_one_tile(plan))
         return add_one_tile(l);
+    need_scratch(l, cti_loop_scratch_bytes(plan));
     size_t bytes = offsetof(cti_loop_plan, steps) + (size_t)plan->step_count * sizeof *plan->steps;
     cti_step step = {
         .work = CTI_WORK_PLAN,

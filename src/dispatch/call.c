@@ -36,7 +36,8 @@ ct_tensor *cti_call_pair(cti_op *op, const cti_arg *args, int count, ct_tensor *
     }
     if (cti_apply(op, args, count, outputs) != CT_OK)
         return NULL;
-    cti_unref(outputs[1]);
+    for (int i = 1; i < cti_output_count(op); i++)
+        cti_unref(outputs[i]);
     return hand_over(op->name, outputs[0], false);
 }
 

@@ -120,7 +120,7 @@ static ct_status run_on_grad(const ct_hook *hook, ct_tensor **grad) {
                                                     : cti_with_history(given, NULL, 0);
     cti_unref(given);
     if (!next)
-        return cti_failed();
+        return status != CT_OK ? status : cti_name_error("backward");
     cti_unref(*grad);
     *grad = next;
     return CT_OK;

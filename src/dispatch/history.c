@@ -245,8 +245,10 @@ ct_status ct_set_requires_grad(ct_tensor *x, bool requires_grad) {
     return set_requires_grad(x, requires_grad) == CT_OK ? CT_OK : cti_name_error("requires_grad");
 }
 
+/* A view that lacks the memory to derive its history again still has its base's answer. */
 bool ct_requires_grad(ct_tensor *x) {
-    return cti_check_and_refresh("requires_grad", x) == CT_OK && x->node;
+    ct_status status = cti_check_and_refresh("requires_grad", x);
+    return status == CT_OK ? x->node != NULL : x && status == CT_ERROR_MEMORY && cti_root(x)->node;
 }
 
 bool ct_is_leaf(ct_tensor *x) {
@@ -254,7 +256,7 @@ bool ct_is_leaf(ct_tensor *x) {
 }
 
 const char *cti_history_name(ct_tensor *tensor) {
-    return ct_requires_grad(tensor) ? cti_node_name(cti_node_of(tensor)) : NULL;
+    return ct_requires_grad(tensor) && tensor->node ? cti_node_name(cti_node_of(tensor)) : NULL;
 }
 
 ct_tensor *ct_detach(ct_tensor *x) {

@@ -2,11 +2,11 @@
 
 #include "base/c_locale.h"
 #include "base/numbers.h"
-#include <jansson.h>
+#include "io/parse_json.h"
 #include <string.h>
 
 static ct_status refuse_memory(void) {
-    return cti_fail(CT_ERROR_MEMORY, "there is no memory for the header");
+    return cti_fail(CT_ERROR_MEMORY, "out of memory for the header");
 }
 
 /* Stores the first `capacity`. */
@@ -49,15 +49,14 @@ static bool is_metadata(json_t *metadata) {
 
 ct_status cti_header_parse(cti_header *header, const char *text, size_t length,
                            int64_t data_bytes) {
-    json_error_t error;
     locale_t hosts = cti_enter_c_locale(); /* Jansson aborts on a decimal point of two bytes */
-    *header = (cti_header){.json = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error)};
+    *header = (cti_header){.json = cti_parse_json(text, length)};
     cti_leave_c_locale(hosts);
-    if (!header->json && json_error_code(&error) == json_error_out_of_memory)
+    if (!header->json && ct_error_status() == CT_ERROR_MEMORY)
         return refuse_memory();
     if (!header->json)
         return cti_fail(CT_ERROR_VALUE, "the header is damaged: its JSON gives the error %s",
-                        cti_quoted(error.text).text);
+                        cti_quoted(ct_error()).text);
     json_t *metadata = json_object_get(header->json, CTI_METADATA_NAME), *fields;
     if (!json_is_object(header->json))
         return cti_fail(CT_ERROR_VALUE, "the header is damaged: it is no JSON object");
@@ -141,7 +140,7 @@ ct_status cti_print_json(cti_buffer *text, const json_t *json) {
     int result = json_dump_callback(json, add_text, text, JSON_COMPACT | JSON_REAL_PRECISION(15));
     cti_leave_c_locale(hosts);
     if (result != 0 || text->failed)
-        return cti_fail(CT_ERROR_MEMORY, "there is no memory for the JSON");
+        return cti_fail(CT_ERROR_MEMORY, "out of memory for the JSON");
     return CT_OK;
 }
 

@@ -25,13 +25,16 @@ static ct_status list_events(json_t *list, const ct_profile *profile) {
     const ct_profile_entry *event;
     size_t memory = SIZE_MAX;
     for (int64_t i = 0; (event = ct_profile_event(profile, i)); i++) {
-        json_error_t error = {.text = "out of memory"};
+        json_error_t error = {0};
         bool changes_memory = !event->is_label && event->peak_memory != memory;
         memory = changes_memory ? event->peak_memory : memory;
         if (json_array_append_new(list, slice_of(event, &error)) != 0 ||
             (changes_memory && json_array_append_new(list, memory_of(event, &error)) != 0))
-            return cti_fail(CT_ERROR_VALUE, "profile_save_trace: event %lld cannot be written: %s",
-                            (long long)i, error.text);
+            return json_error_code(&error) == json_error_invalid_utf8
+                       ? cti_fail(CT_ERROR_VALUE,
+                                  "profile_save_trace: event %lld cannot be written: %s",
+                                  (long long)i, error.text)
+                       : cti_fail(CT_ERROR_MEMORY, "profile_save_trace: out of memory");
     }
     return CT_OK;
 }

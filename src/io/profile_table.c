@@ -83,13 +83,13 @@ static ct_status format_sorted(cti_buffer *buffer, const ct_profile *profile) {
         count++;
     ct_profile_entry *rows = cti_alloc(count * sizeof *rows);
     if (!rows)
-        return CT_ERROR_MEMORY;
+        return cti_name_error("profile_table");
     for (size_t i = 0; i < count; i++)
         rows[i] = *ct_profile_row(profile, (int64_t)i);
     qsort(rows, count, sizeof *rows, by_falling_self_time);
     cti_format_profile(buffer, rows, (int64_t)count, ct_profile_total(profile));
     cti_free(rows, count * sizeof *rows);
-    return buffer->failed ? CT_ERROR_MEMORY : CT_OK;
+    return buffer->failed ? cti_name_error("profile_table") : CT_OK;
 }
 
 int64_t ct_profile_table(const ct_profile *profile, char *text, size_t capacity) {

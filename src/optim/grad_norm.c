@@ -46,6 +46,24 @@ ct_tensor *ct_grad_norm(ct_tensor *const *params, int count, double p, ct_tensor
     return results[0];
 }
 
+/* All that takes memory comes before the first write. A gradient with no axes is given one, or it
+ * would be promoted to the scale's dtype through a temporary. */
+static ct_status scale_gradients(ct_tensor *const *params, int count, ct_tensor *scale) {
+    cti_tensor_list pairs = {0};
+    ct_status status = CT_OK;
+    for (int i = 0; i < count && status == CT_OK; i++) {
+        ct_tensor *grad = cti_grad_of(params[i]);
+        if (grad)
+            status = cti_list_append(&pairs, grad->layout.rank > 0 ? grad : ct_unsqueeze(grad, 0));
+        if (grad && status == CT_OK)
+            status = cti_list_append(&pairs, cti_moved_to(grad->device, scale));
+    }
+    for (size_t i = 0; i < pairs.count && status == CT_OK; i += 2)
+        status = ct_mul_(pairs.items[i], pairs.items[i + 1]);
+    cti_free(pairs.items, pairs.capacity * sizeof(ct_tensor *));
+    return status;
+}
+
 static ct_tensor *clip(ct_tensor *const *params, int count, double max_norm, double p) {
     if (!(max_norm >= 0))
         return cti_fail_null(CT_ERROR_VALUE, "max_norm must be at least 0, not %g", max_norm);
@@ -64,12 +82,7 @@ static ct_tensor *clip(ct_tensor *const *params, int count, double max_norm, dou
     if (scale && !cti_tracing() && scale->device == CTI_CPU &&
         cti_load_float(cti_data(scale), scale->layout.dtype) == 1)
         return result;
-    for (int i = 0; i < count && result; i++) {
-        ct_tensor *grad = cti_grad_of(params[i]);
-        if (grad && ct_mul_(grad, cti_moved_to(grad->device, scale)) != CT_OK)
-            return NULL;
-    }
-    return result;
+    return result && scale_gradients(params, count, scale) == CT_OK ? result : NULL;
 }
 
 ct_tensor *ct_clip_grad_norm_(ct_tensor *const *params, int count, double max_norm, double p) {

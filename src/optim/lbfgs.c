@@ -25,7 +25,7 @@ typedef struct descent {
     int device;
     int64_t size, evaluations;
     cti_line_point here; /* the loss and the gradient at the parameters */
-    ct_tensor *origin;   /* the parameters, while a line is searched */
+    ct_tensor *origin;   /* the parameters at the start of an iteration */
 } descent;
 
 /* ---- Vectors. The closure is host code, so no scope stays open. ---- */
@@ -63,40 +63,48 @@ static ct_status add_multiple(ct_tensor **sum, ct_tensor *vector, double factor)
 }
 
 /* The part of a vector that belongs to a parameter, in its shape. It advances `offset`. */
-static ct_tensor *part_for(const ct_tensor *param, ct_tensor *vector, int64_t *offset) {
+static ct_tensor *part_for(ct_tensor *part, const ct_tensor *param, const ct_tensor *vector,
+                           int64_t *offset) {
+    cti_layout layout;
+    if (cti_layout_init(&layout, vector->layout.dtype, CTI_SHAPE_OF(param)) != CT_OK)
+        return NULL;
+    layout.offset = *offset;
     *offset += param->numel;
-    return ct_view(ct_narrow(vector, 0, *offset - param->numel, param->numel), CTI_SHAPE_OF(param));
+    cti_borrow_view(part, vector, &layout);
+    return part;
 }
 
 /* A missing gradient counts as zeros. */
 static ct_status gather(const descent *d, bool gradients, ct_tensor **vector) {
     cti_scope_enter();
     int outer = cti_enter_device(d->device);
-    ct_tensor *all = ct_empty(d->dtype, 1, &d->size);
+    ct_tensor *all = ct_empty(d->dtype, 1, &d->size), part;
     cti_enter_device(outer);
     int64_t offset = 0;
     for (int i = 0; all && i < d->count; i++) {
         ct_tensor *source = gradients ? cti_grad_of(d->params[i]) : d->params[i];
-        if (ct_copy_(part_for(d->params[i], all, &offset), source ? source : ct_scalar(0)) != CT_OK)
+        if (ct_copy_(part_for(&part, d->params[i], all, &offset), source ? source : ct_scalar(0)) !=
+            CT_OK)
             all = NULL;
     }
     return hold(vector, all);
 }
 
-/* Applies ct_copy_ or ct_add_ to each parameter, and closes a scope. */
-static ct_status scatter(const descent *d, ct_status (*write)(ct_tensor *, ct_tensor *),
-                         ct_tensor *vector) {
-    ct_status status = CT_OK;
+/* It allocates nothing, so all of the parameters move or none. */
+static ct_status scatter(const descent *d, const ct_tensor *vector) {
+    ct_tensor part;
     int64_t offset = 0;
-    for (int i = 0; status == CT_OK && i < d->count; i++)
-        status = write(d->params[i], part_for(d->params[i], vector, &offset));
-    cti_scope_leave(NULL);
-    return status;
+    for (int i = 0; i < d->count; i++)
+        CTI_TRY(ct_copy_(d->params[i], part_for(&part, d->params[i], vector, &offset)));
+    return CT_OK;
 }
 
 static ct_status move_by(const descent *d, double length) {
     cti_scope_enter();
-    return scatter(d, ct_add_, ct_mul(d->state->direction, ct_scalar(length)));
+    ct_tensor *place = ct_add(d->origin, ct_mul(d->state->direction, ct_scalar(length)));
+    ct_status status = place ? scatter(d, place) : cti_failed();
+    cti_scope_leave(NULL);
+    return status;
 }
 
 static ct_status evaluate(descent *d, cti_line_point *point) {
@@ -201,8 +209,7 @@ static ct_status evaluate_on_line(void *context, cti_line_point *point) {
         status = evaluate(d, point);
     if (status == CT_OK)
         status = dot(point->gradient, d->state->direction, &point->slope);
-    cti_scope_enter();
-    ct_status restored = scatter(d, ct_copy_, d->origin);
+    ct_status restored = scatter(d, d->origin);
     return status == CT_OK ? restored : status;
 }
 
@@ -223,24 +230,26 @@ static ct_status iterate(descent *d, bool is_last, bool *ends) {
     cti_lbfgs_state *state = d->state;
     CTI_TRY(choose_direction(d));
     double length = options->lr, total = 1, reach = 0;
-    if (++state->iterations == 1)
+    if (state->iterations == 0)
         CTI_TRY(norm(d->here.gradient, 1, &total));
     length *= fmin(1, 1 / total);
     *ends = true;
     if (d->here.slope > -options->tolerance_change) {
         state->length = length;
+        state->iterations++;
         return CT_OK;
     }
     CTI_TRY(norm(state->direction, INFINITY, &reach));
+    CTI_TRY(gather(d, false, &d->origin));
     if (options->strong_wolfe) {
         cti_line line = {evaluate_on_line, d, reach, most_evaluations(options) - d->evaluations};
         d->here.length = 0;
-        CTI_TRY(gather(d, false, &d->origin));
         CTI_TRY(cti_search_line(&line, length, &d->here));
         length = d->here.length;
     }
     CTI_TRY(move_by(d, length));
     state->length = length;
+    state->iterations++;
     if (is_last)
         return CT_OK;
     if (!options->strong_wolfe)

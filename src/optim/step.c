@@ -61,69 +61,86 @@ static bool is_due(const cti_optimizer_slot *slot, int device) {
     return slot->param->device == device && cti_grad_of(slot->param);
 }
 
-/* `lists` has room for each of the op's lists, with `active` tensors in each. */
-static ct_status update(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count,
-                        ct_tensor **lists, int64_t active) {
-    int list_count = CTI_UPDATE_STEPS + cti_optimizer_kinds[kind].state_count;
+/* The operands of one device's update: each of the op's lists in turn. */
+typedef struct operands {
+    ct_tensor **lists;
+    int64_t length;
+} operands;
+
+enum { MOST_LISTS = CTI_UPDATE_STEPS + CTI_MAX_STATE };
+
+static ct_status gather(operands *own, int device, ct_optimizer_kind kind,
+                        const cti_optimizer_slot *slots, int count) {
+    int64_t length = 0;
+    for (int i = 0; i < count; i++)
+        length += is_due(&slots[i], device);
+    own->length = length;
     const ct_optimizer_options *options = NULL;
-    ct_tensor *settings = NULL, **column = lists;
-    for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
-        if (!is_due(slot, cti_device_now()))
+    ct_tensor *settings = NULL, **column = own->lists;
+    for (const cti_optimizer_slot *slot = slots; column < own->lists + length; slot++) {
+        if (!is_due(slot, device))
             continue;
         if (slot->options != options) {
             options = slot->options;
             settings = settings_tensor(kind, slot);
         }
-        if (!settings)
+        column[CTI_UPDATE_PARAMS * length] = slot->param;
+        column[CTI_UPDATE_SETTINGS * length] = settings;
+        if (!settings || !(column[CTI_UPDATE_GRADS * length] = matching_gradient(slot->param)))
             return cti_failed();
-        column[CTI_UPDATE_PARAMS * active] = slot->param;
-        column[CTI_UPDATE_GRADS * active] = matching_gradient(slot->param);
-        column[CTI_UPDATE_SETTINGS * active] = settings;
         for (int index = 0; index < cti_optimizer_kinds[kind].state_count; index++)
-            column[(CTI_UPDATE_STEPS + index) * active] = state_for(kind, slot, index);
+            if (!(column[(CTI_UPDATE_STEPS + index) * length] = state_for(kind, slot, index)))
+                return cti_failed();
         column++;
     }
+    return CT_OK;
+}
+
+static ct_status update(const operands *own, ct_optimizer_kind kind, cti_optimizer_slot *slots) {
+    int list_count = CTI_UPDATE_STEPS + cti_optimizer_kinds[kind].state_count;
     cti_arg args[CTI_MAX_ARGS];
     for (int list = 0; list < list_count; list++)
-        args[list] = CTI_TENSORS(lists + list * active, (int)active);
+        args[list] = CTI_TENSORS(own->lists + list * own->length, (int)own->length);
     CTI_TRY(cti_apply(cti_optimizer_kinds[kind].op, args, list_count, NULL));
 
-    column = lists;
-    for (cti_optimizer_slot *slot = slots; slot < slots + count; slot++) {
-        if (column == lists + active || *column != slot->param)
+    ct_tensor **column = own->lists;
+    for (cti_optimizer_slot *slot = slots; column < own->lists + own->length; slot++) {
+        if (*column != slot->param)
             continue;
         for (int index = 0; index < cti_optimizer_kinds[kind].state_count; index++)
             if (!slot->state[index] && cti_keeps_state(kind, slot->options, index))
-                slot->state[index] = cti_ref(column[(CTI_UPDATE_STEPS + index) * active]);
+                slot->state[index] = cti_ref(column[(CTI_UPDATE_STEPS + index) * own->length]);
         column++;
     }
     return CT_OK;
 }
 
-static ct_status step_on(int device, ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
-    int64_t active = 0;
-    for (int i = 0; i < count; i++)
-        active += is_due(&slots[i], device);
-    if (active == 0)
-        return CT_OK;
-    size_t bytes = (size_t)active * (CTI_UPDATE_STEPS + CTI_MAX_STATE) * sizeof(ct_tensor *);
-    ct_tensor **lists = cti_alloc(bytes);
-    cti_scope_enter();
-    int outer = cti_enter_device(device);
-    ct_status status = lists ? update(kind, slots, count, lists, active) : CT_ERROR_MEMORY;
-    cti_enter_device(outer);
-    cti_free(lists, bytes);
-    return cti_return_status("optimizer_step", status);
+/* Every device has its operands before any is updated. The CPU comes last, as its kernel cannot
+ * fail. */
+static ct_status step_from(int device, ct_tensor **room, ct_optimizer_kind kind,
+                           cti_optimizer_slot *slots, int count) {
+    operands own = {room, 0};
+    cti_enter_device(device);
+    CTI_TRY(gather(&own, device, kind, slots, count));
+    if (device < cti_open_devices) {
+        CTI_TRY(step_from(device + 1, room + own.length * MOST_LISTS, kind, slots, count));
+        cti_enter_device(device);
+    }
+    return own.length > 0 ? update(&own, kind, slots) : CT_OK;
 }
 
 static ct_status step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count) {
-    for (int device = CTI_CPU; device <= cti_open_devices; device++)
-        CTI_TRY(step_on(device, kind, slots, count));
-    return CT_OK;
+    size_t bytes = (size_t)count * MOST_LISTS * sizeof(ct_tensor *);
+    ct_tensor **room = cti_alloc(bytes);
+    cti_scope_enter();
+    int outer = cti_enter_device(CTI_CPU);
+    ct_status status = room ? step_from(CTI_CPU, room, kind, slots, count) : CT_ERROR_MEMORY;
+    cti_enter_device(outer);
+    cti_free(room, bytes);
+    return cti_return_status("optimizer_step", status);
 }
 
-/* A graph finds the state there already, since its first run is like every other. */
-static ct_status make_missing_state(ct_optimizer_kind kind, cti_optimizer_slot *slot) {
+ct_status cti_make_missing_state(ct_optimizer_kind kind, cti_optimizer_slot *slot) {
     uint32_t birth = slot->birth >= cti_first_stamp ? slot->birth : 0;
     void *paused = cti_pause_tracing();
     ct_status status = CT_OK;
@@ -167,7 +184,8 @@ static ct_status trace_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, i
         if (!cti_grad_of(slot->param))
             continue;
         CTI_TRY(cti_check_optimizer_options(kind, slot->options));
-        CTI_TRY(make_missing_state(kind, slot));
+        /* A graph finds the state there already, since its first run is like every other. */
+        CTI_TRY(cti_make_missing_state(kind, slot));
         waiting[left++] = *slot;
     }
     while (left > 0) {

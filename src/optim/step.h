@@ -21,6 +21,9 @@ typedef struct cti_optimizer_slot {
  * appear twice. */
 ct_status cti_optimizer_step(ct_optimizer_kind kind, cti_optimizer_slot *slots, int count);
 
+/* Stores the state that a step would make, as it is before the first update. */
+ct_status cti_make_missing_state(ct_optimizer_kind kind, cti_optimizer_slot *slot);
+
 /* A copy of `value` with the dtype and layout that this state of `param` has, as a reference that
  * no scope owns. It fails if the shape does not fit. */
 ct_tensor *cti_copy_state(ct_optimizer_kind kind, ct_tensor *param, int index, ct_tensor *value);

@@ -35,11 +35,15 @@ ct_tensor *cti_scoped(ct_tensor *tensor) {
     return tensor;
 }
 
-ct_status cti_scoped_all(ct_tensor **tensors, int count) {
+ct_status cti_reserve_claims(int count) {
     scope_stack *stack = &scopes;
-    ct_status status = stack->depth == 0 ? CT_OK
-                                         : cti_reserve(&stack->claims, &stack->capacity,
-                                                       stack->count + (size_t)count, sizeof(claim));
+    return stack->depth == 0 ? CT_OK
+                             : cti_reserve(&stack->claims, &stack->capacity,
+                                           stack->count + (size_t)count, sizeof(claim));
+}
+
+ct_status cti_scoped_all(ct_tensor **tensors, int count) {
+    ct_status status = cti_reserve_claims(count);
     for (int i = 0; i < count; i++) {
         if (status != CT_OK && tensors[i] != &cti_none)
             cti_unref(tensors[i]);

@@ -11,6 +11,9 @@ ct_tensor *cti_scoped(ct_tensor *tensor);
 /* The same for several: on failure all are ended, and set to NULL. */
 ct_status cti_scoped_all(ct_tensor **tensors, int count);
 
+/* Makes room, so that handing over this many cannot fail after a call has changed things. */
+ct_status cti_reserve_claims(int count);
+
 /* Opens a scope for the library's own temporaries. No host code runs inside one. */
 void cti_scope_enter(void);
 

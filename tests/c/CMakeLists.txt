@@ -46,3 +46,7 @@ add_custom_command(OUTPUT ${locales}/ready
                    COMMAND ${CMAKE_COMMAND} -E touch ${locales}/ready)
 target_sources(test_api_locale PRIVATE ${locales}/ready)
 target_compile_definitions(test_api_locale PRIVATE LOCALES="${locales}")
+
+target_compile_definitions(test_out_of_memory_files PRIVATE FILES="${PROJECT_SOURCE_DIR}/tests/programs/")
+target_include_directories(test_out_of_memory_files SYSTEM PRIVATE ${COTAN_JANSSON_INCLUDE})
+target_link_options(test_out_of_memory_eager PRIVATE LINKER:--wrap=pthread_create)

@@ -1,6 +1,6 @@
 /* Collectives over a transport that plays a second rank with the same data. tests/distributed has
  * the real ones. */
-#include "api_support.h"
+#include "allocation_support.h"
 #include <sys/mman.h>
 
 enum { SMALL = 1024 };
@@ -129,57 +129,55 @@ static ct_status squares(void *params, ct_tensor *const *args, ct_tensor **outpu
     return ct_backward(total(ct_mul(ct_square(own[0]), own[1])));
 }
 
-static ct_allocator usual;
-static int64_t allocations_left = -1;
+static struct replica {
+    ct_process_group *group;
+    ct_tensor *params[3], *buffer;
+    ct_data_parallel *parallel;
+    ct_compiled *step; /* NULL for eager mode */
+} replica;
 
-static void *allocate(void *context, size_t bytes, size_t alignment) {
-    return allocations_left-- == 0 ? NULL : usual.allocate(context, bytes, alignment);
+static void new_replica(void) {
+    replica = (struct replica){.group = new_group(2),
+                               .params = {leaf(FLOATS(1, 2)), leaf(FLOATS(3)), leaf(FLOATS(4))},
+                               .buffer = FLOATS(7)};
 }
 
-/* True once the failing allocation is past the last one. */
-static bool survives(int64_t position, bool compiles) {
-    ct_scope_begin();
-    ct_process_group *group = new_group(2);
-    ct_tensor *params[] = {leaf(FLOATS(1, 2)), leaf(FLOATS(3)), leaf(FLOATS(4))};
-    ct_data_parallel_options options = {sizeof options, TENSORS(FLOATS(7)), true, true, 0};
-    allocations_left = position;
-    ct_data_parallel *parallel = ct_data_parallel_new(group, params, 3, &options);
-    ct_compiled *step = parallel && compiles ? ct_compile(squares, params, 0, 0, NULL) : NULL;
-    ct_status status = !parallel || (compiles && !step) ? ct_error_status()
-                       : compiles                       ? ct_compiled_call(step, NULL, NULL)
-                                                        : squares(params, NULL, NULL);
-    bool is_past = allocations_left >= 0;
-    allocations_left = -1;
-    if (status == CT_OK) {
-        assert_grad(params[0], 6, 12);
-        assert_grad(params[1], 5);
-    } else {
-        assert_int_equal(status, CT_ERROR_MEMORY);
-        assert_true(ct_is_none(ct_tensor_grad(params[0])) && ct_is_none(ct_tensor_grad(params[1])));
-    }
-    assert_true(ct_is_none(ct_tensor_grad(params[2])));
-    ct_compiled_free(step);
-    ct_data_parallel_free(parallel);
-    assert_ok(ct_process_group_free(group));
-    ct_scope_end();
-    ct_empty_cache();
-    assert_int_equal(ct_memory_reserved(), 0);
-    return is_past;
+static void compiled_replica(void) {
+    new_replica();
+    replica.step = ct_compile(squares, replica.params, 0, 0, NULL);
+}
+
+static ct_status average(void) {
+    ct_data_parallel_options options = {sizeof options, &replica.buffer, 1, true, true, 0};
+    if (!replica.parallel)
+        replica.parallel = ct_data_parallel_new(replica.group, replica.params, 3, &options);
+    if (!replica.parallel)
+        return ct_error_status();
+    return replica.step ? ct_compiled_call(replica.step, NULL, NULL)
+                        : squares(replica.params, NULL, NULL);
+}
+
+static uint64_t gradient_digest(void) {
+    uint64_t digest = 0;
+    for (int i = 0; i < COUNT(replica.params); i++)
+        digest = mix_tensor(digest, ct_tensor_grad(replica.params[i]));
+    return digest;
+}
+
+static void check_and_free_replica(void) {
+    assert_grad(replica.params[0], 6, 12);
+    assert_grad(replica.params[1], 5);
+    assert_true(ct_is_none(ct_tensor_grad(replica.params[2])));
+    ct_compiled_free(replica.step);
+    ct_data_parallel_free(replica.parallel);
+    assert_ok(ct_process_group_free(replica.group));
 }
 
 TEST(averaging_survives_each_failed_allocation) {
-    ct_allocator_init(&usual, sizeof usual);
-    ct_allocator own = usual;
-    own.allocate = allocate;
-    ct_set_cache_limit(0);
-    assert_ok(ct_set_allocator(&own));
-    for (int compiles = 0; compiles < 2; compiles++) {
-        int64_t position = 0;
-        while (!survives(position, compiles))
-            position++;
-        assert_true(position > 20);
-    }
-    assert_ok(ct_set_allocator(NULL));
+    fail_each_allocation(
+        (trial){new_replica, average, gradient_digest, check_and_free_replica, NULL});
+    fail_each_allocation(
+        (trial){compiled_replica, average, gradient_digest, check_and_free_replica, NULL});
 }
 
 /* What was under way is never freed, so these keep it reachable. */
@@ -201,11 +199,11 @@ TEST(a_timeout_or_a_failure_ends_the_group) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(averaging_survives_each_failed_allocation),
+        SCOPED(averaging_survives_each_failed_allocation),
         SCOPED(work_goes_on_one_exchange_at_a_time),
         SCOPED(counts_past_an_int_go_in_pieces),
         SCOPED(bad_arguments_start_nothing),
         cmocka_unit_test(a_timeout_or_a_failure_ends_the_group),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, use_host_allocator, report_failures);
 }

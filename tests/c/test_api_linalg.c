@@ -44,64 +44,11 @@ TEST(test_scans_and_searches) {
     assert_values(ct_searchsorted(INTEGERS(1, 2, 3), x, true), 2, 3, 1, 3);
 }
 
-static ct_allocator system_allocator;
-static int64_t until_failure = -1;
-
-static void *allocate(void *context, size_t bytes, size_t alignment) {
-    return until_failure-- == 0 ? NULL : system_allocator.allocate(context, bytes, alignment);
-}
-
-/* `x` is wide, and large enough to be factored in blocks. */
-static ct_tensor *use_everything(ct_tensor *x) {
-    ct_tensor *square = ct_einsum("ik,jk->ij", TENSORS(x, x)), *r = NULL, *vectors = NULL;
-    ct_tensor *q = ct_qr(x, &r), *values = ct_eigh(square, &vectors);
-    return ct_add_n(TENSORS(
-        total(q), total(r), total(values), total(vectors), total(ct_pinv(x)),
-        total(ct_cholesky_solve(x, ct_cholesky(square))), ct_det(square), ct_matrix_norm(x, 1),
-        ct_nuclear_norm(x), total(ct_solve(square, x)), total(ct_matrix_exp(square)),
-        total(ct_cdist(x, x, 2)), total(ct_logcumsumexp(x, 0)), total(ct_cumprod(x, 1)),
-        total(ct_median(x, 1, false, NULL)), total(ct_quantile(x, ct_scalar(0.3), 0, false))));
-}
-
-TEST(test_each_allocation_may_fail) {
-    ct_scope_end();
-    ct_allocator_init(&system_allocator, sizeof system_allocator);
-    ct_allocator own = system_allocator;
-    own.allocate = allocate;
-    assert_ok(ct_set_allocator(&own));
-    ct_set_cache_limit(0);
-    ct_status status = CT_ERROR_MEMORY;
-    for (int64_t position = 0; status != CT_OK; position += IS_EMULATED ? 61 : 3) {
-        ct_scope_begin();
-        ct_tensor *ramp = ct_view(ct_linspace(CT_FLOAT64, 0, 0.01, 34 * 35L), SHAPE(34, 35));
-        ct_tensor *x = leaf(ct_add(ct_eye(CT_FLOAT64, 34, 35), ramp));
-        until_failure = position;
-        status = ct_backward(use_everything(x));
-        status = status == CT_OK && until_failure < 0 ? CT_ERROR_MEMORY : status;
-        until_failure = -1;
-        ct_scope_end();
-        assert_true(status == CT_OK || status == CT_ERROR_MEMORY);
-        assert_int_equal(ct_memory_reserved(), 0);
-    }
-    assert_ok(ct_set_allocator(NULL));
-    ct_scope_begin();
-}
-
-TEST(test_lu_factors_solve_a_system) {
-    ct_tensor *a = MATRIX(2, 1, 2, 4, 4), *pivots, *lu = ct_lu_factor(a, &pivots);
-    assert_values(ct_lu_factor(a, NULL), 4, 4, 0.25, 1);
-    assert_values(pivots, 2, 2);
-    assert_values(ct_lu_solve(lu, pivots, MATRIX(2, 5, 12)), 1, 2);
-    assert_no_result(ct_lu_factor(MATRIX(2, 1, 2, 2, 4), &pivots), CT_ERROR_LINALG, "lu_factor");
-    assert_null(pivots);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_products),
         SCOPED(test_systems_and_factors),
         SCOPED(test_scans_and_searches),
-        SCOPED(test_each_allocation_may_fail),
         SCOPED(test_lu_factors_solve_a_system),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

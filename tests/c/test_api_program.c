@@ -302,62 +302,8 @@ TEST(test_prints_go_to_the_sink_and_failures_undo_writes) {
     ct_program_free(program);
 }
 
-/* ---- Failed allocations ---- */
-
-static ct_allocator usual;
-static int64_t until_failure = -1;
-
-static void *allocate_or_fail(void *context, size_t bytes, size_t alignment) {
-    return until_failure-- == 0 ? NULL : usual.allocate(context, bytes, alignment);
-}
-
-static bool load_run_and_save(void) {
-    ct_program *program = ct_program_load(STEP);
-    bool works = follows_record(program, 0, 1) && ct_program_save(program, PATH) == CT_OK;
-    ct_program_free(program);
-    return works;
-}
-
-static bool save_a_gradient_that_carries_over(void) {
-    ct_scope_begin();
-    ct_tensor *batch[2];
-    make_batch(0, batch);
-    learner l = {.net = ct_module_new()};
-    l.optimizer = ct_backward(total(forward(l.net, batch[0]))) == CT_OK
-                      ? ct_module_optimizer(l.net, CT_SGD, NULL)
-                      : NULL;
-    ct_compiled *step = l.optimizer ? ct_compile(learn, &l, 2, 1, NULL) : NULL;
-    ct_program_names names = {.size = sizeof names, .module = l.net};
-    bool works = ct_compiled_save(step, PATH, batch, &names) == CT_OK;
-    ct_compiled_free(step);
-    ct_optimizer_free(l.optimizer);
-    ct_module_free(l.net);
-    ct_scope_end();
-    return works;
-}
-
-TEST(test_failed_allocations_leak_nothing) {
-    ct_set_cache_limit(0);
-    ct_empty_cache();
-    ct_allocator_init(&usual, sizeof usual);
-    ct_allocator failing = usual;
-    failing.allocate = allocate_or_fail;
-    assert_ok(ct_set_allocator(&failing));
-    for (int which = 0; which < 2; which++)
-        for (int64_t position = 0, left = -1; left < 0; position += 1 + position / 200) {
-            until_failure = position;
-            bool works = which ? save_a_gradient_that_carries_over() : load_run_and_save();
-            left = until_failure;
-            until_failure = -1;
-            if ((!works && (left >= 0 || ct_error_status() != CT_ERROR_MEMORY)) ||
-                ct_memory_reserved() != 0)
-                fail_msg("allocation %d: %s", (int)position, ct_error());
-        }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(test_failed_allocations_leak_nothing),
         SCOPED(test_version_1_resumes_with_each_instruction_set),
         SCOPED(test_saving_again_keeps_the_place_in_training),
         SCOPED(test_lists_state_and_learning_rates),

@@ -1,4 +1,5 @@
 /* What the passes, the memory plan and the executor promise, on routines that are built by hand. */
+#include "allocation_support.h"
 #include "backend/cpu/scalar_maps.h"
 #include "compiler/stack.h"
 #include "compiler/steps.h"
@@ -7,7 +8,6 @@
 #include <cotan/graph.h>
 #include <pthread.h>
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
 #define MEMORY(...) ((void *[]){__VA_ARGS__})
 
 static cti_executable *compiled;
@@ -243,35 +243,8 @@ static cti_ssa *count_up(cti_ssa *start, cti_ssa *trips, cti_ssa **stack) {
     return carry_on(loop, next);
 }
 
-static struct {
-    ct_allocator system;
-    int64_t until_failure, allocations;
-    size_t bytes;
-} host;
-
-static void *allocate(void *context, size_t bytes, size_t alignment) {
-    if (host.until_failure-- == 0)
-        return NULL;
-    host.allocations++;
-    host.bytes += bytes;
-    return host.system.allocate(context, bytes, alignment);
-}
-
-static void deallocate(void *context, void *block, size_t bytes) {
-    host.bytes -= bytes;
-    host.system.deallocate(context, block, bytes);
-}
-
-/* Without a cache, so that the host sees every allocation. */
 static int begin_with_host(void **state) {
-    ct_allocator_init(&host.system, sizeof host.system);
-    ct_allocator own = host.system;
-    own.allocate = allocate;
-    own.deallocate = deallocate;
-    host.until_failure = -1;
-    assert_ok(ct_set_allocator(&own));
-    ct_set_cache_limit(0);
-    return begin(state);
+    return use_host_allocator(state) || begin(state);
 }
 
 TEST(a_warm_loop_without_stacks_allocates_nothing) {
@@ -279,15 +252,36 @@ TEST(a_warm_loop_without_stacks_allocates_nothing) {
     compile_for(count_up(x, trips, &unused), true);
     double y;
     assert_ok(cti_execute(compiled, MEMORY(&(double){0}, &(int64_t){1}), MEMORY(&y)));
-    host.allocations = 0;
+    host.count = 0;
     assert_ok(cti_execute(compiled, MEMORY(&(double){0}, &(int64_t){1000000}), MEMORY(&y)));
-    assert_int_equal(host.allocations, 0);
+    assert_int_equal(host.count, 0);
     assert_true(y == 1e6);
 }
 
 static ct_status accept(cti_effect *effect, ct_tensor *const *tensors, int count) {
     (void)effect, (void)tensors, (void)count;
     return CT_OK;
+}
+
+static double last_entry;
+
+static void forget_entry(void) {
+    last_entry = 0;
+}
+
+static ct_status compile_and_run(void) {
+    void *stack = NULL;
+    cti_executable *own = cti_executable_new(&routine, true);
+    ct_status status = own ? cti_execute(own, MEMORY(&(double){0}), &stack) : ct_error_status();
+    if (status == CT_OK)
+        last_entry = *(double *)cti_stack_entry((void *)cti_stack_entry(stack, 2), 39);
+    cti_stack_unref(stack);
+    cti_executable_free(own);
+    return status == CT_OK ? CT_OK : cti_name_error("compile");
+}
+
+static uint64_t entry_digest(void) {
+    return (uint64_t)last_entry;
 }
 
 TEST(every_allocation_may_fail) {
@@ -300,20 +294,10 @@ TEST(every_allocation_may_fail) {
     run_effect(&effect, whole(next));
     PUSH(routine.outputs, collect(loop, inner));
     carry_on(loop, next);
-    size_t before = host.bytes;
-    for (int64_t position = 0; host.until_failure < 0; position++) {
-        host.until_failure = position;
-        void *stack = NULL;
-        cti_executable *own = cti_executable_new(&routine, true);
-        ct_status status = own ? cti_execute(own, MEMORY(&(double){0}), &stack) : ct_error_status();
-        assert_int_equal(status, host.until_failure < 0 ? CT_ERROR_MEMORY : CT_OK);
-        if (status == CT_OK)
-            assert_true(*(double *)cti_stack_entry((void *)cti_stack_entry(stack, 2), 39) == 420);
-        cti_stack_unref(stack);
-        cti_executable_free(own);
-        assert_int_equal(host.bytes, before);
-    }
-    host.until_failure = -1;
+    ct_scope_begin();
+    fail_each_allocation((trial){forget_entry, compile_and_run, entry_digest, NULL, NULL});
+    ct_scope_end();
+    assert_true(last_entry == 420);
 }
 
 static bool stop_at_second_poll(void *polls) {
@@ -465,5 +449,5 @@ int main(void) {
         HOSTED(a_warm_loop_without_stacks_allocates_nothing),
         HOSTED(every_allocation_may_fail),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, report_failures);
 }

@@ -1,6 +1,7 @@
 /* Compiled functions on devices that record and replay. The CPU in eager mode is the reference. */
 #include "recording_support.h"
 
+#include "allocation_support.h"
 #include "device_support.h"
 #include "graph_support.h"
 
@@ -219,43 +220,73 @@ DEVICE_TEST(test_the_trips_of_a_loop_and_of_its_derivative_are_replayed) {
 
 /* ---- The host's memory ---- */
 
-static int64_t until_failure = -1;
+static struct {
+    ct_compiled *f;
+    ct_tensor *x, *y;
+    int calls;
+} squashing;
 
-static void *allocate_or_fail(void *context, size_t bytes, size_t alignment) {
-    (void)context;
-    void *memory = NULL;
-    return until_failure-- == 0 || posix_memalign(&memory, alignment, bytes) ? NULL : memory;
+static void start_squashing(void) {
+    squashing.f = ct_compile(squash, NULL, 1, 1, NULL);
+    squashing.x = there(batch(0));
+    squashing.y = ct_none();
+    squashing.calls = 0;
 }
 
-static void deallocate(void *context, void *memory, size_t bytes) {
-    (void)context;
-    (void)bytes;
-    free(memory);
+/* By the last call it is replayed. */
+static ct_status finish_five_calls(void) {
+    ct_tensor *y = NULL;
+    for (; squashing.calls < 5; squashing.calls++)
+        CTI_TRY(ct_compiled_call(squashing.f, &squashing.x, &y));
+    squashing.y = y;
+    return CT_OK;
+}
+
+static uint64_t squashed_digest(void) {
+    return mix_tensor(0, squashing.y);
+}
+
+static void end_squashing(void) {
+    ct_compiled_free(squashing.f);
+}
+
+static model halves[2];
+
+static void spread_over_devices(void) {
+    halves[0] = new_model(cpu);
+    halves[1] = new_model(device);
+    assert_ok(ct_optimizer_add_group(halves[0].optimizer, &halves[1].weight, 1, NULL));
+    for (int i = 0; i < 2; i++)
+        assert_ok(ct_tensor_set_grad(halves[i].weight, ct_ones_like(halves[i].weight)));
+}
+
+static ct_status update_halves(void) {
+    return ct_optimizer_step(halves[0].optimizer);
+}
+
+static uint64_t halves_digest(void) {
+    return mix_tensor(mix_tensor(0, halves[0].weight), halves[1].weight);
+}
+
+static void free_halves(void) {
+    free_model(&halves[0]);
+    free_model(&halves[1]);
 }
 
 DEVICE_TEST(test_compiling_and_recording_survive_each_failed_allocation) {
-    ct_tensor *x = there(batch(0)), *expected = several_launches(batch(0));
-    size_t reserved = 0;
-    for (int64_t position = 0, left = -1; left < 0; position++) {
-        ct_scope_begin();
-        ct_compiled *f = ct_compile(squash, NULL, 1, 1, NULL);
-        left = position;
-        for (int i = 0; i < 5; i++) {
-            ct_tensor *y;
-            until_failure = left;
-            ct_status status = ct_compiled_call(f, &x, &y);
-            left = until_failure;
-            until_failure = -1;
-            if (status != CT_OK)
-                assert_int_equal(status, CT_ERROR_MEMORY);
-            assert_same(status == CT_OK ? y : CALL(f, x), expected);
-        }
-        ct_compiled_free(f);
-        ct_scope_end();
-        reserved = reserved ? reserved : ct_memory_reserved();
-        assert_int_equal(ct_memory_reserved(), reserved);
-    }
+    start_squashing();
+    assert_ok(finish_five_calls());
+    assert_same(squashing.y, several_launches(batch(0)));
+    end_squashing();
+    fail_each_allocation(
+        (trial){start_squashing, finish_five_calls, squashed_digest, end_squashing, NULL});
     assert_true(counted.replays > 0);
+}
+
+DEVICE_TEST(test_an_update_on_two_devices_is_whole_or_absent) {
+    trial work = {spread_over_devices, update_halves, halves_digest, free_halves, NULL};
+    attempt(&work, NEVER, NEVER, NULL); /* a device keeps some of what it takes on first use */
+    fail_each_allocation(work);
 }
 
 /* ---- Faults ---- */
@@ -343,17 +374,11 @@ int main(void) {
         ON_PLUGIN(test_a_call_that_runs_out_of_memory_changes_nothing),
         ON_PLUGIN(test_the_trips_of_a_loop_and_of_its_derivative_are_replayed),
         ON_PLUGIN(test_compiling_and_recording_survive_each_failed_allocation),
+        ON_PLUGIN(test_an_update_on_two_devices_is_whole_or_absent),
         ON_PLUGIN(test_a_kernel_that_waits_is_not_recorded),
         ON_GPU(test_a_warm_step_is_one_upload_its_copies_and_one_replay),
         ON_GPU(test_a_call_reports_the_fault_of_its_replay),
         ON_GPU(test_a_write_on_the_cpu_waits_for_the_faults_before_it),
     };
-    ct_allocator allocator;
-    ct_allocator_init(&allocator, sizeof allocator);
-    allocator.allocate = allocate_or_fail;
-    allocator.deallocate = deallocate;
-    if (ct_set_allocator(&allocator) != CT_OK)
-        return 1;
-    ct_set_cache_limit(0);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, use_host_allocator, report_failures);
 }

@@ -170,7 +170,7 @@ static void a_plan_runs_on_other_data(void **state) {
         float input[5 * 7], sums[5];
         for (int i = 0; i < CTI_COUNT(input); i++)
             input[i] = (float)fill;
-        assert_ok(cti_run_loop_plan(&plan, (char *[]){(char *)input, (char *)sums}));
+        assert_ok(cti_run_loop_plan(&plan, (char *[]){(char *)input, (char *)sums}, NULL));
         for (int i = 0; i < CTI_COUNT(sums); i++)
             assert_near(sums[i], 7 * fill * fill, 0);
     }

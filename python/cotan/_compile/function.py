@@ -274,7 +274,7 @@ class CompiledFunction(_C.CompiledBase):
             if may_give_up and call.trace.has_custom_gradients:
                 call.check_backward_pass()
         except Exception as error:
-            if not may_give_up:
+            if not may_give_up or isinstance(error, MemoryError):
                 raise
             refusal = str(error)
         if refusal is not None:

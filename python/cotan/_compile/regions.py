@@ -74,7 +74,7 @@ def _run(trace: Trace, body: Callable[[], Any]) -> Any:
             return _ENDED
         if isinstance(error, RecursionError):
             message = "recursion cannot end on a condition on a tensor ({}); write it as a loop"
-        elif isinstance(error, Exception):
+        elif isinstance(error, Exception) and not isinstance(error, MemoryError):
             message = (
                 "both sides of a condition on a tensor are traced, and this one fails with {}; "
                 "make it valid for any values, or decide by a plain Python value"

@@ -52,6 +52,8 @@ def refusal_of_backward(trace: Trace, outputs: list[Tensor]) -> CompileError | N
     writes = current().writes
     try:
         autograd.grad(roots, inputs, list(map(ops.ones_like, roots)), allow_unused=True)
+    except MemoryError as error:
+        failure = error
     except Exception as error:
         # The pass itself may fail here only, as when the function has taken it already.
         files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
@@ -60,6 +62,8 @@ def refusal_of_backward(trace: Trace, outputs: list[Tensor]) -> CompileError | N
         watch.end(failure)
     except CompileError as refusal:
         return refusal
+    except MemoryError:
+        raise
     except Exception:
         return None  # eager mode raises this too
     finally:

@@ -70,10 +70,15 @@ class GradScaler:
         if any(grad.dtype is ct.float16 for grad in grads):
             raise ct.ArgumentError("cannot unscale float16 gradients; keep the weights in float32")
         is_finite = self._scale.new_ones((), dtype=ct.bool)
+        scales = [self._scale.to(grad.device) for grad in grads]
         with ct.no_grad():
-            for grad in grads:
-                unscaled = grad.div_(self._scale.to(grad.device))
-                is_finite = is_finite & unscaled.isfinite().all().to(is_finite.device)
+            # What takes memory comes first, so that a failure leaves no gradient divided.
+            for grad, scale in zip(grads, scales):
+                if grad.numel() > 0:
+                    largest = (grad.abs().amax() / scale).to(grad.dtype)
+                    is_finite = is_finite & largest.isfinite().to(is_finite.device)
+            for grad, scale in zip(grads, scales):
+                grad.div_(scale)
         self._is_finite[id(optimizer)] = is_finite
 
     def step(self, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -105,8 +110,9 @@ class GradScaler:
             is_due = good_steps >= self._growth_interval
             grown = self._scale * self._growth_factor
             kept = ct.where(is_due & grown.isfinite(), grown, self._scale)
+            good_steps = ct.where(is_due, 0, good_steps)
             self._scale.copy_(ct.where(is_good, kept, self._scale * self._backoff_factor))
-            self._good_steps.copy_(ct.where(is_due, 0, good_steps))
+            self._good_steps.copy_(good_steps)
         self._is_finite.clear()
         self._has_stepped.clear()
 

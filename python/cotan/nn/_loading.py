@@ -83,6 +83,8 @@ def _objection(key: str, target: Tensor, value: object, assign: bool) -> str | N
     try:
         # A write that changes nothing finds memory that is read-only or overlaps itself.
         target.data.copy_(target.data)
+    except MemoryError:
+        raise
     except (RuntimeError, ValueError) as error:
         return f"{key} cannot be written: {error}"
     return None
@@ -208,13 +210,17 @@ def _undone_on_failure(root: Module) -> Iterator[None]:
     places = [place for _, place in _places(root)]
     tensors = {place.tensor for place in places}
     copies = [(tensor, type(tensor), tensor.data, tensor.detach().clone()) for tensor in tensors]
+    # Asking takes memory, and lack of that may be why the load fails.
+    writable = {
+        id(memory) for _, _, memory, values in copies if not _objection("", memory, values, False)
+    }
     readable = [owner for _, owner in _extra_owners(root) if hasattr(owner, "get_extra_state")]
     extras = [(owner, copy.deepcopy(owner.get_extra_state())) for owner in readable]
     try:
         yield
     except BaseException:
         for tensor, cls, memory, values in copies:
-            if not _objection("", memory, values, False):
+            if id(memory) in writable:
                 memory.copy_(values)
             tensor.data = memory
             if type(tensor) is not cls:  # the load gave a lazy one its shape

@@ -189,7 +189,7 @@ plan_and_run(const cti_loop *loop, ct_tensor *const *inputs, ct_tensor *const *o
     }
     cti_loop_plan plan;
     CTI_TRY(cti_plan_loop(&plan, loop, layouts));
-    return cti_run_loop_plan(&plan, data);
+    return cti_run_loop_plan(&plan, data, NULL);
 }
 
 ct_status cti_cpu_run_loop(const cti_loop *loop, ct_tensor *const *inputs,

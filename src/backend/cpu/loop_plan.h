@@ -96,8 +96,15 @@ static inline ct_status cti_plan_loop(cti_loop_plan *plan, const cti_loop *loop,
     return cti_plan_placed_loop(plan, loop, layouts, NULL);
 }
 
-/* `data` has each operand's first element. Any number of threads may run one plan at once. */
-ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data);
+/* What one thread needs for the buffers, or 0 if they fit on its stack. */
+static inline size_t cti_loop_scratch_bytes(const cti_loop_plan *plan) {
+    int64_t bytes = plan->buffer_bytes * plan->buffer_count;
+    return bytes > CTI_LOOP_STACK_BYTES ? (size_t)bytes : 0;
+}
+
+/* `data` has each operand's first element. Any number of threads may run one plan at once. Given
+ * one thread's scratch as `spare`, which may be NULL, only a reduction can run out of memory. */
+ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data, char *spare);
 
 /* The first half of cti_plan_loop, over `shape` and the operands whose bits are set in `used`. */
 void cti_tile_loop(cti_loop_tiling *tiling, const cti_loop *loop, const int64_t *shape,

@@ -361,18 +361,20 @@ static ct_status run_job(job *work, int workers) {
     return CT_OK;
 }
 
-ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data) {
+ct_status cti_run_loop_plan(const cti_loop_plan *plan, char *const *data, char *spare) {
     if (plan->step_count == 0)
         return CT_OK;
     int64_t shares = plan->tiling.groups * plan->tiling.chunks;
     int workers = shares == 1 ? 1 : (int)cti_min(cti_workers_for(plan->nanoseconds), shares);
     job work = {.plan = plan, .data = data};
-    if (plan->buffer_bytes * plan->buffer_count <= CTI_LOOP_STACK_BYTES)
+    size_t bytes = cti_loop_scratch_bytes(plan) * (size_t)workers;
+    if (bytes == 0)
         return run_job(&work, workers);
-    size_t bytes = (size_t)(plan->buffer_bytes * plan->buffer_count * workers);
-    work.scratch = cti_alloc(bytes);
-    if (!work.scratch)
-        return cti_failed();
+    work.scratch = workers > 1 || !spare ? cti_alloc(bytes) : NULL;
+    if (!work.scratch) {
+        work.scratch = spare;
+        return spare ? run_job(&work, 1) : cti_failed();
+    }
     ct_status status = run_job(&work, workers);
     cti_free(work.scratch, bytes);
     return status;

@@ -9,7 +9,7 @@
 #include "base/numbers.h"
 #include <math.h>
 
-enum { UNIT = 256 /* the elements in an item of work */, HALF_PIECE = 1024 };
+enum { UNIT = 256 /* the elements in an item of work */, HALF_PIECE = 1024, FEW_PARAMS = 32 };
 
 typedef struct update_job {
     cti_update_kind optimizer;
@@ -156,16 +156,16 @@ static double nanoseconds_of(cti_update_kind optimizer, const cti_arg *params) {
     return (optimizer == CTI_SGD ? 0.2 : 0.4) * (double)elements;
 }
 
-static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
-    update_job job = {.optimizer = optimizer, .args = args, .count = args[CTI_UPDATE_PARAMS].count};
+/* `starts` and `rules` are room for the job's. */
+static void update_with(cti_update_kind optimizer, const cti_arg *args, int64_t *starts,
+                        cti_update_rule *rules) {
     double nanoseconds = nanoseconds_of(optimizer, &args[CTI_UPDATE_PARAMS]);
-    job.shares = cti_workers_for(nanoseconds);
-    size_t bytes =
-        (size_t)job.count * (sizeof *job.starts + sizeof *job.rules) + sizeof *job.starts;
-    job.starts = cti_alloc(bytes);
-    if (!job.starts)
-        return cti_failed();
-    job.rules = (cti_update_rule *)(job.starts + job.count + 1);
+    update_job job = {.optimizer = optimizer,
+                      .args = args,
+                      .count = args[CTI_UPDATE_PARAMS].count,
+                      .shares = cti_workers_for(nanoseconds),
+                      .starts = starts,
+                      .rules = rules};
     job.starts[0] = 0;
     ct_tensor *const *settings = args[CTI_UPDATE_SETTINGS].tensors;
     float previous = 0;
@@ -184,7 +184,31 @@ static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
     }
     cti_run_split((cti_split){job.shares * job.starts[job.count], nanoseconds, job.shares},
                   update_units, &job);
-    cti_free(job.starts, bytes);
+}
+
+static void update_few_at_a_time(cti_update_kind optimizer, const cti_arg *args) {
+    int64_t starts[FEW_PARAMS + 1];
+    cti_update_rule rules[FEW_PARAMS];
+    int lists = CTI_UPDATE_STATE + cti_update_state_counts[optimizer] + (optimizer == CTI_NADAM);
+    for (int first = 0, count = args[CTI_UPDATE_PARAMS].count; first < count; first += FEW_PARAMS) {
+        cti_arg few[CTI_MAX_ARGS] = {0};
+        for (int list = 0; list < lists; list++)
+            few[list] =
+                CTI_TENSORS(args[list].tensors + first, (int)cti_min(count - first, FEW_PARAMS));
+        update_with(optimizer, few, starts, rules);
+    }
+}
+
+/* It cannot fail, so that a graph with several updates makes all of them or none. */
+static ct_status update(cti_update_kind optimizer, const cti_arg *args) {
+    size_t count = (size_t)args[CTI_UPDATE_PARAMS].count;
+    size_t bytes = (count + 1) * sizeof(int64_t) + count * sizeof(cti_update_rule);
+    int64_t *starts = count > FEW_PARAMS ? cti_alloc(bytes) : NULL;
+    if (starts)
+        update_with(optimizer, args, starts, (cti_update_rule *)(starts + count + 1));
+    else
+        update_few_at_a_time(optimizer, args);
+    cti_free(starts, bytes);
     return CT_OK;
 }
 
