@@ -17,7 +17,7 @@ C_FILES = $(shell find include src python tests examples -name '*.[ch]')
 
 .NOTPARALLEL:
 .PHONY: all install demo demo-python test test-c test-sanitize test-python test-avx512 test-arm \
-        test-packaging test-demo test-slow test-random conformance lint format generate bench bench-ranks clean help setup data \
+        test-packaging test-demo test-slow test-large test-random conformance lint format generate bench bench-ranks clean help setup data \
         python-module test-build bytecode test-devices coverage device-module test-kernels
 
 # ---- Set-up. One call covers all the goals, so a user without root gets one command to run. ----
@@ -36,6 +36,7 @@ needs.test-sanitize := $(needs.test)
 needs.test-python := $(needs.test)
 needs.test-threads := $(needs.all) cmocka
 needs.test-soak := $(needs.python-module)
+needs.test-large := $(needs.python-module)
 needs.test-slow := $(needs.test)
 needs.coverage := $(needs.test) gcovr
 needs.test-random := $(needs.python-module)
@@ -178,6 +179,10 @@ test-threads: setup ## several threads training at once, under ThreadSanitizer
 
 test-soak: python-module ## check that memory stays flat over MINUTES= of changing shapes
 	PYTHONPATH=python $(VENV)/bin/python tests/soak/soak.py --minutes $(or $(MINUTES),30)
+
+test-large: python-module ## tensors past 2^31 elements, files past 4 GiB, and work at ten times its size
+	$(call build,release,$(with_python),cotan)
+	$(pytest) tests/large $(ARGS)
 
 test-slow: test-build ## the whole table of ops in each graph mode, and all C tests of GPU kernels
 	$(pytest) --numprocesses=$(JOBS) --dist=worksteal -m slow tests/python $(ARGS)

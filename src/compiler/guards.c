@@ -1,8 +1,12 @@
 /* What a program needs of the tensors that it is called with. */
+#include "base/memory.h"
 #include "compiler/boundary.h"
 #include "dispatch/history.h"
 #include "ops/autocast.h"
+#include <stdlib.h>
 #include <string.h>
+
+enum { MOST_COMPARED = 64 }; /* ports that have moved; for more, a sort is quicker */
 
 enum {
     REQUIRES_GRAD = 1 << 0,
@@ -65,9 +69,44 @@ static const cti_port *clashing_port(const cti_program *program, const cti_port 
     return NULL;
 }
 
+typedef struct span {
+    uintptr_t start, end;
+    bool is_written;
+} span;
+
+static int compare_starts(const void *a, const void *b) {
+    uintptr_t first = ((const span *)a)->start, second = ((const span *)b)->start;
+    return (first > second) - (first < second);
+}
+
+/* True only if no port clashes. Without memory for the sort, it is false. */
+static bool are_all_apart(const cti_program *program, ct_tensor *const *args) {
+    size_t bytes = (size_t)program->ports.count * sizeof(span), count = 0;
+    span *spans = cti_alloc(bytes);
+    if (!spans)
+        return false;
+    for (int i = 0; i < program->ports.count; i++) {
+        const cti_port *port = &program->ports.items[i];
+        if (port->guard == CTI_NOWHERE || port->bytes == 0)
+            continue;
+        uintptr_t start = (uintptr_t)address_in_call(program, port, args);
+        spans[count++] = (span){start, start + port->bytes, port->is_written};
+    }
+    qsort(spans, count, sizeof *spans, compare_starts);
+    uintptr_t end = 0, written_end = 0;
+    const span *next = spans;
+    for (; next < spans + count && next->start >= (next->is_written ? end : written_end); next++) {
+        end = next->end > end ? next->end : end;
+        written_end = next->is_written ? next->end : written_end;
+    }
+    bool are_apart = next == spans + count;
+    cti_free(spans, bytes);
+    return are_apart;
+}
+
 /* Only what has moved since the last check is compared with the rest. */
 static const cti_port *first_clash(const cti_program *program, ct_tensor *const *args) {
-    bool has_moved = false;
+    int moved = 0;
     cti_port *first = program->ports.items,
              *end = first + (program->writes ? program->ports.count : 0);
     for (const cti_port *port = first; port < end; port++) {
@@ -75,11 +114,12 @@ static const cti_port *first_clash(const cti_program *program, ct_tensor *const 
             address_in_call(program, port, args) ==
                 atomic_load_explicit(&port->checked, memory_order_relaxed))
             continue;
-        has_moved = true;
+        if (moved++ == MOST_COMPARED && are_all_apart(program, args))
+            break;
         if (clashing_port(program, port, args))
             return port;
     }
-    for (cti_port *port = first; has_moved && port < end; port++)
+    for (cti_port *port = first; moved > 0 && port < end; port++)
         if (port->guard != CTI_NOWHERE)
             atomic_store_explicit(&port->checked, address_in_call(program, port, args),
                                   memory_order_relaxed);

@@ -3,9 +3,9 @@
 #include "io/file_json.h"
 #include "io/header_json.h"
 #include "ir/update.h"
+#include "nn/module.h"
 #include "optim/optimizer.h"
 #include "tensor/scope.h"
-#include <cotan/module.h>
 #include <cotan/shape.h>
 #include <stdio.h>
 
@@ -48,11 +48,9 @@ static ct_status check_names(const char *const *names, int count) {
 }
 
 static ct_status name_tensors(cti_export *export, const ct_program_names *names) {
-    const char *name;
-    for (int i = 0; names->module && (name = ct_module_tensor_name(names->module, i)); i++) {
-        ct_tensor *tensor = ct_module_get(names->module, name);
-        CTI_TRY(tensor ? cti_name_state(export, name, tensor, false) : cti_failed());
-    }
+    const ct_module *module = names->module;
+    for (size_t i = 0; module && i < module->count; i++)
+        CTI_TRY(cti_name_state(export, module->names[i], module->tensors[i], false));
     for (int i = 0; i < names->state_count; i++)
         CTI_TRY(cti_name_state(export, names->state_names[i], names->state[i], false));
     return CT_OK;

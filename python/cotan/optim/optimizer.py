@@ -52,6 +52,7 @@ class Optimizer:
 
     # By occasion. None until there is one, so that a subclass need not call `__init__`.
     _hooks: dict[str, OrderedDict[int, Hook]] | None = None
+    _added: set[Tensor] | None = None  # during `__init__`, so that each group need not list them
 
     def __init__(self, params: Params, defaults: dict[str, Any]) -> None:
         self.defaults = defaults
@@ -62,8 +63,10 @@ class Optimizer:
         entries = self._in_order(params)
         if not entries:
             raise ValueError(f"{type(self).__name__}: got an empty parameter list")
+        self._added = set()
         for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
             self.add_param_group(group)
+        del self._added
 
     def _in_order(self, params: Iterable[Any]) -> list[Any]:
         if isinstance(params, set | frozenset):
@@ -78,7 +81,7 @@ class Optimizer:
 
     def _check_params(self, params: list[Any]) -> None:
         name = type(self).__name__
-        known = {param for group in self.param_groups for param in group["params"]}
+        known = self._added or {param for group in self.param_groups for param in group["params"]}
         for param in params:
             if not isinstance(param, Tensor):
                 raise TypeError(f"{name}: a parameter must be a tensor, not {type(param).__name__}")
@@ -87,6 +90,8 @@ class Optimizer:
             if param in known:
                 raise ValueError(f"{name}: a parameter of shape {list(param.shape)} is given twice")
             known.add(param)
+        if self._added is not None:
+            self._added = known
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds a dict of "params" and settings. Those that it lacks come from `defaults`."""

@@ -125,21 +125,33 @@ bool cti_may_alias(const cti_symbol *a, const cti_symbol *b) {
     return a == b;
 }
 
-ct_status cti_link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other) {
-    if (is_dead(other) || cti_may_alias(merged, other))
+/* If `other` is among the aliases of `merged`, it is one of the first `earlier`. */
+static ct_status link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other, int earlier) {
+    int count = other->aliases.count;
+    /* Both sides of a branch often give the same, which then has `merged` as its latest. */
+    if (other == merged || is_dead(other) ||
+        (count > 0 && other->aliases.items[count - 1] == merged))
         return CT_OK;
-    if (other->aliases.count == other->aliases.capacity)
+    for (int i = 0; i < earlier; i++)
+        if (merged->aliases.items[i] == other)
+            return CT_OK;
+    if (count == other->aliases.capacity)
         forget_dead_aliases(other);
     CTI_TRY(CTI_PUSH(trace->pool, merged->aliases, other));
     return CTI_PUSH(trace->pool, other->aliases, merged);
+}
+
+ct_status cti_link_pair(cti_trace *trace, cti_symbol *merged, cti_symbol *other) {
+    return link_pair(trace, merged, other, merged->aliases.count);
 }
 
 ct_status cti_link_aliases(cti_trace *trace, cti_symbol *merged, cti_symbol *source) {
     if (!source || source->storage->read_only)
         return CT_OK;
     forget_dead_aliases(source);
+    int earlier = merged->aliases.count;
     for (int i = 0; i < source->aliases.count; i++)
-        CTI_TRY(cti_link_pair(trace, merged, source->aliases.items[i]));
+        CTI_TRY(link_pair(trace, merged, source->aliases.items[i], earlier));
     merged->has_unknown_strides |= source->has_unknown_strides;
     return cti_link_pair(trace, merged, source);
 }

@@ -87,16 +87,22 @@ static int argument_at(const cti_program *program, int guard) {
     return CTI_NOWHERE;
 }
 
-static const cti_update *find_update(const cti_program *program, int guard, cti_update_kind kind) {
-    for (int i = 0; i < program->updates.count; i++) {
+/* For each guard, the change to its tensor's gradient, or NULL. NULL on failure. */
+static const cti_update **find_grad_updates(cti_export *export) {
+    const cti_program *program = export->program;
+    const cti_update **found = (const cti_update **)cti_pool_alloc(
+        &export->pool, (size_t)program->guards.count * sizeof(cti_update *));
+    for (int i = 0; found && i < program->updates.count; i++) {
         const cti_update *update = &program->updates.items[i];
-        if (update->kind == kind && program->pieces.items[update->target].guard == guard)
-            return update;
+        int guard = program->pieces.items[update->target].guard;
+        if (update->kind == CTI_SET_GRAD && guard != CTI_NOWHERE)
+            found[guard] = update;
     }
-    return NULL;
+    return found;
 }
 
 static ct_status carry_grad(cti_export *export, ct_tensor *owner, bool always_exists) {
+    CTI_TRY(cti_file_position(&export->pool, &export->grad_of, owner, export->grads.count));
     CTI_TRY(CTI_PUSH(&export->pool, export->grads, (cti_carried_grad){.owner = owner}));
     cti_carried_grad *carried = &export->grads.items[export->grads.count - 1];
     ct_tensor *grad = cti_grad_of(cti_ref(owner));
@@ -118,11 +124,14 @@ static ct_status carry_grad(cti_export *export, ct_tensor *owner, bool always_ex
 /* Those that the function found, or that it left where it found none. */
 static ct_status find_carried_grads(cti_export *export) {
     const cti_program *program = export->program;
+    const cti_update **updates = find_grad_updates(export);
+    if (!updates)
+        return CT_ERROR_MEMORY;
     for (int i = 0; i < program->guards.count; i++) {
         const cti_guard *guard = &program->guards.items[i];
         if (!guard->captured || argument_at(program, i) != CTI_NOWHERE)
             continue;
-        const cti_update *update = find_update(program, i, CTI_SET_GRAD);
+        const cti_update *update = updates[i];
         bool is_left = update && update->source != CTI_NOWHERE;
         bool was_set = guard->grad_use == CTI_WAS_SET;
         if (was_set || (guard->grad_use == CTI_WAS_NONE && is_left))
@@ -141,12 +150,13 @@ static const cti_port *port_of(const cti_program *program, int guard) {
 
 /* An input and the state are apart in a file, which is no change while both are only read. */
 static ct_status check_apart(const cti_program *program, ct_tensor *const *examples) {
-    for (int i = 0; i < program->guards.count; i++) {
-        const ct_tensor *captured = program->guards.items[i].captured;
-        if (find_update(program, i, CTI_REBIND))
+    for (int i = 0; i < program->updates.count; i++)
+        if (program->updates.items[i].kind == CTI_REBIND)
             return cti_fail(CT_ERROR_COMPILE,
                             "the function gives a tensor from outside other memory or another "
                             "shape, as `.data = ...` does; write into it with copy_ instead");
+    for (int i = 0; i < program->guards.count; i++) {
+        const ct_tensor *captured = program->guards.items[i].captured;
         for (int arg = 0; captured && arg < program->arg_guards.count; arg++)
             if (cti_may_share_memory(captured, examples[arg]) &&
                 (captured->node || port_of(program, i)->is_written ||

@@ -14,6 +14,7 @@ typedef struct cti_label {
     const char *name;
     ct_tensor *tensor;
     bool is_rate;
+    struct cti_label *next; /* of those for the same memory, once all are known */
 } cti_label;
 
 /* Its tensors are references. */
@@ -24,6 +25,7 @@ struct cti_export {
     CTI_LIST(ct_tensor *) args; /* like the examples, but row-major and apart from all else */
     CTI_LIST(cti_carried_grad) grads;
     CTI_LIST(cti_label) labels;
+    cti_table grad_of, label_of; /* by tensor: positions in those lists */
     cti_program *program;
 };
 

@@ -3,6 +3,7 @@
 #include "compiler/passes.h"
 #include "compiler/statements.h"
 #include "io/saved/export.h"
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct namer {
@@ -11,7 +12,9 @@ typedef struct namer {
     cti_graph graph;
     cti_routine routine; /* simplified */
     cti_named_list names;
-    cti_table taken; /* the names of state */
+    cti_table taken;  /* the names of state */
+    cti_table labels; /* by storage: the first */
+    int unnamed;      /* the count of tensors that got only a number */
 } namer;
 
 /* The two parts joined, in the export's pool. With a number of -1 there is none. */
@@ -24,31 +27,30 @@ static char *joined(cti_export *export, const char *start, const char *end, int 
 }
 
 static ct_status add_label(cti_export *export, const char *name, ct_tensor *tensor, bool is_rate) {
-    CTI_TRY(name ? CTI_PUSH(&export->pool, export->labels, (cti_label){name, tensor, is_rate})
+    int position = export->labels.count;
+    CTI_TRY(name ? CTI_PUSH(&export->pool, export->labels, (cti_label){name, tensor, is_rate, NULL})
                  : CT_ERROR_MEMORY);
     cti_ref(tensor);
-    return CT_OK;
+    return cti_state_name_of(export, tensor)
+               ? CT_OK
+               : cti_file_position(&export->pool, &export->label_of, tensor, position);
 }
 
 ct_status cti_name_state(cti_export *export, const char *name, ct_tensor *tensor, bool is_rate) {
     CTI_TRY(add_label(export, joined(export, name, "", -1), tensor, is_rate));
-    for (int i = 0; i < export->grads.count && !is_rate; i++) {
-        const cti_carried_grad *carried = &export->grads.items[i];
-        if (carried->owner != tensor)
-            continue;
-        CTI_TRY(add_label(export, joined(export, name, ".grad", -1), carried->grad, false));
-        if (carried->exists)
-            CTI_TRY(
-                add_label(export, joined(export, name, ".has_grad", -1), carried->exists, false));
-    }
-    return CT_OK;
+    int position = is_rate ? CTI_NOWHERE : cti_position_in(&export->grad_of, tensor);
+    if (position == CTI_NOWHERE)
+        return CT_OK;
+    const cti_carried_grad *carried = &export->grads.items[position];
+    CTI_TRY(add_label(export, joined(export, name, ".grad", -1), carried->grad, false));
+    return carried->exists
+               ? add_label(export, joined(export, name, ".has_grad", -1), carried->exists, false)
+               : CT_OK;
 }
 
 const char *cti_state_name_of(const cti_export *export, const ct_tensor *tensor) {
-    for (int i = 0; i < export->labels.count; i++)
-        if (export->labels.items[i].tensor == tensor)
-            return export->labels.items[i].name;
-    return NULL;
+    int position = cti_position_in(&export->label_of, tensor);
+    return position == CTI_NOWHERE ? NULL : export->labels.items[position].name;
 }
 
 static ct_status add_name(namer *n, const char *name, cti_role role, int position,
@@ -73,13 +75,15 @@ static const char *new_name(namer *n, const char *start, const char *end, int nu
     }
 }
 
+static const cti_label *first_label(const namer *n, const ct_tensor *tensor) {
+    return cti_table_find(&n->labels, (const void *)&tensor->storage, sizeof(cti_storage *));
+}
+
 static ct_status add_state(namer *n, int position, ct_tensor *captured) {
-    cti_export *export = n->export;
     const cti_ssa *param = n->routine.top->params.items[position];
-    const cti_label *first = NULL, *whole = NULL,
-                    *end = export->labels.items + export->labels.count;
-    for (const cti_label *label = export->labels.items; label < end && !whole; label++) {
-        if (label->tensor->storage != captured->storage || label->is_rate)
+    const cti_label *labels = first_label(n, captured), *first = NULL, *whole = NULL;
+    for (const cti_label *label = labels; label && !whole; label = label->next) {
+        if (label->is_rate)
             continue;
         first = first ? first : label;
         whole = cti_covers(&label->tensor->layout, param) ? label : NULL;
@@ -91,14 +95,14 @@ static ct_status add_state(namer *n, int position, ct_tensor *captured) {
     const char *name = whole                 ? whole->name
                        : first               ? new_name(n, first->name, ".storage", -1)
                        : captured->placeless ? new_name(n, "random_state", "", -1)
-                                             : new_name(n, "tensor.", "", 0);
+                                             : new_name(n, "tensor.", "", n->unnamed++);
     CTI_TRY(add_name(n, name, captured->placeless ? CTI_ROLE_RANDOM : CTI_ROLE_STATE, position,
                      layout));
     ct_tensor *values = cti_tensor_over(captured->storage, layout);
     ct_status status = values ? cti_add_contents(n->contents, name, values) : CT_ERROR_MEMORY;
     cti_unref(values);
-    for (const cti_label *label = export->labels.items; label < end && status == CT_OK; label++)
-        if (label != whole && label->tensor->storage == captured->storage)
+    for (const cti_label *label = labels; label && status == CT_OK; label = label->next)
+        if (label != whole)
             status = add_name(n, label->name, label->is_rate ? CTI_ROLE_RATE : CTI_ROLE_ALIAS,
                               position, &label->tensor->layout);
     return status;
@@ -123,31 +127,57 @@ static ct_status name_inputs(namer *n, const char *const *names, int *uses) {
     return CT_OK;
 }
 
+static ct_status index_labels(namer *n) {
+    for (int i = n->export->labels.count - 1; i >= 0; i--) {
+        cti_label *label = &n->export->labels.items[i];
+        void **name = place_of_name(n, label->name);
+        void **first = cti_table_slot(&n->graph.pool, &n->labels,
+                                      (const void *)&label->tensor->storage, sizeof(cti_storage *));
+        if (!name || !first)
+            return CT_ERROR_MEMORY;
+        label->next = *first;
+        *name = *first = label;
+    }
+    return CT_OK;
+}
+
+typedef struct used_state {
+    ptrdiff_t label; /* the position of its first name */
+    int port;
+    ct_tensor *captured;
+} used_state;
+
+static int compare_state(const void *a, const void *b) {
+    const used_state *first = a, *second = b;
+    return first->label == second->label  ? first->port - second->port
+           : first->label < second->label ? -1
+                                          : 1;
+}
+
 /* What was named comes first, in the order of its names. What the graph does not use is left out.
  */
-static ct_status name_state(namer *n, int *uses) {
+static ct_status name_state(namer *n, const int *uses) {
     const cti_export *export = n->export;
     const cti_program *program = export->program;
-    for (int i = 0; i < export->labels.count; i++) {
-        void **slot = place_of_name(n, export->labels.items[i].name);
-        if (!slot)
-            return CT_ERROR_MEMORY;
-        *slot = &export->labels.items[i];
+    CTI_TRY(index_labels(n));
+    used_state *used = cti_pool_alloc(&n->graph.pool, (size_t)program->ports.count * sizeof *used);
+    if (!used)
+        return CT_ERROR_MEMORY;
+    size_t count = 0;
+    for (int i = 0; i < program->ports.count; i++) {
+        int reads = uses[n->routine.top->params.items[i]->id];
+        ct_tensor *captured = program->guards.items[program->ports.items[i].guard].captured;
+        if (reads < 0 || (reads == 0 && !n->routine.finals.items[i]))
+            continue;
+        if (!captured)
+            return cti_fail(CT_ERROR_COMPILE, "the function reads an argument's old gradient");
+        const cti_label *label = first_label(n, captured);
+        used[count++] =
+            (used_state){label ? label - export->labels.items : PTRDIFF_MAX, i, captured};
     }
-    for (int label = 0; label <= export->labels.count; label++)
-        for (int i = 0; i < program->ports.count; i++) {
-            int *count = &uses[n->routine.top->params.items[i]->id];
-            ct_tensor *captured = program->guards.items[program->ports.items[i].guard].captured;
-            if (*count < 0 || (*count == 0 && !n->routine.finals.items[i]))
-                continue;
-            if (!captured)
-                return cti_fail(CT_ERROR_COMPILE, "the function reads an argument's old gradient");
-            if (label < export->labels.count &&
-                export->labels.items[label].tensor->storage != captured->storage)
-                continue;
-            CTI_TRY(add_state(n, i, captured));
-            *count = -1;
-        }
+    qsort(used, count, sizeof *used, compare_state);
+    for (size_t i = 0; i < count; i++)
+        CTI_TRY(add_state(n, used[i].port, used[i].captured));
     return CT_OK;
 }
 
