@@ -5,6 +5,7 @@
 enum { NANOSECONDS_PER_TASK = 2000, TASKS_WANTED = 64, TASKS_PER_WORKER = 8 };
 /* Estimates are for data in the cache, where a job of this many tasks seldom finds it. */
 enum { LEAST_NANOSECONDS_PER_TASK = 1250 };
+enum { NANOSECONDS_PER_BUNDLED_TASK = 3000 }; /* cutting a bundle repeats some work */
 enum { LINE_ELEMENTS = 16 }; /* of four bytes or more */
 
 typedef struct ranges {
@@ -48,7 +49,7 @@ void cti_run_on_elements(int64_t count, double nanoseconds_each, cti_range_fn *r
 }
 
 int64_t cti_tasks_per_bundle(int workers, double nanoseconds, int64_t bundles, int64_t most) {
-    bool is_large = workers > 1 && nanoseconds >= TASKS_WANTED * NANOSECONDS_PER_TASK;
+    bool is_large = workers > 1 && nanoseconds >= TASKS_WANTED * NANOSECONDS_PER_BUNDLED_TASK;
     int64_t wanted = is_large ? cti_max(TASKS_WANTED, 2 * (int64_t)workers) : workers;
     return bundles >= wanted ? 1 : cti_max(cti_min(cti_ceil_div(wanted, bundles), most), 1);
 }
