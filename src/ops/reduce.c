@@ -160,8 +160,8 @@ static ct_tensor *spread(const cti_arg *args, bool is_variance) {
     ct_tensor *result;
     if (is_variance) {
         ct_tensor *shares = ct_mul(deviations, ct_div(deviations, ct_scalar(fmax(freedom, 1))));
-        result =
-            ct_div(ct_sum(shares, CTI_DIMS(args[1]), args[2].integer), ct_scalar(fmin(freedom, 1)));
+        result = ct_sum(shares, CTI_DIMS(args[1]), args[2].integer);
+        result = freedom >= 1 ? result : ct_div(result, ct_scalar(freedom));
     } else {
         result = ct_div(ct_norm(deviations, 2, CTI_DIMS(args[1]), args[2].integer),
                         ct_scalar(sqrt(freedom)));

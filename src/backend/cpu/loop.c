@@ -97,8 +97,10 @@ static inline bool computes_once(const cti_loop *loop) {
     return computing == 1;
 }
 
-static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
-                           ct_tensor *const *inputs, ct_tensor *output, room rooms[3]) {
+/* Unless `is_row_major`, the output is dense in another order, which the inputs must share. */
+static inline __attribute__((always_inline)) bool
+try_map(const cti_loop *loop, const cti_instruction *last, ct_tensor *const *inputs,
+        ct_tensor *output, bool is_row_major, room rooms[3]) {
     cti_map_fn *map = cti_find_map(last->opcode, last->dtype);
     int arity = cti_opcode_arity(last->opcode);
     if (!map || cti_divides_integers(last) || !computes_once(loop) ||
@@ -118,9 +120,11 @@ static inline bool try_map(const cti_loop *loop, const cti_instruction *last,
             continue;
         }
         const ct_tensor *input = inputs[made->source[0]];
-        if (is_flat(input, count) && input->layout.dtype == dtype)
+        if (input->layout.dtype == dtype &&
+            (is_row_major ? is_flat(input, count)
+                          : cti_same_strides(&input->layout, &output->layout)))
             operands[i] = cti_data(input);
-        else if (count * (int64_t)cti_itemsize(dtype) <= ROOM_BYTES &&
+        else if (is_row_major && count * (int64_t)cti_itemsize(dtype) <= ROOM_BYTES &&
                  try_loading(rooms[i].bytes, input, dtype, loop, count))
             operands[i] = rooms[i].bytes;
         else
@@ -161,10 +165,21 @@ static bool try_reduction(const cti_loop *loop, ct_tensor *const *inputs, ct_ten
     return true;
 }
 
+__attribute__((noinline)) static bool try_permuted(const cti_loop *loop, ct_tensor *const *inputs,
+                                                   ct_tensor *output) {
+    const cti_instruction *last = &loop->instructions[loop->results[0].value];
+    room rooms[3];
+    return loop->results[0].reduction == CTI_STORE && last->opcode > CTI_CAST &&
+           suits_one_thread(output->numel, last->opcode) && cti_is_dense(&output->layout) &&
+           try_map(loop, last, inputs, output, false, rooms);
+}
+
 static inline bool try_without_plan(const cti_loop *loop, ct_tensor *const *inputs,
                                     ct_tensor *output) {
-    if (!output->contiguous || output->numel == 0)
+    if (output->numel == 0)
         return false;
+    if (!output->contiguous)
+        return try_permuted(loop, inputs, output);
     if (loop->results[0].reduction != CTI_STORE)
         return loop->instruction_count == 1 && try_reduction(loop, inputs, output);
     const cti_instruction *last = &loop->instructions[loop->results[0].value];
@@ -172,7 +187,7 @@ static inline bool try_without_plan(const cti_loop *loop, ct_tensor *const *inpu
         return false;
     room rooms[3];
     if (last->opcode > CTI_CAST)
-        return try_map(loop, last, inputs, output, rooms);
+        return try_map(loop, last, inputs, output, true, rooms);
     return loop->instruction_count == 1 && try_copy(loop, inputs, output, rooms);
 }
 
