@@ -168,7 +168,8 @@ bool ct_module_is_training(ct_module *module) {
 
 /* ---- Tensors ---- */
 
-size_t cti_module_find(const ct_module *module, const char *name) {
+/* Where in `names` this one is, or `count`. */
+static size_t place_of(const ct_module *module, const char *name) {
     size_t i = 0;
     while (i < module->count && strcmp(module->names[i], name) != 0)
         i++;
@@ -263,7 +264,7 @@ static ct_tensor *find_or_make(ct_module *module, const char *name, const reques
     ct_module *owner = descend(module, name, own_name);
     if (!owner)
         return NULL;
-    size_t place = cti_module_find(owner, own_name);
+    size_t place = place_of(owner, own_name);
     if (place >= owner->count)
         return make_tensor(owner, own_name, wanted);
     ct_tensor *tensor = owner->tensors[place];
@@ -305,7 +306,7 @@ ct_tensor *ct_module_buffer(ct_module *module, const char *name, ct_dtype dtype,
 ct_tensor *ct_module_get(ct_module *module, const char *name) {
     if (check_name("module_get", module, name) != CT_OK)
         return NULL;
-    size_t place = cti_module_find(module, name);
+    size_t place = place_of(module, name);
     if (place == module->count)
         return cti_fail_null(CT_ERROR_VALUE, "module_get: the module has no tensor %s",
                              cti_quoted(name).text);

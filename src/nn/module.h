@@ -21,9 +21,6 @@ struct ct_module {
 /* Fails for NULL, leaving an earlier message alone. */
 ct_status cti_check_module(const char *function, const ct_module *module);
 
-/* Where in `names` this one is, or `count`. */
-size_t cti_module_find(const ct_module *module, const char *name);
-
 /* Fails with advice if the module has no tensor yet. */
 ct_status cti_require_built(const char *function, const ct_module *module);
 
