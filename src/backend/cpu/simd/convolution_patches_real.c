@@ -34,7 +34,7 @@ VEC_INLINE void clear_run(real *to, int64_t count) {
 VEC_INLINE void copy_run(real *to, const real *from, int64_t step, int64_t count) {
     int64_t i = 0;
     if (step == 2) {
-        for (int64_t span = 2 * count - 1; i < count;
+        for (int64_t span = 2 * count - 1; span > 0;
              i += VEC_LANES, span -= 2 * (int64_t)VEC_LANES) {
             vec low = vec_load_up_to(from + 2 * i, span);
             vec high =
