@@ -141,7 +141,7 @@ FUNCTION(learn) {
 }
 
 static inline ct_status eager_step(void) {
-    ct_tensor *loss;
+    ct_tensor *loss = NULL;
     ct_status status = learn(NULL, &learner.x, &loss);
     learner.loss = status == CT_OK ? loss : learner.loss;
     return status;

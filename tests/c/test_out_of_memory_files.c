@@ -22,6 +22,7 @@ static void json_deallocate(void *block) {
 }
 
 /* In place of the C library's, since thousands of saves would each wait for the disk. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int fsync(int descriptor __attribute__((unused))) {
     return 0;
 }

@@ -9,7 +9,7 @@ static ct_status compile_step(void) {
 }
 
 static ct_status compiled_step(void) {
-    ct_tensor *loss;
+    ct_tensor *loss = NULL;
     ct_status status = compile_step();
     status = status == CT_OK ? ct_compiled_call(learner.step, &learner.x, &loss) : status;
     learner.loss = status == CT_OK ? loss : learner.loss;

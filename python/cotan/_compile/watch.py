@@ -48,7 +48,8 @@ def refusal_of_backward(trace: Trace, outputs: list[Tensor]) -> CompileError | N
     read = [slot.value for slot in trace.reads.slots if slot.check == _C.CHECK_TENSOR]
     read += [seen for _, seen in trace.reads.stand_ins]
     roots, inputs = ([x for x in tensors if x.requires_grad] for tensors in (outputs, read))
-    watch, failure = Watch(), None
+    watch = Watch()
+    failure: Exception | None = None
     writes = current().writes
     try:
         autograd.grad(roots, inputs, list(map(ops.ones_like, roots)), allow_unused=True)
