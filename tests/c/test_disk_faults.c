@@ -89,8 +89,7 @@ static bool lacks(platform without, int number) {
     return disk.platform == without;
 }
 
-/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp,
- * bugprone-macro-parentheses) */
+/* NOLINTBEGIN(bugprone-reserved-identifier, cert-dcl*, bugprone-macro-parentheses) */
 #define WRAP(type, name, parameters, arguments, is_refused)                                        \
     type __real_##name parameters;                                                                 \
     type __wrap_##name parameters;                                                                 \
@@ -121,8 +120,7 @@ PLAIN(rename, (const char *p, const char *q), (p, q))
 PLAIN(renameat, (int a, const char *p, int b, const char *q), (a, p, b, q))
 PLAIN(unlink, (const char *p), (p))
 PLAIN(unlinkat, (int d, const char *p, int flags), (d, p, flags))
-/* NOLINTEND(bugprone-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, bugprone-macro-parentheses)
- */
+/* NOLINTEND(bugprone-reserved-identifier, cert-dcl*, bugprone-macro-parentheses) */
 
 /* Empties the folder but for PATH, and counts what was there. */
 static int remove_others(void) {
@@ -345,7 +343,7 @@ TEST(a_new_file_has_the_old_ones_owner_and_mode_and_links_stay) {
     make_all();
     assert_int_equal(symlink("file", "kernels/link"), 0);
     for (disk.platform = 0; disk.platform < PLATFORM_COUNT; disk.platform++) {
-        struct stat before, after;
+        struct stat before = {0}, after = {0};
         mode_t usual = umask(077);
         put(&OLD);
         (void)!chown(PATH, 1234, 5678); /* which only root can do */
