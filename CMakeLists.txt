@@ -9,6 +9,7 @@ option(COTAN_BUILD_PYTHON "Build the Python module, into python/cotan" OFF)
 option(COTAN_PYTHON_ONLY "Build the Python module and no C library, which needs no Jansson" OFF)
 option(COTAN_BUILD_TESTS "Build the C tests, which need cmocka" OFF)
 option(COTAN_PORTABLE_ONLY "For tests: build the portable kernels alone, which is quicker" OFF)
+option(COTAN_FUZZ "Build the fuzzers, which need Clang and COTAN_SANITIZE" OFF)
 option(COTAN_EMULATE_AVX512 "For tests: run the avx512 kernels on AVX2, which needs SIMDe" OFF)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" cotan_is_top_level)
@@ -39,6 +40,10 @@ endif()
 if(COTAN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests/c)
+endif()
+
+if(COTAN_FUZZ)
+  add_subdirectory(tests/fuzz)
 endif()
 
 if(COTAN_BUILD_EXAMPLES)

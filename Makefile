@@ -40,6 +40,7 @@ needs.test-large := $(needs.python-module)
 needs.test-slow := $(needs.test)
 needs.coverage := $(needs.test) gcovr
 needs.test-random := $(needs.python-module)
+needs.fuzz := $(needs.python-module) cmocka clang
 needs.test-avx512 := $(needs.all) pkg-config cmocka locales simde ccache
 needs.test-arm := cmake arm-cc qemu locales
 needs.test-packaging := $(needs.test) c++ git ccache
@@ -215,6 +216,22 @@ test-kernels: python-module ## the GPU kernels on Oclgrind, which finds races an
 test-random: python-module ## compare COUNT= random functions, from SEED=, on DEVICE=, compiled and eager
 	PYTHONPATH=python:tests/python/graph $(VENV)/bin/python -m fuzz \
 	    --count $(or $(COUNT),2000) --seed $(or $(SEED),0) --device $(or $(DEVICE),cpu)
+
+fuzz_seconds := $(or $(SECONDS),60)
+fuzz_targets := $(or $(TARGET),safetensors program c-calls python)
+
+.PHONY: fuzz
+fuzz: python-module ## fuzz each parser and the APIs for about SECONDS=, or only TARGET=
+	$(call build,fuzz,$(with_tests) -DCMAKE_C_COMPILER=clang -DCOTAN_FUZZ=ON -DCOTAN_SANITIZE=ON \
+	    -DCOTAN_PORTABLE_ONLY=ON -DCMAKE_C_FLAGS_RELEASE="-O1 -g1",fuzz_safetensors fuzz_program \
+	    test_api_bad_calls)
+	PYTHONPATH=python:tests/python:tests/python/graph $(VENV)/bin/python tests/fuzz/corpus.py \
+	    build/fuzz/corpus
+	for target in $(fuzz_targets); do case $$target in \
+	    c-calls) COTAN_FUZZ_SECONDS=$(fuzz_seconds) build/fuzz/tests/c/test_api_bad_calls ;; \
+	    python) COTAN_FUZZ_SECONDS=$(fuzz_seconds) $(pytest) tests/python/misuse ;; \
+	    *) tests/fuzz/run.sh build/fuzz $$target $(fuzz_seconds) ;; \
+	    esac || exit; done
 
 test-avx512: setup ## the C tests on emulated AVX-512, for machines that lack it
 	$(call build,avx512,$(with_tests) -DCOTAN_EMULATE_AVX512=ON)

@@ -22,6 +22,8 @@ missing_packages() {
     arm-cc) (CC=aarch64-linux-gnu-gcc CFLAGS='' && has_header stdio.h) ||
         echo gcc-aarch64-linux-gnu libc6-dev-arm64-cross ;;
     abigail) has abidw || echo abigail-tools ;;
+    clang) ls "$(clang -print-runtime-dir 2>/dev/null)"/libclang_rt.fuzzer*.a >/dev/null 2>&1 ||
+        echo clang libclang-rt-dev llvm ;;
     qemu) has qemu-aarch64 || echo qemu-user ;;
     zlib) has_header zlib.h || echo zlib1g-dev ;;
     jansson) has_header jansson.h || echo libjansson-dev ;;

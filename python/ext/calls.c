@@ -135,6 +135,10 @@ static PyObject *apply_with_keywords(ctp_op *op, ctp_call *call) {
         ctp_wrong_type(flag, "a bool", "%s(): 'requires_grad'", op->op->name);
         return NULL;
     }
+    /* For such a tensor this only refuses, and it does so before `out` is written. */
+    if (requires_grad && ctp_is_tensor(out) && !cti_is_float(ctp_unwrap(out)->layout.dtype) &&
+        !ctp_check(ct_set_requires_grad(ctp_unwrap(out), true)))
+        return NULL;
     PyObject *result = apply_placed(op, call, out);
     if (result && format != Py_None && out == Py_None)
         result = ctp_call_python("cotan._formats", "in_format", "(NO)", result, format);

@@ -14,12 +14,18 @@ static ct_status check_position(const char *function, const char *role, int inde
                     count);
 }
 
+static ct_status check_pullback(const char *function, const ct_pullback *pullback) {
+    return pullback ? CT_OK : cti_fail(CT_ERROR_VALUE, "%s: the pullback is NULL", function);
+}
+
 /* The rule gets a tensor of its own, so that nothing it does to it can change the tape. */
 static ct_tensor *own_tensor(ct_tensor *tensor) {
     return cti_with_history(tensor, cti_node_of(tensor), tensor->node_output);
 }
 
 ct_tensor *ct_pullback_output_grad(ct_pullback *pullback, int output) {
+    if (check_pullback("pullback_output_grad", pullback) != CT_OK)
+        return NULL;
     const cti_node *node = pullback->visit->node;
     if (check_position("pullback_output_grad", "output", output, node->output_count) != CT_OK)
         return NULL;
@@ -40,6 +46,8 @@ ct_tensor *ct_pullback_output_grad(ct_pullback *pullback, int output) {
 }
 
 ct_tensor *ct_pullback_saved(ct_pullback *pullback, int index) {
+    if (check_pullback("pullback_saved", pullback) != CT_OK)
+        return NULL;
     cti_node *node = pullback->visit->node;
     int first = node->input_count + node->output_count;
     if (check_position("pullback_saved", "saved tensor", index, node->value_count - first) != CT_OK)
@@ -59,11 +67,14 @@ ct_tensor *ct_pullback_saved(ct_pullback *pullback, int index) {
 }
 
 bool ct_pullback_needs(const ct_pullback *pullback, int input) {
+    if (check_pullback("pullback_needs", pullback) != CT_OK)
+        return false;
     const cti_node *node = pullback->visit->node;
     return input >= 0 && input < node->input_count && cti_receiver(pullback->plan, node, input);
 }
 
 ct_status ct_pullback_set_grad(ct_pullback *pullback, int input, ct_tensor *grad) {
+    CTI_TRY(check_pullback("pullback_set_grad", pullback));
     const cti_node *node = pullback->visit->node;
     if (!grad)
         return cti_failed();

@@ -52,7 +52,8 @@ ct_status cti_call_many(cti_op *op, const cti_arg *args, int count, ct_tensor **
 static bool has_null_tensor(const cti_arg *args, int count) {
     for (int arg = 0; arg < count; arg++) {
         ct_tensor *const *tensors;
-        for (int i = cti_arg_tensors(&args[arg], &tensors) - 1; tensors && i >= 0; i--)
+        int listed = cti_arg_tensors(&args[arg], &tensors);
+        for (int i = 0; tensors && i < listed; i++)
             if (!tensors[i])
                 return true;
     }

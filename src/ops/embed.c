@@ -190,11 +190,18 @@ static ct_tensor *triangle_indices(const cti_arg *args, bool is_upper) {
     int64_t rows = args[0].integer, count = 0, first;
     if (cti_min(rows, args[1].integer) < 0 || cti_max(rows, args[1].integer) > INT32_MAX)
         return cti_fail_null(CT_ERROR_SHAPE, "row and col must be from 0 to %d", INT32_MAX);
-    for (int64_t row = 0; row < rows; row++)
-        count += triangle_row(args, is_upper, row, &first);
+    /* Only the rows that the diagonal crosses differ. The others are whole or empty. */
+    int64_t columns = args[1].integer, offset = cti_max(cti_min(args[2].integer, columns), -rows);
+    int64_t top = cti_max(-offset, 0), bottom = cti_min(columns - offset, rows);
+    int64_t start = is_upper ? 0 : top, end = columns == 0 ? 0 : is_upper ? bottom : rows;
+    if (bottom > top)
+        count = (triangle_row(args, is_upper, top, &first) +
+                 triangle_row(args, is_upper, bottom - 1, &first)) *
+                (bottom - top) / 2;
+    count += columns * (is_upper ? top : rows - bottom);
     ct_tensor *indices = cti_scoped(cti_tensor_empty(CT_INT64, 2, (int64_t[]){2, count}));
     int64_t *next = indices ? cti_data(indices) : NULL;
-    for (int64_t row = 0; next && row < rows; row++)
+    for (int64_t row = start; next && row < end; row++)
         for (int64_t left = triangle_row(args, is_upper, row, &first); left > 0; left--, next++) {
             next[0] = row;
             next[count] = first++;

@@ -113,7 +113,8 @@ static ct_status apply_tensor(selection *selected, ct_tensor *tensor, int *axis,
 static ct_status apply_views(selection *selected, const ct_subscript *subscripts, int count) {
     int unused, axis = 0, source_axis = 0;
     CTI_TRY(count_axes(selected->view, subscripts, count, &unused));
-    for (const ct_subscript *at = subscripts; at < subscripts + count && selected->view; at++) {
+    for (int i = 0; i < count && selected->view; i++) {
+        const ct_subscript *at = &subscripts[i];
         switch (at->kind) {
         case CT_INDEX_AT:
             CTI_TRY(check_position(selected->source, source_axis, at->start));
@@ -173,10 +174,12 @@ static ct_status gather_indices(selection *selected, ct_tensor **positions, cti_
 
 /* As in PyTorch, x[i] is a view even if i is a tensor. Without its value, it is a copy. */
 static bool means_view(const ct_subscript *subscripts, int count, bool needs_values) {
-    for (const ct_subscript *at = subscripts; at < subscripts + count; at++)
-        if (at->kind == CT_INDEX_TENSOR &&
-            !(is_one_integer(at->tensor) && (!needs_values || cti_has_values(at->tensor))))
+    for (int i = 0; i < count; i++) {
+        ct_tensor *tensor = subscripts[i].tensor;
+        if (subscripts[i].kind == CT_INDEX_TENSOR &&
+            !(is_one_integer(tensor) && (!needs_values || cti_has_values(tensor))))
             return false;
+    }
     return true;
 }
 

@@ -50,3 +50,11 @@ target_compile_definitions(test_api_locale PRIVATE LOCALES="${locales}")
 target_compile_definitions(test_out_of_memory_files PRIVATE FILES="${PROJECT_SOURCE_DIR}/tests/programs/")
 target_include_directories(test_out_of_memory_files SYSTEM PRIVATE ${COTAN_JANSSON_INCLUDE})
 target_link_options(test_out_of_memory_eager PRIVATE LINKER:--wrap=pthread_create)
+
+include(public_calls.cmake)
+target_include_directories(test_api_bad_calls PRIVATE ${PROJECT_BINARY_DIR}/generated)
+target_compile_definitions(test_api_bad_calls PRIVATE FILES="${PROJECT_SOURCE_DIR}/tests/programs/")
+
+set(fuzz ${PROJECT_SOURCE_DIR}/tests/fuzz)
+target_sources(test_fuzz_findings PRIVATE ${fuzz}/trials.c ${fuzz}/try_program.c ${fuzz}/try_safetensors.c)
+target_compile_definitions(test_fuzz_findings PRIVATE TESTS="${PROJECT_SOURCE_DIR}/tests/")

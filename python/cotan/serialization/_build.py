@@ -9,6 +9,7 @@ from typing import Any
 from cotan._C import Tensor
 from cotan.serialization import _allowed, _modules
 from cotan.serialization._allowed import Allowed
+from cotan.serialization._expansion import Expansion
 from cotan.serialization._nodes import LoadError, Name, Recipe, Stored, deeper, quoted, walk
 
 _MAX_NAMES_SHOWN = 20
@@ -57,6 +58,7 @@ class _Builder:
     def __init__(self, names: dict[str, Allowed], read: Callable[[Stored], Tensor]) -> None:
         self._names, self._read = names, read
         self._built: dict[int, Any] = {}
+        self._expansion = Expansion()
 
     def value(self, node: Any, depth: int) -> Any:
         if isinstance(node, Name):
@@ -81,15 +83,25 @@ class _Builder:
     def _values(self, nodes: Any, depth: int) -> list[Any]:
         return [self.value(node, deeper(depth)) for node in nodes]
 
+    def _key(self, node: Any, depth: int) -> Any:
+        key = self.value(node, deeper(depth))
+        if isinstance(key, tuple):
+            self._expansion.count([key])
+        return key
+
     def _make(self, recipe: Recipe, allowed: Allowed, depth: int) -> Any:
         args = self._values(recipe.args, depth)
-        keywords = dict(self._values(pair, depth) for pair in recipe.keywords)
+        keywords = {
+            self._key(key, depth): self.value(item, deeper(depth)) for key, item in recipe.keywords
+        }
         kind: Any = allowed.value
-        if recipe.is_new and isinstance(kind, type):
-            if issubclass(kind, Tensor):
-                return Tensor._make_subclass(kind, *args)
-            if allowed.is_users or allowed.make is None:
-                return kind.__new__(kind, *args, **keywords)
+        is_new = recipe.is_new and isinstance(kind, type)
+        if is_new and issubclass(kind, Tensor):
+            return Tensor._make_subclass(kind, *args)
+        if not allowed.is_users:
+            self._expansion.count([*args, *keywords.values()])
+        if is_new and (allowed.is_users or allowed.make is None):
+            return kind.__new__(kind, *args, **keywords)
         if allowed.make is None:
             raise LoadError(
                 f"the file asks for a call of {recipe.maker.text}, which is not allowed"
@@ -102,13 +114,19 @@ class _Builder:
         is_container = isinstance(made, dict | list | set | deque)
         if (recipe.items or recipe.pairs) and not (is_container or allowed.is_users):
             raise LoadError(f"the file is damaged: it puts items into a {recipe.maker.text}")
-        for item in self._values(recipe.items, depth):
-            (made.add if isinstance(made, set) else made.append)(item)
+        for item in recipe.items:
+            if isinstance(made, set):
+                made.add(self._key(item, depth))
+            else:
+                made.append(self.value(item, deeper(depth)))
         for key, item in recipe.pairs:
-            built_key = self.value(key, deeper(depth))
+            built_key = self._key(key, depth)
             made[built_key] = self.value(item, deeper(depth))
         if recipe.state is not None:
-            _set_state(made, self.value(recipe.state, depth + 1))
+            state = self.value(recipe.state, depth + 1)
+            if not allowed.is_users:
+                self._expansion.count([state])
+            _set_state(made, state)
 
 
 def build(root: Any, read: Callable[[Stored], Tensor]) -> Any:

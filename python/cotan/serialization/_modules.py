@@ -30,6 +30,6 @@ def state_from_file(module: Any, state: dict[str, Any]) -> dict[str, Any]:
     Module.__init__(module)
     attributes = {**vars(module), **state}
     for kind in MEMBER_LISTS:
-        members = attributes[f"_own{kind}"] = dict(attributes.pop(kind, {}))
+        members = attributes[f"_own{kind}"] = dict(attributes.pop(kind, {}).items())
         attributes.update(members)
     return attributes

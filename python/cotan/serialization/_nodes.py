@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cotan._C import Tensor
 
 MAX_DEPTH = 150
+_MAX_NAME_LENGTH = 1000
 
 
 class LoadError(pickle.UnpicklingError, ValueError, RuntimeError):
@@ -27,6 +28,8 @@ class Name:
     def __init__(self, text: str) -> None:
         if not isinstance(text, str):
             raise LoadError("the file is damaged: a class's name is not text")
+        if len(text) > _MAX_NAME_LENGTH:
+            raise LoadError(f"the file is damaged: {quoted(text)} is too long for a class's name")
         self.text = text
 
 

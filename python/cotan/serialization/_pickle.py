@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from cotan.serialization._nodes import LoadError, Name, Recipe
 
+_MAX_ARGUMENTS = 1024
 _CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
@@ -70,6 +71,8 @@ class _Machine:
     def _call(self, is_new: bool, maker: Any, args: Any, keywords: Any = None) -> Any:
         if not isinstance(maker, Name) or not isinstance(args, tuple):
             raise LoadError("the file asks for a call of an object, which is not allowed")
+        if len(args) > _MAX_ARGUMENTS:
+            raise LoadError(f"a call has {len(args)} arguments, but the limit is {_MAX_ARGUMENTS}")
         recipe = Recipe(maker.text, *args, is_new=is_new)
         recipe.keywords = [] if keywords is None else _recipe(keywords).pairs
         return self._dialect.call(recipe)

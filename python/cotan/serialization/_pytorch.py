@@ -17,6 +17,7 @@ from cotan.serialization._nodes import Contents, LoadError, Name, Recipe, Stored
 from cotan.serialization._source import Source
 
 MAX_PICKLE_BYTES = 1 << 30
+MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO = 1 << 28, 100  # only an archive past both is refused
 
 _STORAGE_DTYPES = {
     "BFloat16Storage": "bfloat16",
@@ -59,6 +60,12 @@ class _Archive:
         if len(pickles) != 1:
             hint = "; read it with numpy.load" if any(n.endswith(".npy") for n in names) else ""
             raise LoadError(f"the file is a zip archive, but no PyTorch checkpoint{hint}")
+        unpacked = sum(info.file_size for info in self._zip.infolist())
+        if unpacked > (limit := max(MAX_UNPACKED_BYTES, MAX_UNPACKED_RATIO * source.size)):
+            raise LoadError(
+                f"the zip archive is damaged, or unpacks to {unpacked} bytes, where the limit for "
+                f"its size is {limit}; zip it again without compression"
+            )
         self._folder = pickles[0].removesuffix("data.pkl")
         if f"{self._folder}constants.pkl" in names:
             raise LoadError("the file is a TorchScript program; save its state_dict() instead")
@@ -73,6 +80,10 @@ class _Archive:
             raise LoadError(f"the zip archive is damaged: it lacks {quoted(name)}") from None
         if info.header_offset < 0 or info.flag_bits & 1:
             raise LoadError(f"the zip archive is damaged or encrypted, at {quoted(name)}")
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise LoadError(
+                f"the zip archive is damaged, or {quoted(name)} is not packed by deflate"
+            )
         if getattr(info, "CRC", None) == 0:  # PyTorch can be told to leave checksums out
             del info.CRC
         with _reading_zip(), self._zip.open(info) as member:
@@ -82,7 +93,7 @@ class _Archive:
         with self._member(name) as (member, size):
             if size > limit:
                 raise LoadError(f"its {name} has {size} bytes, but the limit is {limit}")
-            return member.read()
+            return member.read(size)
 
     def read_storage(self, key: str, dtype: str, count: int, device: str) -> Tensor:
         with self._member(f"data/{key}") as (member, size):
@@ -135,6 +146,7 @@ class _Dialect:
     def __init__(self, archive: _Archive) -> None:
         self._archive = archive
         self._storages: dict[tuple[str, str], Stored] = {}
+        self._encoded = functools.cache(str.encode)  # a pickle may name one text many times
 
     def persistent(self, key: Any) -> Stored:
         match key:
@@ -186,7 +198,7 @@ class _Dialect:
             case "builtins.getattr", [Name(text=holder), str(leaf)] if holder in _FUNCTION_HOLDERS:
                 return Name(f"torch.{leaf}")
             case "_codecs.encode", [str(text), "latin1"]:
-                return text.encode("latin1")
+                return self._encoded(text, "latin1")
             case "numpy._core.multiarray.scalar", args:
                 return Recipe("numpy.scalar", *args)
             case "numpy._core.multiarray._reconstruct", [Name(text="numpy.ndarray"), *_]:

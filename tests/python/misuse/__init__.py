@@ -1,0 +1,1 @@
+"""Hypothesis on damaged checkpoints and on calls with bad arguments."""
