@@ -22,6 +22,31 @@ static cti_op op_arg_extreme = {
     .lower = cti_lower_arg_extreme,
 };
 
+static ct_tensor *search(ct_tensor *x, int64_t dim, bool largest) {
+    return CTI_CALL(op_arg_extreme, CTI_TENSOR(x), CTI_INT(dim), CTI_INT(largest));
+}
+
+/* One thread searches a line, and in float64 if it must count far. So a long one is searched in
+ * pieces first. */
+static ct_tensor *search_any_length(ct_tensor *x, int64_t dim, bool largest) {
+    enum { PIECE = 1 << 14, MIN_PIECES = 64 };
+    int rank = x ? x->layout.rank : 0, axis = 0;
+    if (!x || cti_wrap_axis(dim, rank, &axis) != CT_OK)
+        return NULL;
+    int64_t length = rank > 0 ? x->layout.shape[axis] : 1, pieces = length / PIECE;
+    if (pieces < MIN_PIECES || rank == CT_MAX_RANK)
+        return search(x, dim, largest);
+    int64_t whole = pieces * PIECE, within = rank;
+    ct_tensor *cut = ct_sliding_windows(x, axis, PIECE, PIECE);
+    ct_tensor *starts = cti_along_axis(ct_mul(cti_iota(pieces), ct_scalar_int(PIECE)), axis, rank);
+    ct_tensor *found = ct_add(ct_squeeze(search(cut, within, largest), &within, 1), starts);
+    if (whole < length) {
+        ct_tensor *last = search(ct_narrow(x, axis, whole, length - whole), axis, largest);
+        found = ct_cat((ct_tensor *[]){found, ct_add(last, ct_scalar_int(whole))}, 2, axis);
+    }
+    return ct_gather(found, axis, search(ct_gather(x, axis, found), axis, largest));
+}
+
 static ct_tensor *drop_dim(ct_tensor *x, const cti_arg *args) {
     return args[2].integer ? x : ct_squeeze(x, &args[1].integer, 1);
 }
@@ -29,14 +54,13 @@ static ct_tensor *drop_dim(ct_tensor *x, const cti_arg *args) {
 static ct_tensor *position_of_extreme(const cti_arg *args, bool largest) {
     ct_tensor *x = args[0].tensor;
     if (cti_present(&args[1]))
-        return drop_dim(CTI_CALL(op_arg_extreme, args[0], args[1], CTI_INT(largest)), args);
-    ct_tensor *position =
-        CTI_CALL(op_arg_extreme, CTI_TENSOR(ct_flatten(x, 0, -1)), CTI_INT(0), CTI_INT(largest));
+        return drop_dim(search_any_length(x, args[1].integer, largest), args);
+    ct_tensor *position = search_any_length(ct_flatten(x, 0, -1), 0, largest);
     return cti_along_axis(position, 0, args[2].integer ? x->layout.rank : 0);
 }
 
 static ct_status extreme_along(const cti_arg *args, bool largest, ct_tensor **outputs) {
-    ct_tensor *positions = CTI_CALL(op_arg_extreme, args[0], args[1], CTI_INT(largest));
+    ct_tensor *positions = search_any_length(args[0].tensor, args[1].integer, largest);
     outputs[0] = drop_dim(ct_gather(args[0].tensor, args[1].integer, positions), args);
     outputs[1] = drop_dim(positions, args);
     return CT_OK;

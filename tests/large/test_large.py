@@ -66,7 +66,7 @@ def test_reductions():
     assert x.view(ROWS, PERIOD).sum(0).tolist() == [ROWS * value for value in range(PERIOD)]
     assert x.view(ROWS, PERIOD).amax(1).eq(PERIOD - 1).all()
     x[COUNT - 5] = 200
-    assert x.max().item() == 200
+    assert (x.max().item(), x.argmax().item()) == (200, COUNT - 5)
     assert x.view(ROWS, PERIOD).argmax(1)[-2:].tolist() == [PERIOD - 1, PERIOD - 5]
     assert x.half().mean().item() == pytest.approx(50, rel=1e-3)
 

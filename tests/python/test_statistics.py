@@ -108,3 +108,13 @@ def test_float_power_in_place_needs_float64():
     assert (y.item(), x.grad.item()) == (9, 6)
     with pytest.raises(RuntimeError, match="float64"):
         ct.ones(1).float_power_(2)
+
+
+@pytest.mark.parametrize("length", [2**20, 2**20 + 5])
+def test_the_first_extreme_of_a_long_line(length):
+    values = np.random.default_rng(0).integers(-9, 9, (length, 4)).astype(np.float32)
+    values[[70_000, 900_000], 1], values[-1, 2], values[[500_001, -2], 3] = 20, -20, NAN
+    x = ct.from_numpy(values)
+    assert x.argmax(0).tolist() == values.argmax(0).tolist()
+    assert x.T.min(-1).indices.tolist() == values.argmin(0).tolist()
+    assert ct.compile(ct.argmax)(x[:, 1].int()).item() == 70_000
