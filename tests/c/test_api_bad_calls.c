@@ -101,7 +101,8 @@ static void fill_options(const char *type, room *options) {
 static const void *any_array(const char *type) {
     static const char *const texts[] = {"", "a", "a.b", ".", "step", "{}", "{", "ij,jk", "\xff"};
     room *r = next_room();
-    bool has_tensors = strcmp(type, "ct_tensor *const *") == 0;
+    bool has_tensors =
+        strcmp(type, "ct_tensor *const *") == 0 || strstr(type, "ct_recurrent_state");
     for (int i = 0; i < LIST; i++)
         if (has_tensors)
             r->pointers[i] = any_tensor();
@@ -113,8 +114,6 @@ static const void *any_array(const char *type) {
             r->subscripts[i] =
                 (ct_subscript){(ct_subscript_kind)(random_below(7) - 1), any_integer(),
                                any_integer(), any_integer(), any_tensor()};
-        else if (strstr(type, "ct_recurrent_state"))
-            r->pointers[i] = any_tensor();
     if (strstr(type, "_options") || strstr(type, "_rule") || strstr(type, "_names") ||
         strstr(type, "_usage"))
         fill_options(type, r);
