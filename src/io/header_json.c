@@ -85,7 +85,7 @@ const char *cti_header_metadata(const cti_header *header, const char *key) {
 
 /* Jansson's setters fail alike for bad text and for lack of memory, but packing tells which. */
 ct_status cti_check_utf8(const char *text) {
-    json_error_t error;
+    json_error_t error = {0}; /* lack of memory sets no code */
     json_t *string = json_pack_ex(&error, 0, "s", text);
     bool is_bad = !string && json_error_code(&error) == json_error_invalid_utf8;
     json_decref(string);
