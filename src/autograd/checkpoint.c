@@ -1,4 +1,5 @@
 /* A call that runs again, just as it first did, when a backward pass needs what it saved. */
+#include "autograd/host_function.h"
 #include "base/memory.h"
 #include "dispatch/deferred.h"
 #include "ops/autocast.h"
@@ -54,13 +55,8 @@ static void release_outputs(ct_tensor **outputs, int count) {
 }
 
 static ct_status call_function(const checkpoint *call, ct_tensor **outputs) {
-    for (int i = 0; i < call->output_count; i++)
-        outputs[i] = NULL;
-    ct_status status = call->function(call->context, call->tensors, outputs);
-    if (status != CT_OK && status != ct_error_status())
-        ct_set_error(status, "checkpoint: the function failed without a message");
-    for (int i = 0; i < call->output_count && status == CT_OK; i++)
-        status = cti_check_tensor("checkpoint", outputs[i]);
+    ct_status status = cti_call_host_function("checkpoint", call->function, call->context,
+                                              call->tensors, outputs, call->output_count);
     if (status != CT_OK)
         release_outputs(outputs, call->output_count);
     return status;

@@ -2,6 +2,7 @@
 #include "autograd/transform.h"
 
 #include "autograd/backward.h"
+#include "autograd/host_function.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "dispatch/history.h"
@@ -166,9 +167,9 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
         outputs[i] = NULL;
     for (int i = 0; i < grad_count; i++)
         grads[i] = NULL;
-    ct_status status = run ? function(context, stand_ins, outputs) : cti_failed();
-    if (status != CT_OK && status != ct_error_status())
-        ct_set_error(status, "value_and_grad: the function failed without a message");
+    ct_status status = run ? cti_call_host_function("value_and_grad", function, context, stand_ins,
+                                                    outputs, output_count)
+                           : cti_failed();
     if (status == CT_OK)
         status = cti_differentiation_finish(run, outputs, chosen.cotangents, output_count, grads);
     if (run)

@@ -49,16 +49,16 @@ typedef struct cti_piece {
     bool is_leaf, retains_grad, is_weak, is_untracked, is_unversioned, is_view;
 } cti_piece;
 
-typedef enum cti_update_kind {
+typedef enum cti_change_kind {
     CTI_REBIND,    /* to the storage and layout of the piece `source` */
     CTI_MAKE_LEAF, /* before the call is recorded, as its edges may lead there */
     CTI_DETACH,
     CTI_REWRITE,  /* the history becomes that of root `source` */
     CTI_SET_GRAD, /* to the piece `source`, or none; only where the outlet `flag` is true, if any */
-} cti_update_kind;
+} cti_change_kind;
 
 typedef struct cti_update {
-    cti_update_kind kind;
+    cti_change_kind kind;
     int target; /* a piece */
     int source, flag;
 } cti_update;

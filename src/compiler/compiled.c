@@ -1,4 +1,5 @@
 /* ct_compiled: a function, and the programs that it has been traced to. */
+#include "autograd/host_function.h"
 #include "base/lock.h"
 #include "base/memory.h"
 #include "base/options.h"
@@ -44,22 +45,25 @@ ct_compiled *ct_compile(ct_function *function, void *context, int arg_count, int
     return compiled;
 }
 
+static ct_status call_heeding_refusals(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    const ct_compiled *compiled = context;
+    unsigned refusals = cti_refusal_count();
+    CTI_TRY(compiled->function(compiled->context, args, outputs));
+    if (cti_refusal_count() == refusals)
+        return CT_OK;
+    return ct_error_status() == CT_ERROR_COMPILE
+               ? CT_ERROR_COMPILE
+               : cti_fail(CT_ERROR_COMPILE,
+                          "compile: the function went on after a call that a graph cannot hold");
+}
+
 static ct_status call_function(void *context, ct_tensor *const *args, cti_tensor_list *outputs) {
     const ct_compiled *compiled = context;
     size_t count = (size_t)compiled->output_count;
     CTI_TRY(cti_reserve((void *)&outputs->items, &outputs->capacity, count + 1, sizeof(void *)));
-    memset((void *)outputs->items, 0, count * sizeof(void *));
     ct_scope_begin();
-    unsigned refusals = cti_refusal_count();
-    ct_status status = compiled->function(compiled->context, args, outputs->items);
-    if (status == CT_OK && cti_refusal_count() != refusals)
-        status =
-            ct_error_status() == CT_ERROR_COMPILE
-                ? CT_ERROR_COMPILE
-                : cti_fail(CT_ERROR_COMPILE,
-                           "compile: the function went on after a call that a graph cannot hold");
-    for (size_t i = 0; i < count && status == CT_OK; i++)
-        status = cti_check_tensor("compile", outputs->items[i]);
+    ct_status status = cti_call_host_function("compile", call_heeding_refusals, context, args,
+                                              outputs->items, compiled->output_count);
     for (; outputs->count < count && status == CT_OK; outputs->count++)
         ct_keep(outputs->items[outputs->count]);
     ct_scope_end();

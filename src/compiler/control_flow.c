@@ -1,4 +1,5 @@
 /* ct_cond, ct_while and ct_check, in both modes. */
+#include "autograd/host_function.h"
 #include "base/memory.h"
 #include "dispatch/trace/merge.h"
 #include "tensor/scope.h"
@@ -23,13 +24,8 @@ static void drop_all(ct_tensor **tensors, int count) {
 /* In a scope of its own. It stores references that no scope owns, or on failure NULLs. */
 static ct_status call(const char *name, ct_function *function, void *context,
                       ct_tensor *const *args, ct_tensor **outputs, int count) {
-    memset((void *)outputs, 0, (size_t)count * sizeof(void *));
     ct_scope_begin();
-    ct_status status = function(context, args, outputs);
-    if (status != CT_OK && status != ct_error_status())
-        cti_report(status, "%s: a function failed without a message", name);
-    for (int i = 0; i < count && status == CT_OK; i++)
-        status = cti_check_tensor(name, outputs[i]);
+    ct_status status = cti_call_host_function(name, function, context, args, outputs, count);
     for (int i = 0; i < count; i++)
         outputs[i] = status == CT_OK ? ct_keep(outputs[i]) : NULL;
     ct_scope_end();

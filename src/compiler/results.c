@@ -73,7 +73,7 @@ static int add_piece(cti_description *d, const cti_piece *piece) {
                : CTI_NOWHERE;
 }
 
-static ct_status add_update(cti_description *d, cti_update_kind kind, int target, int source,
+static ct_status add_update(cti_description *d, cti_change_kind kind, int target, int source,
                             int flag) {
     if (target == CTI_NOWHERE)
         return cti_failed();
@@ -140,7 +140,7 @@ static ct_status describe_changes(cti_description *d, const cti_outsider *outsid
     }
     const cti_node *node = cti_node_of(seen), *slot = cti_slot_of(seen);
     if (node != cti_node_of(start) && cti_root(seen) == seen) {
-        cti_update_kind kind = !node ? CTI_DETACH : node == slot ? CTI_MAKE_LEAF : CTI_REWRITE;
+        cti_change_kind kind = !node ? CTI_DETACH : node == slot ? CTI_MAKE_LEAF : CTI_REWRITE;
         int root = kind == CTI_REWRITE ? add_root(d, seen) : 0;
         CTI_TRY(root != CTI_NOWHERE ? add_update(d, kind, cti_piece_for(d, seen), root, CTI_NOWHERE)
                                     : cti_failed());

@@ -427,6 +427,39 @@ TEST(test_threads_share_a_compiled_function) {
     ct_compiled_free(f);
 }
 
+FUNCTION(store_only_the_first) {
+    outputs[0] = ct_neg(args[0]);
+    return CT_OK;
+}
+
+FUNCTION(store_a_failure) {
+    outputs[0] = ct_neg(args[0]);
+    outputs[1] = ct_view(args[0], SHAPE(5));
+    return CT_OK;
+}
+
+static void check_every_caller(ct_function *function, ct_status status, const char *words) {
+    ct_tensor *x = ct_ones(CT_FLOAT32, SHAPE(1)), *outputs[2], *grad;
+    ct_compiled *compiled = ct_compile(function, NULL, 1, 2, NULL);
+    for (int caller = 0; caller < 4; caller++) {
+        ct_set_error(CT_ERROR_CALLBACK, "stale");
+        assert_int_equal(caller == 0   ? ct_compiled_call(compiled, &x, outputs)
+                         : caller == 1 ? ct_cond(x, function, function, NULL, &x, outputs, 2)
+                         : caller == 2
+                             ? ct_checkpoint(function, NULL, NULL, &x, 1, outputs, 2)
+                             : ct_value_and_grad(function, NULL, &x, 1, outputs, 2, &grad, NULL),
+                         status);
+        assert_non_null(strstr(ct_error(), words));
+        assert_true(!outputs[0] && !outputs[1]);
+    }
+    ct_compiled_free(compiled);
+}
+
+TEST(test_an_output_that_is_not_stored_is_named) {
+    check_every_caller(store_only_the_first, CT_ERROR_VALUE, "stored no tensor in output 1");
+    check_every_caller(store_a_failure, CT_ERROR_SHAPE, "view: ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_a_new_layout_traces_again_and_new_values_do_not),
@@ -444,6 +477,7 @@ int main(void) {
         SCOPED(test_aliasing_that_changes),
         SCOPED(test_a_write_gives_an_argument_a_history),
         SCOPED(test_refusals_change_nothing),
+        SCOPED(test_an_output_that_is_not_stored_is_named),
         SCOPED(test_effects_happen_at_each_call_as_in_eager_mode),
         SCOPED(test_an_endless_loop_can_be_interrupted),
         SCOPED(test_threads_share_a_compiled_function),
