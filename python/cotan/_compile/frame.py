@@ -12,7 +12,7 @@ from cotan import _dtypes
 from cotan._compile import numbers, operators, origins, regions, targets
 from cotan._compile.merge import Jumps
 from cotan._compile.numbers import TracedNumber, TracedRange, Truth
-from cotan._compile.regions import RUNNING
+from cotan._compile.regions import RUNNING, nothing
 from cotan._compile.trace import Variable, current
 from cotan._compile.values import ANY, MISSING
 from cotan._errors import CompileError
@@ -133,7 +133,7 @@ class Frame:
     def if_(self, test: Any, body: Block, orelse: Block, live: Names) -> None:
         condition = operators.truth(test)
         if type(condition) is TracedNumber:
-            regions.branch(condition, body or _skip, orelse or _skip, self._variables(live))
+            regions.branch(condition, body or nothing, orelse or nothing, self._variables(live))
         elif side := body if condition else orelse:
             side()
 
@@ -247,10 +247,6 @@ class Frame:
                 raise
             return False
         return True
-
-
-def _skip() -> None:
-    return None
 
 
 def _check_can_run_ahead(iterator: Any, count: int) -> None:

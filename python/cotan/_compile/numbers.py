@@ -68,17 +68,24 @@ def _arithmetic(function: Callable[[Any, Any], Any], a: Any, b: Any) -> Any:
         kind = widest(kind, int)
     if function is operator.pow:
         return _power(a, b, kind)
-    are_traced = type(a) is type(b)
-    if kind is int and (function is operator.mul or (are_traced and function in _SUMS)):
-        _check_fits(function, a, b)
     left, right = _operand(a, kind), _operand(b, kind)
+    if kind is int and function in (operator.lshift, operator.rshift):
+        check(right < 0, function, a, b)
+    if kind is int and _may_overflow(function, a, b):
+        _check_fits(function, a, b)
     if function in (operator.truediv, operator.floordiv, operator.mod):
         check(right == 0, function, a, b)
     return TracedNumber(function(left, right))
 
 
-_SUMS = (operator.add, operator.sub)
 _BITWISE = (operator.and_, operator.or_, operator.xor)
+_LONGEST_STEP = 2**32  # a counter with shorter steps goes unchecked, which keeps loops quick
+
+
+def _may_overflow(function: Any, a: Any, b: Any) -> bool:
+    if function in (operator.add, operator.sub):
+        return all(type(v) is TracedNumber or abs(int(v)) >= _LONGEST_STEP for v in (a, b))
+    return function in (operator.mul, operator.lshift)
 
 
 def _check_fits(function: Any, a: Any, b: Any) -> None:
@@ -88,9 +95,13 @@ def _check_fits(function: Any, a: Any, b: Any) -> None:
         if not -(2**63) <= function(a, b) < 2**63:
             _fitting_int(function(a, b))
 
-    estimate = function(_operand(a, float), _operand(b, float))
     from cotan._compile import regions
 
+    left, right = _operand(a, float), _operand(b, float)
+    if function is operator.lshift:
+        estimate = left * 2.0 ** as_tensor(b, _dtypes.float64)
+    else:
+        estimate = function(left, right)
     regions.call_where(TracedNumber(abs(estimate) >= 2.0**62), exactly, (a, b))
 
 
@@ -315,9 +326,15 @@ class TracedRange(Traced):
         return self.start, self.stop, self.step
 
     def rebuilder(self) -> Any:
+        self._refuse_pairs()
         return range
 
+    def _refuse_pairs(self) -> None:
+        if self.first_count is not None:
+            iter(self)  # raises
+
     def enumerated(self, start: Any = 0) -> TracedRange:
+        self._refuse_pairs()
         pairs = TracedRange(*self.leaves())
         pairs.first_count = start
         return pairs

@@ -62,7 +62,7 @@ def use(value: Any) -> Any:
 
 
 def use_if_bound(read: Callable[[], Any]) -> None:
-    with contextlib.suppress(NameError):
+    with contextlib.suppress(NameError, AttributeError):
         use(read())
 
 

@@ -328,6 +328,8 @@ def item_place(trace: Trace, owner: Any, key: Any) -> tuple[Access, Any] | None:
 
 # These add to a container, or empty it, without reading it.
 _BLIND = frozenset({"append", "appendleft", "extend", "extendleft", "add", "update", "clear"})
+# These look inside the items and their arguments, as an array's methods do.
+_COMPARING = frozenset({"sort", "remove"})
 
 
 def change(owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -337,6 +339,8 @@ def change(owner: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any])
     if isinstance(owner, tuple | str) or not hasattr(owner, name):
         raise TypeError(f"a {type(owner).__name__} object does not support this change")
     trace.check_may_change(owner)
+    if name in _COMPARING or values.is_array(owner):
+        trace.reads.use((owner, args, kwargs))
     if slot is None:
         return getattr(owner, name)(*args, **kwargs)
     if values.is_module(owner):

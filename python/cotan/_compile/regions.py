@@ -174,7 +174,7 @@ def _plan_live(merger: Merger, name: str, a: Any, b: Any, preferred: int | None)
         return lambda merged: unusable
 
 
-def _nothing() -> None:
+def nothing() -> None:
     return None
 
 
@@ -183,7 +183,7 @@ def require(flag: Truth, problem: str) -> None:
     where = origins.running_location()
     error = CompileError(origins.located(problem, where))
     if type(flag) is TracedNumber:
-        branch(flag, _nothing, lambda: effects.raise_when_run(error, where))
+        branch(flag, nothing, lambda: effects.raise_when_run(error, where))
     elif not flag:
         raise error
 
@@ -212,7 +212,7 @@ def call_where(condition: TracedNumber, function: Callable[..., Any], args: Any)
         except CompileError as error:
             raise CompileError(origins.located(str(error), where)) from None
 
-    branch(condition, lambda: effects.call_when_run("check", call, *args), _nothing)
+    branch(condition, lambda: effects.call_when_run("check", call, *args), nothing)
 
 
 # ---- Loops ----
@@ -240,7 +240,7 @@ def repeat(
             following = TracedNumber(numbers.as_tensor(goes_on, _dtypes.bool))
             _Loop(trip, variables(), after_first_trip=True).trace(following)
 
-    branch(condition, with_first_trip, _nothing, variables(), preferred=0)
+    branch(condition, with_first_trip, nothing, variables(), preferred=0)
 
 
 class _Loop:

@@ -270,13 +270,20 @@ class _Statements(Expressions):
         node.body = self._block(node.body, live, node)
         return node
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
-        live = self._live
+    def visit_Match(self, node: ast.Match) -> list[ast.stmt]:
+        from cotan._compile.patterns import Gating
+
+        live, gating = self._live, Gating()
         node.subject = hook("use", node.subject, self.visit(node.subject))
         for case in node.cases:
+            case.pattern = gating.visit(case.pattern)
             case.guard = case.guard and self.known_condition(case.guard)
             case.body = self._block(case.body, live, node)
-        return node
+        return [*map(self._guard_of, gating.reads), node]
+
+    def _guard_of(self, name: ast.expr) -> ast.stmt:
+        """Guards a variable or a dotted name that is read by code that stays as it is."""
+        return _statement(hook("use_if_bound", name, deferred(self.visit(name))))
 
     # ---- Exceptions ----
 
@@ -368,8 +375,7 @@ class _Statements(Expressions):
             # The body of a class runs as it is.
             parts = analysis.own_nodes([*node.bases, *node.keywords, *node.body])
             for name in {part.id for part in parts if isinstance(part, ast.Name)}:
-                read = deferred(self.visit(variable(name, _header(node))))
-                guards.append(_statement(hook("use_if_bound", _header(node), read)))
+                guards.append(self._guard_of(variable(name, _header(node))))
         else:
             self.visit_defaults(node.args)
         decorators: list[ast.expr] = [hook("callee", d, self.visit(d)) for d in node.decorator_list]

@@ -12,6 +12,7 @@ _HOMES = {
     "operators": "and_ binary both chain choose compare either handling in_place iterate "
     "known_truth made managing not_ or_ raising read trying unary use use_if_bound",
     "outside": "importing",
+    "patterns": "KnownKind KnownTruth",
     "places": "attribute free_variable global_variable item",
     "substitutes": "AssertionError BaseException defined parent",
     "targets": "Attributes Cells Globals Items",

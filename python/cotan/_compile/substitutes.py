@@ -186,6 +186,8 @@ def _table() -> dict[Any, Callable[..., Any]]:
         max: _late("selection", "extreme", max),
         min: _late("selection", "extreme", min),
         next: _next,
+        operator.is_: operators.identical,
+        operator.is_not: operators.not_identical,
         operator.not_: operators.not_,
         operator.getitem: places.item,
         operator.setitem: places.set_item,
@@ -389,8 +391,6 @@ def find_method(owner: Any, name: str) -> Callable[..., Any] | None:
 def _change(owner: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if name.startswith("extend") or name.endswith("update"):
         args = tuple(list(operators.iterate(arg)) for arg in args)
-    if name == "sort":
-        operators.use(owner)
     return places.change(owner, name, args, kwargs)
 
 

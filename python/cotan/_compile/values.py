@@ -39,7 +39,7 @@ class Traced:
     __slots__ = ()
 
     def leaves(self) -> tuple[Any, ...]:
-        """What a run has to deliver for `rebuild`."""
+        """What a run has to deliver for `rebuilder`."""
         raise NotImplementedError
 
     def rebuilder(self) -> Any:
@@ -63,6 +63,11 @@ class TracedOptional(Traced):
 
     def __bool__(self) -> bool:
         raise TypeError("a TracedOptional has no truth")
+
+    def __eq__(self, other: object) -> bool:
+        raise TypeError("a TracedOptional cannot be compared inside a container")
+
+    __hash__ = None  # type: ignore[assignment]
 
 
 class Unusable:

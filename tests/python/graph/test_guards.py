@@ -418,3 +418,45 @@ def test_iterator(x):
 def test_a_closure_over_a_traced_tensor_cannot_leave():
     with pytest.raises(ct.CompileError, match="function that holds a tensor"):
         ct.compile(lambda x: lambda: x)(X)
+
+
+def sorting(x, outer):
+    items = [1, 2]
+    items.sort(key=lambda item: item * outer.sign)
+    return x * items[0]
+
+
+def removing(x, outer):
+    items = [[1, 2], [2, 1]]
+    items.remove(outer.pair)
+    return x * items[0][0]
+
+
+def filling(x, outer):
+    array = np.zeros(2)
+    array[:] = outer.pair
+    return x * float(array[0])
+
+
+def putting(x, outer):
+    array = np.zeros(2)
+    array.put([0, 1], outer.pair)
+    return x * float(array[0])
+
+
+def matching(x, outer):
+    match 1:
+        case outer.sign:
+            return x
+    return -x
+
+
+@pytest.mark.parametrize("function", [sorting, removing, filling, putting, matching])
+def test_what_a_builtin_method_or_a_pattern_reads(function):
+    compiled, outer = ct.compile(function), types.SimpleNamespace(sign=1, pair=[1, 2])
+    first = compiled(X, outer)
+    assert_same(first, function(X, outer))
+    outer.sign = -1
+    outer.pair.reverse()
+    assert not ct.equal(function(X, outer), first)
+    assert_same(compiled(X, outer), function(X, outer))

@@ -197,3 +197,25 @@ def test_reading_text(x):
 @refused("not known while tracing")
 def test_numpy(x):
     return x.numpy()  # here
+
+
+@agrees(*((ct.tensor(count),) for count in (0, 3, 61, -1)))
+def test_shifts(count):
+    return 3 << count.item(), -100 >> count.item(), count.item() << 2
+
+
+@pytest.mark.parametrize(
+    ("function", "fitting", "overflowing"),
+    [
+        (lambda n: 1 << n.item(), 62, 63),
+        (lambda n: 1 << n.item(), 0, 2000),
+        (lambda n: n.item() << 4, -(2**59), 2**59),
+        (lambda n: n.item() + 2**62, 2**62 - 1, 2**62),
+        (lambda n: -(2**62) - n.item(), 2**62, 2**62 + 1),
+    ],
+)
+def test_a_shift_or_a_long_step_that_overflows(function, fitting, overflowing):
+    compiled = ct.compile(function)
+    assert compiled(ct.tensor(fitting)) == function(ct.tensor(fitting))
+    with pytest.raises(ct.CompileError, match="64 bits"):
+        compiled(ct.tensor(overflowing))

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import itertools
+import operator
 import os
 import sys
 import traceback
@@ -585,4 +586,58 @@ def test_variable_that_no_trip_has_set():
 def test_pytorchs_assertions(x):
     ct._assert(x > 0, "not positive")
     ct._assert_async(x > 1, "too small")
+    return x
+
+
+@agrees(*SIGNS)
+def test_patterns_that_no_tensor_decides(x):
+    found = []
+    for subject in (True, 1, None, [False, x], {"k": None}, State(x, 3), (None, bool(x > 0)), "ab"):
+        match subject:
+            case True | None:
+                found.append("constant")
+            case [False, ct.Tensor() as value] | State(value, steps=3):
+                found.append(value * 2)
+            case (None, bool(flag)):
+                found.append(flag)
+            case {"k": None, **rest}:
+                found.append(len(rest))
+            case [*_]:
+                found.append("sequence")
+            case other:
+                found.append(other)
+    return found
+
+
+@refused("pattern matches depends on a tensor", 1.0)
+def test_a_pattern_on_a_traced_truth(x):
+    match 1, bool(x > 0):
+        case (1, True):  # here
+            return x
+    return -x
+
+
+@refused("pattern matches depends on a tensor", 1.0)
+def test_a_pattern_on_what_may_be_none(x):
+    match [x if x > 0 else None]:
+        case [ct.Tensor()]:  # here
+            return x
+    return -x
+
+
+@refused("cannot be compared", 1.0)
+def test_comparing_a_list_that_may_hold_none(x):
+    return [x if x > 0 else None].count(None)  # here
+
+
+@agrees(*SIGNS)
+def test_identity_by_the_module_operator(x):
+    return operator.is_(bool(x > 0), True), operator.is_not(x if x > 0 else None, None)
+
+
+@refused("only a `for` statement", 3.0)
+def test_enumerating_a_traced_range_twice(x):
+    pairs = enumerate(range(int(x)))
+    for _ in enumerate(pairs):  # here
+        x = x + 1
     return x
