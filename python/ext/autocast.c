@@ -25,7 +25,5 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_autocast(PyObject *module) {
-    PyObject *inner = PyImport_AddModule("cotan._C.autocast");
-    return inner && PyModule_AddFunctions(inner, functions) == 0 &&
-           PyModule_AddObjectRef(module, "autocast", inner) == 0;
+    return ctp_add_submodule(module, "autocast", functions) != NULL;
 }

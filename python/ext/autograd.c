@@ -95,7 +95,7 @@ static ct_status run_rule(void *context, ct_pullback *pullback) {
     PyObject *function = NULL;
     int saved_count = 0, output_count = 0;
     if (!PyArg_ParseTuple(context, "Oii", &function, &saved_count, &output_count))
-        return ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+        return ctp_callback_failed();
     PyObject *saved = gather(pullback, ct_pullback_saved, saved_count);
     PyObject *given = saved ? gather(pullback, ct_pullback_output_grad, output_count) : NULL;
     PyObject *returned = given ? PyObject_CallFunctionObjArgs(function, saved, given, NULL) : NULL;
@@ -104,8 +104,7 @@ static ct_status run_rule(void *context, ct_pullback *pullback) {
     ctp_tensor_list grads = {0};
     bool ok = returned && ctp_tensor_list_read(&grads, returned, true, "a custom gradient");
     Py_XDECREF(returned);
-    ct_status status =
-        ok ? CT_OK : ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+    ct_status status = ok ? CT_OK : ctp_callback_failed();
     for (int input = 0; status == CT_OK && input < grads.count; input++)
         status = ct_pullback_set_grad(pullback, input, grads.items[input]);
     ctp_tensor_list_free(&grads);
@@ -290,7 +289,7 @@ static ct_status run_checkpointed(void *function, ct_tensor *const *Py_UNUSED(ar
     bool ok = result != NULL;
     Py_XDECREF(result);
     PyGILState_Release(state);
-    return ok ? CT_OK : ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+    return ok ? CT_OK : ctp_callback_failed();
 }
 
 static PyObject *checkpoint(PyObject *Py_UNUSED(module), PyObject *args) {

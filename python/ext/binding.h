@@ -26,6 +26,9 @@ PyObject *ctp_import(const char *module, const char *name);
 /* Makes a type and adds it to the module. The result is borrowed, and lasts. */
 PyTypeObject *ctp_add_type(PyObject *module, PyType_Spec *spec);
 
+/* Makes cotan._C.<name> with these functions. The result is borrowed, and lasts. */
+PyObject *ctp_add_submodule(PyObject *module, const char *name, PyMethodDef *functions);
+
 bool ctp_add_method(PyTypeObject *type, PyMethodDef *definition);
 
 /* Ends a reference to a Python object: from any thread, and also once Python has ended. */
@@ -44,6 +47,11 @@ bool ctp_fail(ct_status status, const char *format, ...) __attribute__((cold));
 /* Raises TypeError: "<what> must be <expected>, not <the type of given>". */
 bool ctp_wrong_type(PyObject *given, const char *expected, const char *what, ...)
     __attribute__((cold));
+
+/* For a callback whose Python function raised. */
+static inline ct_status ctp_callback_failed(void) {
+    return ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+}
 
 static inline bool ctp_check(ct_status status) {
     if (CTI_UNLIKELY(status != CT_OK))
@@ -143,6 +151,9 @@ PyObject *ctp_from_element(const void *element, ct_dtype dtype);
 PyObject *ctp_from_ints(const int64_t *values, int count);
 PyObject *ctp_from_shape(const cti_layout *layout);
 
+/* A list of the texts at 0, 1 and so on, up to the first NULL. */
+PyObject *ctp_from_names(const char *(*name_at)(int));
+
 /* References of its own, since another thread may change the Python list while a kernel runs. */
 typedef struct ctp_tensor_list {
     ct_tensor **items;
@@ -223,7 +234,10 @@ static inline bool ctp_is_symbolic(const ct_tensor *tensor) {
 bool ctp_init_ops(PyObject *module);
 bool ctp_init_writes(PyObject *module);
 bool ctp_init_optim(PyObject *module);
+bool ctp_init_lbfgs(PyObject *module);
+bool ctp_init_gradients(PyObject *module);
 bool ctp_init_settings(PyObject *module);
+bool ctp_init_printing(PyObject *module);
 bool ctp_init_guards(PyObject *module);
 bool ctp_init_entry(PyObject *module);
 bool ctp_init_compiled(PyObject *module);

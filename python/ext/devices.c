@@ -103,14 +103,7 @@ static PyObject *opened(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)
 }
 
 static PyObject *kinds(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
-    PyObject *names = PyList_New(0);
-    for (int i = 0; names && ct_device_kind(i); i++) {
-        PyObject *name = PyUnicode_FromString(ct_device_kind(i));
-        if (!name || PyList_Append(names, name) < 0)
-            Py_CLEAR(names);
-        Py_XDECREF(name);
-    }
-    return names;
+    return ctp_from_names(ct_device_kind);
 }
 
 static PyObject *count_devices(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -204,7 +197,5 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_devices(PyObject *module) {
-    PyObject *inner = PyImport_AddModule("cotan._C.devices");
-    return inner && PyModule_AddFunctions(inner, functions) == 0 &&
-           PyModule_AddObjectRef(module, "devices", inner) == 0;
+    return ctp_add_submodule(module, "devices", functions) != NULL;
 }

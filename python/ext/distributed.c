@@ -251,9 +251,5 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_distributed(PyObject *module) {
-    PyObject *own = PyModule_New("cotan._C._distributed");
-    bool ok = own && PyModule_AddFunctions(own, functions) == 0 &&
-              PyModule_AddObjectRef(module, "_distributed", own) == 0;
-    Py_XDECREF(own);
-    return ok;
+    return ctp_add_submodule(module, "_distributed", functions) != NULL;
 }

@@ -283,9 +283,5 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_dlpack(PyObject *module) {
-    PyObject *dlpack = PyModule_New("cotan._C._dlpack");
-    bool ok = dlpack && PyModule_AddFunctions(dlpack, functions) == 0 &&
-              PyModule_AddObjectRef(module, "_dlpack", dlpack) == 0;
-    Py_XDECREF(dlpack);
-    return ok;
+    return ctp_add_submodule(module, "_dlpack", functions) != NULL;
 }

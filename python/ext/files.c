@@ -8,10 +8,6 @@
 /* Python code gets and gives copies of this size, so it can keep no pointer into a tensor. */
 enum { CHUNK_BYTES = 1 << 18 };
 
-static ct_status python_failed(void) {
-    return ct_set_error(CT_ERROR_CALLBACK, "the file object raised an exception");
-}
-
 /* An OSError then has its usual class, errno and filename. `path` may be NULL. */
 static PyObject *raise_for(PyObject *path) {
     if (!PyErr_Occurred() && ct_error_status() == CT_ERROR_IO)
@@ -39,7 +35,7 @@ static ct_status read_by_call(void *function, int64_t position, void *data, size
             memcpy((char *)data + done, PyBytes_AsString(chunk), (size_t)got);
         Py_XDECREF(chunk);
         if (got <= 0)
-            return got == 0 ? cti_refuse_shrunk_file() : python_failed();
+            return got == 0 ? cti_refuse_shrunk_file() : ctp_callback_failed();
         done += got;
     }
     return CT_OK;
@@ -164,7 +160,7 @@ static ct_status write_to_disk(void *replacement, const void *data, size_t bytes
     PyThreadState *thread = PyEval_SaveThread();
     ct_status status = cti_replacement_write(replacement, data, bytes);
     PyEval_RestoreThread(thread);
-    return status == CT_OK && PyErr_CheckSignals() < 0 ? python_failed() : status;
+    return status == CT_OK && PyErr_CheckSignals() < 0 ? ctp_callback_failed() : status;
 }
 
 static ct_status write_by_call(void *function, const void *data, size_t bytes) {
@@ -174,7 +170,7 @@ static ct_status write_by_call(void *function, const void *data, size_t bytes) {
         PyObject *result = chunk ? PyObject_CallFunctionObjArgs(function, chunk, NULL) : NULL;
         Py_XDECREF(chunk);
         if (!result)
-            return python_failed();
+            return ctp_callback_failed();
         Py_DECREF(result);
     }
     return CT_OK;
@@ -228,10 +224,12 @@ static PyObject *replace(PyObject *Py_UNUSED(module), PyObject *args) {
     ct_status status = CT_OK;
     while (file && status == CT_OK && (chunk = PyIter_Next(chunks))) {
         const char *data = PyBytes_AsString(chunk);
-        status = data ? write_to_disk(file, data, (size_t)PyBytes_Size(chunk)) : python_failed();
+        status =
+            data ? write_to_disk(file, data, (size_t)PyBytes_Size(chunk)) : ctp_callback_failed();
         Py_DECREF(chunk);
     }
-    bool ok = file && end_replacing(target, file, PyErr_Occurred() ? python_failed() : status);
+    bool ok =
+        file && end_replacing(target, file, PyErr_Occurred() ? ctp_callback_failed() : status);
     Py_DECREF(chunks);
     return ok ? Py_NewRef(Py_None) : NULL;
 }
@@ -287,10 +285,6 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_files(PyObject *module) {
-    PyObject *files = PyModule_New("cotan._C._files");
-    bool ok = files && PyModule_AddFunctions(files, functions) == 0 &&
-              PyModule_AddIntConstant(files, "FORMAT_VERSION", CTI_FORMAT_VERSION) == 0 &&
-              PyModule_AddObjectRef(module, "_files", files) == 0;
-    Py_XDECREF(files);
-    return ok;
+    PyObject *files = ctp_add_submodule(module, "_files", functions);
+    return files && PyModule_AddIntConstant(files, "FORMAT_VERSION", CTI_FORMAT_VERSION) == 0;
 }

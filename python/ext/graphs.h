@@ -55,11 +55,6 @@ typedef struct ctp_tracing {
 /* A cti_traced_function, whose context is one of those. */
 ct_status ctp_call_traced(void *context, ct_tensor *const *args, cti_tensor_list *outputs);
 
-/* For a callback whose Python function raised. */
-static inline ct_status ctp_callback_failed(void) {
-    return ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
-}
-
 /* The end of tp_dealloc, for a type with tp_clear. */
 void ctp_dealloc_cleared(PyObject *self);
 

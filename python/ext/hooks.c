@@ -37,7 +37,7 @@ static ct_tensor *on_grad(void *function, ct_tensor *grad) {
         result = ct_retain(ctp_unwrap(returned));
     Py_XDECREF(returned);
     if (!result)
-        ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+        ctp_callback_failed();
     return result;
 }
 
@@ -46,7 +46,7 @@ static ct_status on_leaf(void *function, ct_tensor *leaf) {
     bool ok = returned && (returned == Py_None ||
                            ctp_wrong_type(returned, "None", "a post-accumulate hook's result"));
     Py_XDECREF(returned);
-    return ok ? CT_OK : ct_set_error(CT_ERROR_CALLBACK, "a Python exception was raised");
+    return ok ? CT_OK : ctp_callback_failed();
 }
 
 static const char capsule_name[] = "cotan.hook";

@@ -1,5 +1,5 @@
 /* L-BFGS steps over PyTorch's group and state dicts. */
-#include "lbfgs.h"
+#include "binding.h"
 
 #include "optim/lbfgs.h"
 

@@ -27,6 +27,15 @@ PyTypeObject *ctp_add_type(PyObject *module, PyType_Spec *spec) {
     return type;
 }
 
+PyObject *ctp_add_submodule(PyObject *module, const char *name, PyMethodDef *functions) {
+    PyObject *full_name = PyUnicode_FromFormat("cotan._C.%s", name);
+    PyObject *inner = full_name ? PyImport_AddModuleObject(full_name) : NULL;
+    Py_XDECREF(full_name);
+    bool ok = inner && PyModule_AddFunctions(inner, functions) == 0 &&
+              PyModule_AddObjectRef(module, name, inner) == 0;
+    return ok ? inner : NULL;
+}
+
 bool ctp_add_method(PyTypeObject *type, PyMethodDef *definition) {
     PyObject *method = PyDescr_NewMethod(type, definition);
     bool ok = method && PyObject_SetAttrString((PyObject *)type, definition->ml_name, method) == 0;
@@ -61,13 +70,13 @@ PyMODINIT_FUNC PyInit__C(void);
 
 PyMODINIT_FUNC PyInit__C(void) {
     static bool (*const parts[])(PyObject *) = {
-        ctp_init_errors,      ctp_init_values,   ctp_init_tensor,   ctp_init_generator,
-        ctp_init_buffers,     ctp_init_nested,   ctp_init_ops,      ctp_init_operators,
-        ctp_init_optim,       ctp_init_autograd, ctp_init_settings, ctp_init_writes,
-        ctp_init_guards,      ctp_init_entry,    ctp_init_compiled, ctp_init_regions,
-        ctp_init_tracing,     ctp_init_draft,    ctp_init_autocast, ctp_init_profiler,
-        ctp_init_dlpack,      ctp_init_files,    ctp_init_programs, ctp_init_devices,
-        ctp_init_distributed,
+        ctp_init_errors,      ctp_init_values,   ctp_init_tensor,    ctp_init_generator,
+        ctp_init_buffers,     ctp_init_nested,   ctp_init_ops,       ctp_init_operators,
+        ctp_init_optim,       ctp_init_autograd, ctp_init_settings,  ctp_init_writes,
+        ctp_init_guards,      ctp_init_entry,    ctp_init_compiled,  ctp_init_regions,
+        ctp_init_tracing,     ctp_init_draft,    ctp_init_autocast,  ctp_init_profiler,
+        ctp_init_dlpack,      ctp_init_files,    ctp_init_programs,  ctp_init_devices,
+        ctp_init_distributed, ctp_init_lbfgs,    ctp_init_gradients, ctp_init_printing,
     };
     PyObject *module = PyModule_Create(&definition);
     for (int i = 0; module && i < CTI_COUNT(parts); i++)

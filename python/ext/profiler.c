@@ -132,9 +132,5 @@ static PyMethodDef functions[] = {
 };
 
 bool ctp_init_profiler(PyObject *module) {
-    PyObject *own = PyModule_New("cotan._C.profiler");
-    bool ok = own && PyModule_AddFunctions(own, functions) == 0 &&
-              PyModule_AddObjectRef(module, "profiler", own) == 0;
-    Py_XDECREF(own);
-    return ok;
+    return ctp_add_submodule(module, "profiler", functions) != NULL;
 }

@@ -271,10 +271,7 @@ bool ctp_init_programs(PyObject *module) {
     PyType_Slot slots[] = {{Py_tp_dealloc, program_dealloc}, {Py_tp_methods, methods}, {0}};
     PyType_Spec spec = {"cotan._C._programs.Program", sizeof(program_object), 0,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, slots};
-    PyObject *programs = PyModule_New("cotan._C._programs");
+    PyObject *programs = ctp_add_submodule(module, "_programs", functions);
     program_type = programs ? ctp_add_type(programs, &spec) : NULL;
-    bool ok = program_type && PyModule_AddFunctions(programs, functions) == 0 &&
-              PyModule_AddObjectRef(module, "_programs", programs) == 0;
-    Py_XDECREF(programs);
-    return ok;
+    return program_type != NULL;
 }

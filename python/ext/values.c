@@ -181,6 +181,17 @@ PyObject *ctp_from_shape(const cti_layout *layout) {
     return fill_with_ints(PyType_GenericAlloc(size_type, rank), layout->shape, rank);
 }
 
+PyObject *ctp_from_names(const char *(*name_at)(int)) {
+    PyObject *names = PyList_New(0);
+    for (int i = 0; names && name_at(i); i++) {
+        PyObject *name = PyUnicode_FromString(name_at(i));
+        if (!name || PyList_Append(names, name) < 0)
+            Py_CLEAR(names);
+        Py_XDECREF(name);
+    }
+    return names;
+}
+
 bool ctp_tensor_list_new(ctp_tensor_list *list, Py_ssize_t count) {
     list->items = count <= INT_MAX ? PyMem_Calloc((size_t)count + 1, sizeof(ct_tensor *)) : NULL;
     list->count = list->items ? (int)count : 0;

@@ -116,3 +116,11 @@ def test_a_clash_among_many_tensors_that_have_moved():
     assert compiled(*calls[2]).tolist() == [0, 1]
     calls[3][-2:] = whole[1:], whole[:2]
     assert compiled(*calls[3]).tolist() == [2, 1]
+
+
+def test_a_cache_limit_that_is_no_size():
+    for limit in -1, 2**64:
+        with pytest.raises(ct.ArgumentError, match="set_cache_limit: the limit must be from 0"):
+            ct.set_cache_limit(limit)
+    with pytest.raises(TypeError, match="'limit' must be an int, not float"):
+        ct.set_cache_limit(1e9)
