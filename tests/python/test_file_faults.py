@@ -253,3 +253,13 @@ def test_bad_arguments(tmp_path):
         ct.load(OURS, pickle_module=json)
     with pytest.raises(ct.CompileError):
         ct.compile(lambda x: ct.save(x, tmp_path / "file"))(ct.ones(1))
+
+
+@pytest.mark.parametrize("load", [ct.load, ct.load_program])
+def test_a_buffer_that_is_given_wrongly(load):
+    file = io.BytesIO()
+    ct.save({"a": ct.ones(1)}, file)
+    with pytest.raises(ct.serialization.LoadError, match=r"at its end.*seek\(0\)"):
+        load(file)
+    with pytest.raises(ValueError, match="BytesIO"):
+        load(file.getvalue())

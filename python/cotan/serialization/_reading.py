@@ -18,6 +18,8 @@ _FAULTS = (_errors.ArgumentError, _errors.DTypeError, _errors.ShapeError, NotImp
 
 
 def _read(source: Source) -> Contents:
+    if source.size == 0 and source.start > 0:
+        raise LoadError("the file's position is at its end; rewind it with seek(0)")
     start = source.read(0, 32)
     # The length of a header may begin with any bytes, those of the other kinds too.
     if start[4:8] == bytes(4) and start[8:9] in (b"{", b" "):
@@ -40,6 +42,8 @@ def _read(source: Source) -> Contents:
 def contents(caller: str, file: File) -> Iterator[Contents]:
     """The file's nodes, whose tensors can be read until the block ends."""
     _source.check_binary(caller, file, "read")
+    if isinstance(file, bytes) and b"\0" in file:
+        raise ValueError(f"{caller}: these bytes are no path; give a file's content in io.BytesIO")
     with _source.opened(file) as source:
         try:
             yield _read(source)

@@ -34,9 +34,9 @@ class Source:
 
     def __init__(self, file: IO[bytes], descriptor: int | None = None) -> None:
         self.file = file
-        self._start = file.tell()
+        self.start = file.tell()
         file.seek(0, os.SEEK_END)
-        self.size = max(0, file.tell() - self._start)
+        self.size = max(0, file.tell() - self.start)
         reader: int | Callable[[int, int], bytes] = self.read if descriptor is None else descriptor
         self.for_library = (reader, self.size)
         self._descriptor = descriptor
@@ -53,7 +53,7 @@ class Source:
         return self._stamp() != self._as_opened
 
     def read(self, position: int, count: int) -> bytes:
-        self.file.seek(self._start + position)
+        self.file.seek(self.start + position)
         return self.file.read(count)
 
 
