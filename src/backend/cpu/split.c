@@ -6,7 +6,7 @@ enum { NANOSECONDS_PER_TASK = 2000, TASKS_WANTED = 64, TASKS_PER_WORKER = 8 };
 /* Estimates are for data in the cache, where a job of this many tasks seldom finds it. */
 enum { LEAST_NANOSECONDS_PER_TASK = 1250 };
 enum { NANOSECONDS_PER_BUNDLED_TASK = 3000 }; /* cutting a bundle repeats some work */
-enum { LINE_ELEMENTS = 16 }; /* of four bytes or more */
+enum { LINE_ELEMENTS = 16 };                  /* of four bytes or more */
 
 typedef struct ranges {
     cti_range_fn *run;
