@@ -44,6 +44,15 @@ TEST(test_scans_and_searches) {
     assert_values(ct_searchsorted(INTEGERS(1, 2, 3), x, true), 2, 3, 1, 3);
 }
 
+TEST(test_lu_factors_solve_a_system) {
+    ct_tensor *a = MATRIX(2, 1, 2, 4, 4), *pivots, *lu = ct_lu_factor(a, &pivots);
+    assert_values(ct_lu_factor(a, NULL), 4, 4, 0.25, 1);
+    assert_values(pivots, 2, 2);
+    assert_values(ct_lu_solve(lu, pivots, MATRIX(2, 5, 12)), 1, 2);
+    assert_no_result(ct_lu_factor(MATRIX(2, 1, 2, 2, 4), &pivots), CT_ERROR_LINALG, "lu_factor");
+    assert_null(pivots);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_products),
