@@ -26,8 +26,9 @@ typedef struct recurrence_job {
     cti_step_rows previous, rows, next;
 } recurrence_job;
 
-static bool accepts(const cti_arg *args) {
-    return args[CTI_RECURRENCE_STATE].tensors[HIDDEN]->numel > 0;
+/* Then so are all results, however many steps there are. */
+static bool is_state_empty(const cti_arg *args) {
+    return args[CTI_RECURRENCE_STATE].tensors[HIDDEN]->numel == 0;
 }
 
 /* The bytes of packed weight for one vector of units. */
@@ -174,6 +175,8 @@ static void multiply_once(recurrence_job *job, ct_dtype dtype, cti_stage *stage)
 }
 
 static ct_status recurrence(const cti_arg *args, ct_tensor *const *outputs) {
+    if (is_state_empty(args))
+        return CT_OK;
     ct_dtype dtype = outputs[HIDDEN]->layout.dtype;
     cti_stage stage;
     recurrence_job job = new_job(args, outputs[HIDDEN], &stage);
@@ -188,6 +191,8 @@ static ct_status recurrence(const cti_arg *args, ct_tensor *const *outputs) {
 }
 
 static ct_status recurrence_backward(const cti_arg *args, ct_tensor *const *outputs) {
+    if (is_state_empty(args))
+        return CT_OK;
     ct_tensor *const *results = args[CTI_RECURRENCE_RESULTS].tensors;
     const cti_arg *grads = &args[CTI_RECURRENCE_GRADS];
     ct_dtype dtype = results[HIDDEN]->layout.dtype;
@@ -211,7 +216,7 @@ static ct_status recurrence_backward(const cti_arg *args, ct_tensor *const *outp
 }
 
 const cti_kernel cti_cpu_recurrence_kernels[] = {
-    {"recurrence", accepts, recurrence},
-    {"recurrence_backward", accepts, recurrence_backward},
+    {"recurrence", NULL, recurrence},
+    {"recurrence_backward", NULL, recurrence_backward},
     {0},
 };
