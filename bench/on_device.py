@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
 
-import kernels
+import gpu_kernels
 import options
 import report
 from contest import BenchError, Contest, Result
@@ -27,7 +27,7 @@ COMPILED_PEERS = {"torch-compile", "torch-graphs"}
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    rows = [*STEP_FLOORS, *kernels.KERNELS]
+    rows = [*STEP_FLOORS, *gpu_kernels.KERNELS]
     parser.add_argument("device", help="such as cuda or opencl")
     parser.add_argument("--rows", nargs="+", choices=rows, default=rows)
     parser.add_argument(
@@ -39,8 +39,8 @@ def parse_arguments() -> argparse.Namespace:
     args.side = (
         (8192 if args.device.startswith("cuda") else 2048) if args.side is None else args.side
     )
-    if args.side < 1 or args.side % kernels.TILES:
-        parser.error(f"--side must be a positive multiple of {kernels.TILES}")
+    if args.side < 1 or args.side % gpu_kernels.TILES:
+        parser.error(f"--side must be a positive multiple of {gpu_kernels.TILES}")
     return args
 
 
@@ -94,16 +94,18 @@ def kernels_table(results: dict[str, Result], names: list[str], copiers: set[str
 
     def speed(row: str, among: set[str]) -> float | None:
         seconds = report.fastest(results[row].rounds, among)
-        return seconds and kernels.bytes_moved(row) / seconds
+        return seconds and gpu_kernels.bytes_moved(row) / seconds
 
-    copy = next((speed(row, copiers) for row in results if kernels.name_of(row) == "copy"), None)
+    copy = next(
+        (speed(row, copiers) for row in results if gpu_kernels.name_of(row) == "copy"), None
+    )
     rows = []
     for row, result in results.items():
         own = speed(row, OURS)
         share = own / copy if own and copy else None
         rows.append(
             [
-                f"`{kernels.name_of(row)}`",
+                f"`{gpu_kernels.name_of(row)}`",
                 *timings(result, names),
                 report.figure(own / 1e9) if own else "-",
                 "-" if share is None else f"{share:.0%}",
@@ -130,7 +132,7 @@ def main() -> None:
 
     failures: list[str] = []
     steps = [row for row in STEP_FLOORS if row in args.rows]
-    chosen = [name for name in kernels.KERNELS if name in args.rows]
+    chosen = [name for name in gpu_kernels.KERNELS if name in args.rows]
     kernel_rows = [f"kernel {name} {args.side}" for name in dict.fromkeys(["copy", *chosen])]
     copiers = set(KERNEL_CONTESTANTS) if args.device.startswith("cuda") else OURS
     for rows, contestants, tabulate in (

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-import kernels
+import gpu_kernels
 import limits
 import ops
 import problems
@@ -73,7 +73,7 @@ class Worker:
             mode = {"mode": self.contestant.mode} if self.contestant.mode else {}
             accelerate = partial(self.framework.compile, **mode)
         if row.startswith("kernel "):
-            return kernels.make(self.framework, row, accelerate or workloads.as_is, self.device)
+            return gpu_kernels.make(self.framework, row, accelerate or workloads.as_is, self.device)
         return workloads.make(self.framework, row, accelerate, self.device)
 
     def version(self) -> str:
