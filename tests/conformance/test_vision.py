@@ -150,7 +150,7 @@ def test_resnets(block, options):
     assert_same(ours(ct.tensor(images)).detach(), theirs(torch.tensor(images)).detach(), 1e-4)
 
 
-@pytest.mark.parametrize("name", cotan.vision.models.resnet.__all__[1:])
+@pytest.mark.parametrize("name", [n for n in cotan.vision.models.resnet.__all__ if n.islower()])
 def test_the_named_resnets_are_as_large(name):
     count = sum(p.numel() for p in getattr(cotan.vision.models, name)().parameters())
     assert count == torchvision.models.get_model_weights(name).DEFAULT.meta["num_params"]
