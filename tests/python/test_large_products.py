@@ -28,8 +28,9 @@ def assert_accurate(result, a, b, floor=0.0):
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-@pytest.mark.parametrize("shape", [(M, K, N), (340, 1100, 1300), (1300, 530, 340)])
+@pytest.mark.parametrize("shape", [(M, K, N), (340, 1100, 1300), (1300, 530, 340), (513, 401, 350)])
 def test_each_layout(orders, shape):
+    """A transposed left operand is packed if its stride is near a power of 2."""
     a, b = (np.asarray(x, order=order) for x, order in zip(operands(*shape), orders))
     assert_accurate(product(a, b), a, b)
 

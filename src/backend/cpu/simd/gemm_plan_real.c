@@ -21,6 +21,16 @@ static int64_t depth_in_place(const cti_gemm *product, int64_t level_2) {
     return most >= MIN_DEPTH_IN_PLACE ? cti_even_block(product->k, most) : 0;
 }
 
+/* Whether the elements down a column are spread over the sets of the level 1 cache. A stride near a
+ * multiple of a power of 2 crowds them into a few. */
+static bool spreads_over_sets(int64_t stride) {
+    enum { SETS = 64, ENOUGH_SETS = 16 };
+    uint64_t reached = 0;
+    for (int64_t step = 0; step < SETS; step++)
+        reached |= UINT64_C(1) << (step * stride / LINE % SETS);
+    return __builtin_popcountll(reached) >= ENOUGH_SETS;
+}
+
 static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     int64_t m = product->m, n = product->n, k = product->k;
     int64_t level_1 = (int64_t)(cti_cache_bytes(1) / sizeof(real));
@@ -51,9 +61,13 @@ static void plan_tiles(const cti_gemm *product, cti_gemm_plan *plan) {
     int64_t spanned = product->a.column_stride > LINE ? depth * product->a.column_stride : 0;
     bool pack_a =
         n > 2 * TILE_COLUMNS ? spanned > level_1 : n > TILE_COLUMNS && spanned > level_2 / 4;
-    /* It is packed anew for each block of b, so those should be wide. */
-    if (pack_a && depth * n > level_2 / 2)
+    /* Narrow tiles pay more for the packing than for those lines, if a block's lines all stay. */
+    bool stays = pack_a && VEC_BYTES < 64 && product->a.row_stride == 1 &&
+                 spreads_over_sets(product->a.column_stride);
+    /* Otherwise it is packed anew for each block of b, so those should be wide. */
+    if (stays || (pack_a && depth * n > level_2 / 2))
         depth = cti_even_block(k, cti_min(depth, MAX_DEPTH_BLOCK / 2));
+    pack_a = pack_a && !stays;
     bool pack_b = !adjacent || !compact;
     bool fetch_b = pack_b && m <= FEW_ROWS && k * n > level_2 / 4;
     int64_t panels = cti_ceil_div(n, TILE_COLUMNS), room = fetch_b ? level_2 / 4 : level_2 / 2;
