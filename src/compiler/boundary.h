@@ -188,7 +188,8 @@ char *cti_port_address(const cti_program *program, const cti_port *port, const c
 
 /* ---- invoke.c ---- */
 
-/* `forward` is the run of the rule that this program is the backward pass of, or NULL. */
+/* `forward` is the run of the rule that this program is the backward pass of, or NULL. After a
+ * failure, the outputs are NULL. */
 ct_status cti_invoke(cti_program *program, ct_tensor *const *args, ct_pullback *forward,
                      ct_tensor **outputs);
 

@@ -251,8 +251,11 @@ ct_status cti_invoke(cti_program *program, ct_tensor *const *args, ct_pullback *
         ((size_t)guards + 2 * ((size_t)ports + (size_t)outlets) + (size_t)pieces) * sizeof(void *);
     void *local[STACK_POINTERS];
     void **pointers = bytes <= sizeof local ? local : cti_alloc(bytes);
-    if (!pointers)
+    if (!pointers) {
+        for (int i = 0; i < program->outputs.count; i++)
+            outputs[i] = NULL;
         return cti_name_error("compiled");
+    }
     memset((void *)pointers, 0, bytes);
     call c = {
         .program = program, .forward = forward, .inputs = pointers, .outputs = pointers + ports};

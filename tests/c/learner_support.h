@@ -96,7 +96,7 @@ static struct learner {
     ct_optimizer *optimizer;
     ct_compiled *step;
     ct_tensor *x, *loss;
-    ct_tensor *kept[16]; /* copies of the module's tensors, to rewind to */
+    ct_tensor *kept[160]; /* copies of the module's tensors, to rewind to */
     uint64_t draws;
 } learner;
 

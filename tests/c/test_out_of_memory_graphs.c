@@ -1,5 +1,6 @@
 /* Graph mode, with each allocation failing in turn. */
 #include "learner_support.h"
+#include <stdio.h>
 
 static ct_compile_options options = {sizeof options, .fuse = true};
 
@@ -102,6 +103,34 @@ TEST(test_second_derivatives_of_a_loop_with_a_branch) {
         (trial){compiled_forward, differentiate_twice, gradient_digest, free_learner, NULL});
 }
 
+static ct_tensor *many_parameters(ct_module *net, ct_tensor *x) {
+    ct_tensor *sum = total(x);
+    for (int i = 0; i < 130; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "p%d", i);
+        sum = ct_add(sum, ct_square(ct_module_parameter(net, name, SHAPE(1), CT_INIT_CONSTANT, i)));
+    }
+    return total(sum);
+}
+
+static ct_status call_and_differentiate(void) {
+    ct_tensor *loss = learner.x; /* a failure must not take what is here for a result */
+    ct_status status = ct_compiled_call(learner.step, &learner.x, &loss);
+    assert_true(status == CT_OK || !loss);
+    return status == CT_OK ? ct_backward(loss) : status;
+}
+
+static void warm_forward(void) {
+    compiled_forward();
+    assert_ok(call_and_differentiate());
+}
+
+TEST(test_calls_with_more_tensors_than_fit_on_the_stack) {
+    lesson.network = many_parameters;
+    fail_each_allocation(
+        (trial){warm_forward, call_and_differentiate, gradient_digest, free_learner, NULL});
+}
+
 /* ---- What a call hands back, and a graph as text ---- */
 
 static ct_status ignore_line(void *context, const char *line, size_t length) {
@@ -155,6 +184,7 @@ int main(void) {
         SCOPED(test_a_decomposed_step),
         SCOPED(test_a_step_that_threads_take_in_bands),
         SCOPED(test_second_derivatives_of_a_loop_with_a_branch),
+        SCOPED(test_calls_with_more_tensors_than_fit_on_the_stack),
         SCOPED(test_nothing_fails_once_the_graph_has_run),
     };
     ct_set_num_threads(2);
