@@ -57,8 +57,9 @@ def test_what_float32_holds_is_exact():
     np.testing.assert_array_equal(product(a, b), a.astype(float) @ b.astype(float))
 
 
-def test_a_gram_matrix_is_symmetric():
-    x = ct.from_numpy(operands()[0])
+@pytest.mark.parametrize("order, rows", [("C", M), ("F", 1540)])
+def test_a_gram_matrix_is_symmetric(order, rows):
+    x = ct.from_numpy(np.asarray(operands(rows)[0], order=order))
     assert ct.equal(x @ x.T, (x @ x.T).T)
 
 

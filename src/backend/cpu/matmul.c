@@ -180,9 +180,10 @@ static ct_status run_matmul(const cti_arg *args, ct_tensor *const *outputs) {
         return fill_with_zeros(outputs[0]);
     if (needs_widening(outputs[0], b))
         return cti_cpu_run_widened(run_matmul, args, 2, outputs[0]);
-    /* A transposed a is packed again for each block of b's columns. With many, one copy is less. */
+    /* A transposed a is packed again for each block of b's columns. With many, one copy is less.
+     * But a copy would hide from cti_suits_amx that the product is x.T @ x. */
     bool is_copied = a->layout.rank == 2 && a->layout.strides[1] != 1 &&
-                     a->layout.shape[0] >= ROWS_WORTH_A_COPY &&
+                     cti_data(a) != cti_data(b) && a->layout.shape[0] >= ROWS_WORTH_A_COPY &&
                      outputs[0]->numel / a->layout.shape[0] >= COLUMNS_WORTH_A_COPY;
     if (!is_copied)
         return multiply(a, b, false, NULL, outputs[0]);
