@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import gzip
 import json
 import operator
 import os
+import platform
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Self
@@ -15,7 +18,14 @@ from cotan import _C, _devices
 from cotan._C import _files
 from cotan._C import profiler as _native
 
-__all__ = ["ProfilerAction", "ProfilerActivity", "profile", "record_function", "schedule"]
+__all__ = [
+    "ProfilerAction",
+    "ProfilerActivity",
+    "profile",
+    "record_function",
+    "schedule",
+    "tensorboard_trace_handler",
+]
 
 
 class ProfilerActivity(enum.Enum):
@@ -215,9 +225,9 @@ class profile:
 
     def step(self) -> None:
         """Tells the schedule that the next step begins."""
-        if self._schedule(self.step_num) is ProfilerAction.RECORD_AND_SAVE:
-            self._finish_recording()
         self.step_num += 1
+        if self._schedule(self.step_num - 1) is ProfilerAction.RECORD_AND_SAVE:
+            self._finish_recording()
         if self._is_started:
             self._follow_schedule()
 
@@ -266,9 +276,24 @@ class profile:
         return _Entries(groups.values(), total)
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
-        """Writes the events in Chrome's trace format, which Perfetto opens."""
-        trace = {"traceEvents": list(_trace_events(self.events()))}
-        _files.replace(os.fspath(path), [json.dumps(trace).encode()])
+        """Writes the events in Chrome's trace format, which Perfetto opens; gzipped for `.gz`."""
+        text = json.dumps({"traceEvents": list(_trace_events(self.events()))}).encode()
+        path = os.fsdecode(path)
+        _files.replace(path, [gzip.compress(text) if path.endswith(".gz") else text])
+
+
+def tensorboard_trace_handler(
+    dir_name: str | os.PathLike[str], worker_name: str | None = None, use_gzip: bool = False
+) -> Callable[[profile], None]:
+    """For `on_trace_ready`: writes each cycle's timeline to a file of its own in a folder."""
+
+    def write(recorded: profile) -> None:
+        os.makedirs(dir_name, exist_ok=True)
+        worker = worker_name or f"{platform.node()}_{os.getpid()}"
+        name = f"{worker}.{time.time_ns()}.pt.trace.json{'.gz' if use_gzip else ''}"
+        recorded.export_chrome_trace(os.path.join(dir_name, name))
+
+    return write
 
 
 class record_function(contextlib.ContextDecorator):

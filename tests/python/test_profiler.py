@@ -1,6 +1,7 @@
 """The profiler."""
 
 import gc
+import gzip
 import json
 import threading
 
@@ -170,6 +171,29 @@ def test_a_schedule_records_its_active_steps():
                 x.detach()
             recorded.step()
     assert seen == [["3", "4"], ["7", "8"]]
+
+
+@pytest.mark.parametrize("use_gzip", [False, True])
+def test_a_handler_writes_each_cycle_to_a_file(tmp_path, use_gzip):
+    write, steps = ct.profiler.tensorboard_trace_handler(tmp_path / "new", "w", use_gzip), []
+
+    def on_ready(recorded):
+        steps.append(recorded.step_num)
+        write(recorded)
+
+    with profile(
+        schedule=schedule(wait=1, warmup=1, active=2), on_trace_ready=on_ready
+    ) as recorded:
+        for step in range(8):
+            with record_function(str(step)):
+                pass
+            recorded.step()
+    assert steps == [4, 8]  # as in PyTorch
+    names = []
+    for path in sorted(tmp_path.glob("new/w.*.pt.trace.json" + ".gz" * use_gzip)):
+        with (gzip.open if use_gzip else open)(path) as file:
+            names.append([event["name"] for event in json.load(file)["traceEvents"]])
+    assert names == [["2", "3"], ["6", "7"]]
 
 
 def test_misuse_is_refused():
