@@ -19,6 +19,7 @@ typedef struct cti_guard {
     size_t storage_bytes;
     unsigned traits, ignored_traits;
     cti_grad_use grad_use;
+    bool sets_flag_first;
     const char *history_name; /* if the graph may print it */
 } cti_guard;
 

@@ -238,7 +238,8 @@ static ct_status describe_guard(cti_description *d, const cti_outsider *outsider
                        .device = real->device,
                        .storage_bytes = real->storage->bytes,
                        .traits = traits_of(real),
-                       .grad_use = outsider->grad_use};
+                       .grad_use = outsider->grad_use,
+                       .sets_flag_first = outsider->sets_flag_first};
     if (!d->program->ports.items[outsider->input].may_be_written)
         guard.ignored_traits = VIEWS_LEAF | IS_UNTRACKED | IS_UNVERSIONED | IS_READ_ONLY;
     bool may_print_name =

@@ -242,6 +242,8 @@ static ct_status set_requires_grad(ct_tensor *x, bool requires_grad) {
 
 ct_status ct_set_requires_grad(ct_tensor *x, bool requires_grad) {
     CTI_TRY(cti_check_and_refresh("requires_grad", x));
+    if (cti_tracing())
+        cti_trace_flag_setting(x);
     return set_requires_grad(x, requires_grad) == CT_OK ? CT_OK : cti_name_error("requires_grad");
 }
 

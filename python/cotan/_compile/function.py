@@ -206,6 +206,16 @@ def _parameter_names(function: Any, count: int) -> list[str]:
     return [names[place] if place < len(names) else f"args[{place}]" for place in range(count)]
 
 
+def bound_arguments(function: Any) -> list[tuple[str, Any]]:
+    """What a method, a partial or a callable object passes by itself, by name."""
+    if isinstance(function, functools.partial):
+        names = _parameter_names(function.func, len(function.args))
+        given = [*zip(names, function.args), *function.keywords.items()]
+        return bound_arguments(function.func) + given
+    owner = function.__self__ if isinstance(function, MethodType) else function
+    return [] if isinstance(owner, FunctionType) else [("self", owner)]
+
+
 def definition(function: Any) -> Location | None:
     entered = _python_function(function)[0]
     if not origins.is_user_function(entered) or origins.is_cotan_function(entered):

@@ -14,7 +14,7 @@ from cotan._compile.trace import Trace, current
 from cotan._compile.values import MISSING, is_traced_value
 from cotan._compile.writes import Change
 from cotan._errors import CompileError
-from cotan._nested import map_leaves
+from cotan._nested import leaves, map_leaves
 
 
 def _groups(trace: Trace, optimizer: Any) -> list[dict[str, Any]]:
@@ -42,8 +42,9 @@ def guard_method(trace: Trace, name: str, optimizer: Any) -> None:
         trace.reads.use(optimizer)
 
 
-def _settings(trace: Trace, kind: str, group: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+def _settings(trace: Trace, optimizer: Any, group: dict[str, Any]) -> tuple[dict[str, Any], Any]:
     """The group to give to the step, and its settings as a tensor, or None for constants."""
+    kind, defaults = optimizer._kind, optimizer.defaults
     trace.reads.check_current(group)
     slot = trace.reads.known.get(id(group))
     rate: Any = group.get("lr")
@@ -53,7 +54,13 @@ def _settings(trace: Trace, kind: str, group: dict[str, Any]) -> tuple[dict[str,
         trace.reads.require(slot, _C.CHECK_SETTINGS, settings)
         return group, settings[0]
     for key in group:
-        operators.use(places.item(group, key))
+        setting = places.item(group, key)
+        operators.use(setting)
+        if key in defaults and key != "lr" and any(map(is_traced_value, leaves(setting))):
+            raise CompileError(
+                f"the optimizer's {key} is fixed in a graph, so it cannot be a number that comes "
+                "from a tensor; only lr can. Set it between calls"
+            )
     if not is_dynamic:
         return group, None
     group = group | {"lr": 0.0}
@@ -67,7 +74,7 @@ def step(optimizer: Any) -> None:
     groups = _groups(trace, optimizer)
     state = places.attribute(optimizer, "state")
     params = [trace.reads.pin(param) for group in groups for param in group["params"]]
-    prepared = [_settings(trace, kind, group) for group in groups]
+    prepared = [_settings(trace, optimizer, group) for group in groups]
     birth = trace.optimizer_births.get(id(optimizer), 0)
     if not birth:
         before = {param: dict(state[param]) for param in params if param in state}

@@ -29,10 +29,12 @@ def unique(name: str, taken: set[str]) -> str:
 
 
 def _own_tensors(module: Any) -> list[tuple[str, Tensor]]:
-    return [
+    """Those of a copy that the function made are no state."""
+    named = [
         *module.named_parameters(remove_duplicate=False),
         *module.named_buffers(remove_duplicate=False),
     ]
+    return [(name, tensor) for name, tensor in named if not _C.is_traced(tensor)]
 
 
 def _root_modules(slots: list[Slot]) -> list[Slot]:
@@ -53,8 +55,11 @@ class Labels:
         self._taken: set[str] = set()
         self._names: dict[int, str] = {}
         roots = _root_modules(slots)
-        for root in roots:
-            prefix = f"{unique(_name_of(root), self._taken)}." if len(roots) > 1 else ""
+        # A loss with class weights, say, does not take the plain keys from the model.
+        models = [root for root in roots if list(root.value.parameters())] or roots
+        plain = models[0] if len(models) == 1 else None
+        for root in sorted(roots, key=lambda root: root is not plain):
+            prefix = "" if root is plain else f"{unique(_name_of(root), self._taken)}."
             for name, tensor in _own_tensors(root.value):
                 self._add(prefix + name, tensor)
         owned = {slot.index for slot in slots if is_optimizer(slot.value)}

@@ -10,7 +10,7 @@ from typing import Any
 from cotan import _C
 from cotan._C import Tensor, _programs
 from cotan._compile import origins, values
-from cotan._compile.function import Call, definition
+from cotan._compile.function import Call, bound_arguments, definition
 from cotan._compile.numbers import TracedNumber
 from cotan._compile.reads import Slot
 from cotan._compile.trace import Trace
@@ -77,8 +77,19 @@ def _carries_over(trace: Trace, change: Change) -> bool:
     if not isinstance(access, Access):
         return change.is_observed()
     key, value = change.args
+    if change.owner.has_settings:  # the optimizer's step has read the whole group
+        before = trace.writes.original(change.owner).get(key, values.MISSING)
+        return not values.is_same(before, value)
     read = trace.reads.loaded(change.owner, access.load, key)
     return read is not None and not values.is_same(read.value, value)
+
+
+def _changed_place(trace: Trace, change: Change) -> str:
+    access = getattr(change.function, "__self__", None)
+    read = isinstance(access, Access) and trace.reads.loaded(
+        change.owner, access.load, change.args[0]
+    )
+    return (read or change.owner).describe()
 
 
 class _SavedCall(Call):
@@ -88,10 +99,10 @@ class _SavedCall(Call):
         for change in trace.writes.changes:
             if _carries_over(trace, change):
                 raise CompileError(
-                    f"save: the function changes {change.owner.describe()}, which is Python's and "
-                    "not part of a saved program; keep such state in a tensor and write to that in "
-                    "place, and step a scheduler outside the function. If only the first call does "
-                    "this, make that call before saving"
+                    f"save: the function changes {_changed_place(trace, change)}, which is "
+                    "Python's and not part of a saved program; keep such state in a tensor and "
+                    "write to that in place, and step a scheduler outside the function. If only "
+                    "the first call does this, make that call before saving"
                 )
         self._outputs: dict[str, Tensor] = {}
         self._output_names: set[str] = set()
@@ -108,9 +119,12 @@ class _SavedCall(Call):
         apart = None if values.is_module(value) else values.take_apart(value)
         keys = [*apart[0].keys, *apart[0].names] if apart else []
         if apart is None or any(type(key) not in _JSON_KINDS for key in keys):
+            what = f"this {type(value).__name__}"
+            if values.is_traced_value(value):
+                what = "text, a range or None that depends on a tensor"
             raise CompileError(
-                f"save: a saved program cannot return this {type(value).__name__}; return tensors "
-                "and numbers, in tuples, lists and dicts whose keys are strings or numbers"
+                f"save: a saved program cannot return {what}; return tensors and numbers, in "
+                "tuples, lists and dicts whose keys are strings or numbers"
             )
         is_sequence = isinstance(value, tuple | list) and not hasattr(value, "_fields")
         prefix = f"{name}." if name else "output." if is_sequence else ""
@@ -197,6 +211,9 @@ class _SavedCall(Call):
             "absent": absent,
             "result": self._result_tree,
         }
+        for name, value in bound_arguments(self.function):
+            if (bound := self.trace.reads.known.get(id(value))) and not bound.name:
+                bound.name = name
         taken: set[str] = set()
         input_names = [unique(path_name(path), taken) for path in inputs]
         return input_names, list(self._outputs), Labels(slots).all, json.dumps(note)

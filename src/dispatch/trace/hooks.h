@@ -33,6 +33,9 @@ ct_status cti_trace_rederivation(ct_tensor *view);
  */
 ct_status cti_trace_own_change(ct_tensor *tensor);
 
+/* Whenever requires_grad is set, even to what it is. */
+void cti_trace_flag_setting(ct_tensor *tensor);
+
 /* Before `.grad` is read, and before it is replaced or its flag changes. */
 void cti_trace_grad_read(ct_tensor *tensor);
 ct_status cti_trace_slot_read(cti_node *slot);

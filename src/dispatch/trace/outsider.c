@@ -186,6 +186,13 @@ bool cti_trace_whole_storage(ct_tensor *tensor) {
 
 /* ---- Gradients ---- */
 
+void cti_trace_flag_setting(ct_tensor *tensor) {
+    cti_trace *trace = cti_current_trace;
+    cti_outsider *outsider = cti_find_outsider(trace, tensor);
+    if (outsider && !trace->level->outer && !trace->inputs.items[outsider->input]->is_read)
+        outsider->sets_flag_first = true;
+}
+
 /* At its first use, an outsider's `.grad` becomes an input, unless that use replaces it for good.
  */
 static ct_status meet_grad(cti_trace *trace, cti_node *slot, bool is_replaced) {

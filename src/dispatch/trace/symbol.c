@@ -66,6 +66,8 @@ cti_ssa *cti_read_symbol(cti_trace *trace, cti_symbol *symbol) {
                              "this tensor shares memory with another on only some paths, or by an "
                              "index that is a tensor, and that one has since been written in "
                              "place; clone one of them first");
+    if (symbol->input)
+        symbol->input->is_read = true;
     if (symbol->value)
         return symbol->value;
     return cti_emit_zeros(

@@ -40,7 +40,7 @@ typedef struct cti_input {
     int outsider;                   /* whose storage it is, or -1 */
     int residual;                   /* its place among the values that a forward pass left, or -1 */
     bool is_versioned, is_assigned; /* by some write */
-    bool is_handed_out;
+    bool is_handed_out, is_read;
 } cti_input;
 
 typedef struct cti_symbol {
@@ -73,6 +73,7 @@ typedef struct cti_outsider {
     ct_tensor *start; /* the storage, layout and history that `seen` had at first */
     cti_grad_use grad_use;
     ct_tensor *first_grad;
+    bool sets_flag_first; /* requires_grad, before any op has read the tensor */
 } cti_outsider;
 
 /* A part of the traced code's state that a region has to follow. */

@@ -169,6 +169,25 @@ static ct_status check_apart(const cti_program *program, ct_tensor *const *examp
     return CT_OK;
 }
 
+/* A program repeats its first call, so a next call must not find requires_grad changed. */
+static ct_status check_flags(const cti_program *program) {
+    for (int i = 0; i < program->updates.count; i++) {
+        const cti_update *update = &program->updates.items[i];
+        int position = program->pieces.items[update->target].guard;
+        if ((update->kind != CTI_MAKE_LEAF && update->kind != CTI_DETACH) ||
+            position == CTI_NOWHERE)
+            continue;
+        const cti_guard *guard = &program->guards.items[position];
+        if (guard->captured && ct_is_leaf(guard->captured) && !guard->sets_flag_first)
+            return cti_fail(CT_ERROR_COMPILE,
+                            "the function changes requires_grad of a tensor %s after using it, so "
+                            "its next call would differ; set that before the use, or make one call "
+                            "before saving",
+                            CTI_SHAPE(guard->captured));
+    }
+    return CT_OK;
+}
+
 static ct_status add_argument(cti_export *export, ct_tensor *example) {
     cti_layout layout;
     CTI_TRY(cti_layout_init(&layout, example->layout.dtype, CTI_SHAPE_OF(example)));
@@ -191,6 +210,7 @@ static ct_status trace(cti_export *export, ct_tensor *const *args, int count, bo
             cti_program_trace(call_function, export, export->args.items, count, &options);
         CTI_TRY(export->program ? find_carried_grads(export) : cti_failed());
     }
+    CTI_TRY(check_flags(export->program));
     return check_apart(export->program, args);
 }
 

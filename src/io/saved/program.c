@@ -190,7 +190,8 @@ static const cti_named *find(const ct_program *program, ct_program_list list, co
                    ? program->parsed.lists[list].items
                    : cti_fail_null(CT_ERROR_VALUE,
                                    "the program has no learning rate: it runs no optimizer, or "
-                                   "none was listed in ct_program_names when it was saved");
+                                   "computes the rate itself, or no optimizer was listed in "
+                                   "ct_program_names when it was saved");
     const cti_named *named = cti_find_named(&program->parsed, list, name);
     return named ? named
                  : cti_fail_null(CT_ERROR_VALUE, "the program has no %s named %s", kind,

@@ -293,7 +293,8 @@ def test_what_only_python_could_do_is_refused(tmp_path):
     with open(tmp_path / "log", "w") as log:
         for function, arg, message in [
             (Counting(), x, "the function changes"),
-            (Counting().remember, x, "the function changes"),
+            (Counting().remember, x, r"the function changes \w+\.last"),
+            (lambda x: x if x.sum() > 0 else None, x, "None that depends on a tensor"),
             (scheduled, x, "step a scheduler outside"),
             (rebind, x, "copy_ instead"),
             (train, weight, "argument 0 is also state"),

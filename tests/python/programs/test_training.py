@@ -1,5 +1,8 @@
 """A saved step goes on as the function would have."""
 
+import copy
+from functools import partial
+
 import pytest
 
 import cotan as ct
@@ -63,6 +66,81 @@ def test_several_modules_and_loose_tensors_are_named_after_their_variables():
 
     names = ["encoder.weight", "encoder.bias", "decoder.weight", "seen.rows"]
     assert sorted(round_trip(both, ct.ones(3, 2)).state_dict()) == sorted(names)
+
+
+def test_the_one_model_keeps_its_keys_beside_a_weighted_loss_and_a_copy():
+    model, criterion = nn.Linear(2, 2), nn.CrossEntropyLoss(weight=ct.ones(2))
+
+    def loss(x, y):
+        return criterion(model(x) + copy.deepcopy(model)(x), y)
+
+    program = round_trip(loss, ct.ones(1, 2), ct.tensor([1]))
+    assert program.state_dict().keys() == {"weight", "bias", "criterion.weight"}
+
+
+class Agent:
+    def __init__(self):
+        self.first, self.second = nn.Linear(2, 2, bias=False), nn.Linear(2, 2, bias=False)
+
+    def __call__(self, x):
+        return self.first(self.second(x))
+
+    decorated = ct.compile(__call__)
+
+
+def test_names_do_not_depend_on_how_a_method_was_compiled():
+    agent = Agent()
+    for function in agent, agent.__call__, agent.decorated, partial(Agent.__call__, agent):
+        names = round_trip(function, ct.ones(2)).state_dict().keys()
+        assert names == {"self.first.weight", "self.second.weight"}
+
+
+@pytest.mark.parametrize("key", ["lr", "weight_decay"])
+def test_a_setting_that_changes_after_the_step_is_refused(key):
+    _, optimizer, step = training()
+
+    def then_set(x, y):
+        loss = step(x, y)
+        optimizer.param_groups[0][key] = 0.5
+        return loss
+
+    with pytest.raises(ct.CompileError, match=r"changes optimizer.param_groups\[0\]"):
+        saved(then_set, *batch(0))
+    then_set(*batch(0))
+    assert losses(round_trip(then_set, *batch(0)), range(3)) == losses(ct.compile(step), range(3))
+
+
+@pytest.mark.parametrize("at_first", [True, False])
+def test_a_change_of_requires_grad_is_refused_if_the_next_call_would_see_it(at_first):
+    model, _, step = training()
+    model.head.requires_grad_(at_first)
+
+    def then_flip(x, y):
+        loss = step(x, y)
+        model.head.requires_grad_(not at_first)
+        return loss
+
+    def both_ways(x, y):
+        model.head.requires_grad_(at_first)
+        return then_flip(x, y)
+
+    with pytest.raises(ct.CompileError, match="changes requires_grad"):
+        saved(then_flip, *batch(0))
+    program = round_trip(both_ways, *batch(0))
+    assert losses(program, range(3)) == losses(ct.compile(both_ways), range(3))
+
+
+def test_a_computed_setting_is_named_unless_it_is_the_rate():
+    _, optimizer, step = training()
+
+    def computing(key, x, y):
+        optimizer.param_groups[0][key] = x.abs().mean().item() / 100
+        return step(x, y)
+
+    with pytest.raises(ct.CompileError, match="optimizer's eps is fixed"):
+        ct.compile(computing)("eps", *batch(0))
+    with pytest.raises(ValueError, match="computes the rate itself"):
+        round_trip(computing, "lr", *batch(0)).set_lr(0.1)
 
 
 def test_learning_rates_by_name():
