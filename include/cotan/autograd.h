@@ -90,7 +90,7 @@ CT_API void ct_hook_remove(ct_hook *hook);
 /* ---- Differentiating a function ---- */
 
 /* Stores references in `outputs`, which the caller takes over. Use ct_retain to return an argument.
- */
+ * Like every callback it must return, and not throw or longjmp. */
 typedef ct_status ct_function(void *context, ct_tensor *const *args, ct_tensor **outputs);
 
 typedef struct ct_grad_options {
@@ -105,7 +105,8 @@ CT_API void ct_grad_options_init(ct_grad_options *options, size_t size);
 /* Calls `function`, and stores its results in `outputs`, and in `grads` one gradient per argument
  * and then per parameter. Each argument counts apart, even if one tensor is passed twice, and what
  * the outputs do not depend on gets zeros. It works with grad mode off; with it on, the results
- * have history, so calls nest to any depth. It adds to no leaf. */
+ * have history, so calls nest to any depth. It adds to no leaf. A parameter that does not
+ * require grad does so during the call, so threads cannot share such a one. */
 CT_API ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *const *args,
                                    int arg_count, ct_tensor **outputs, int output_count,
                                    ct_tensor **grads, const ct_grad_options *options);

@@ -11,7 +11,8 @@ extern "C" {
 /* Calls `function`, and stores its results in `outputs`, with their usual history. The tape keeps
  * none of the memory that their derivatives read: the first backward pass to need it calls
  * `function` again, with the same arguments, autocast setting and draws of the default generator.
- * It must then do the same work. With grad mode off, or while tracing, this is a plain call.
+ * It must then do the same work, and its writes happen twice. With grad mode off, or while tracing,
+ * this is a plain call.
  *
  * `release` may be NULL. It is called exactly once, on failure too, when `context` is no longer
  * needed. */

@@ -147,7 +147,8 @@ CT_API ct_status ct_module_save(ct_module *module, ct_optimizer *optimizer, cons
 
 /* Reads such a file, or a state_dict that Python saved. Its names and shapes must be the module's.
  * With an optimizer, it must have been saved with one of the same kind. Without, it may also be a
- * saved program, whose other state is ignored. On failure nothing changes. */
+ * saved program, whose other state is ignored, and which may lack integer buffers. On failure
+ * nothing changes. */
 CT_API ct_status ct_module_load(ct_module *module, ct_optimizer *optimizer, const char *path);
 
 #ifdef __cplusplus

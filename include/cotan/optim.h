@@ -61,7 +61,8 @@ CT_API ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
                                           const ct_optimizer_options *options);
 CT_API ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr);
 
-/* A group's settings. Call ct_optimizer_options_init first, which gives `options` its size. */
+/* A group's settings. Call ct_optimizer_options_init first, which gives `options` its size. A
+ * compiled function that reads them traces again whenever they change. */
 CT_API ct_status ct_optimizer_get_options(const ct_optimizer *optimizer, int group,
                                           ct_optimizer_options *options);
 CT_API double ct_optimizer_get_lr(const ct_optimizer *optimizer, int group); /* NaN on failure */

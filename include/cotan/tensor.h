@@ -52,6 +52,10 @@ CT_API void ct_scope_begin(void);
 /* Releases the references that were returned since the matching ct_scope_begin and are left. */
 CT_API void ct_scope_end(void);
 
+/* Ends the scope as ct_scope_end does, and returns a reference to `result` that belongs to the
+ * scope around it. So a function can free its temporaries, and return as an op does. */
+CT_API ct_tensor *ct_scope_return(ct_tensor *result);
+
 /* Takes a reference out of its scope and returns it. It then lasts until ct_release. Keep a tensor
  * before another thread is to release it. */
 CT_API ct_tensor *ct_keep(ct_tensor *tensor);
@@ -77,7 +81,8 @@ typedef struct ct_wrap_options {
 
 CT_API void ct_wrap_options_init(ct_wrap_options *options, size_t size);
 
-/* Shares the host's memory, which must be aligned for `dtype` and outlive the tensor's views. */
+/* Shares the host's memory, which must be aligned for `dtype` and outlive the tensor's views.
+ * A graph would outlast it, so while tracing this is refused unless there is a `release`. */
 CT_API ct_tensor *ct_tensor_wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
                                  const ct_wrap_options *options);
 

@@ -3,11 +3,11 @@
 #include "base/memory.h"
 #include "dispatch/deferred.h"
 #include "ops/autocast.h"
+#include "ops/draw_log.h"
 #include "ops/family.h"
 
-/* What a call depends on, beside its arguments. */
+/* What a call depends on, beside its arguments and its draws. */
 typedef struct conditions {
-    uint64_t seed, draws;
     int autocast;
     bool records;
 } conditions;
@@ -18,6 +18,7 @@ typedef struct checkpoint {
     void *context;
     void (*release)(void *context);
     conditions first_conditions;
+    cti_draw_log draws;
     uint64_t write_count;      /* to the arguments, before the first run */
     ct_tensor **first_outputs; /* the caller's */
     int arg_count, output_count;
@@ -29,13 +30,10 @@ static size_t checkpoint_bytes(int arg_count, int output_count) {
 }
 
 static conditions current_conditions(void) {
-    conditions now = {.autocast = cti_autocast_state(), .records = ct_is_grad_enabled()};
-    ct_generator_get_state(NULL, &now.seed, &now.draws);
-    return now;
+    return (conditions){.autocast = cti_autocast_state(), .records = ct_is_grad_enabled()};
 }
 
 static void set_conditions(conditions wanted) {
-    ct_generator_set_state(NULL, wanted.seed, wanted.draws);
     cti_restore_autocast(wanted.autocast);
     ct_set_grad_enabled(wanted.records);
 }
@@ -57,6 +55,8 @@ static void release_outputs(ct_tensor **outputs, int count) {
 static ct_status call_function(const checkpoint *call, ct_tensor **outputs) {
     ct_status status = cti_call_host_function("checkpoint", call->function, call->context,
                                               call->tensors, outputs, call->output_count);
+    if (status == CT_OK)
+        status = cti_adopt_outputs("checkpoint", outputs, call->output_count);
     if (status != CT_OK)
         release_outputs(outputs, call->output_count);
     return status;
@@ -67,7 +67,10 @@ static ct_status run_checkpoint(cti_repeatable *code, bool is_again) {
     if (!is_again) {
         call->first_conditions = current_conditions();
         call->write_count = count_writes(call);
-        return call_function(call, call->first_outputs);
+        cti_draw_log_record(&call->draws);
+        ct_status status = call_function(call, call->first_outputs);
+        cti_draw_log_leave(&call->draws);
+        return status;
     }
     if (count_writes(call) != call->write_count)
         return cti_fail(CT_ERROR_STATE, "checkpoint: an argument has been modified by an inplace "
@@ -75,7 +78,10 @@ static ct_status run_checkpoint(cti_repeatable *code, bool is_again) {
     conditions outer = current_conditions();
     set_conditions(call->first_conditions);
     cti_interruption interrupted = cti_host_scope_enter();
+    cti_draw_log draws = call->draws; /* the function may run again within this run */
+    cti_draw_log_replay(&draws);
     ct_status status = call_function(call, call->tensors + call->arg_count);
+    cti_draw_log_leave(&draws);
     release_outputs(call->tensors + call->arg_count, call->output_count);
     cti_host_scope_leave(interrupted);
     set_conditions(outer);
@@ -86,6 +92,7 @@ static void release_checkpoint(cti_repeatable *code) {
     checkpoint *call = (checkpoint *)code;
     for (int i = 0; i < call->arg_count; i++)
         cti_unref(call->tensors[i]);
+    cti_draw_log_free(&call->draws);
     if (call->release)
         call->release(call->context);
     cti_free(call, checkpoint_bytes(call->arg_count, call->output_count));

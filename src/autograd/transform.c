@@ -171,6 +171,8 @@ ct_status ct_value_and_grad(ct_function *function, void *context, ct_tensor *con
                                                     outputs, output_count)
                            : cti_failed();
     if (status == CT_OK)
+        status = cti_adopt_outputs("value_and_grad", outputs, output_count);
+    if (status == CT_OK)
         status = cti_differentiation_finish(run, outputs, chosen.cotangents, output_count, grads);
     if (run)
         cti_differentiation_end(run);

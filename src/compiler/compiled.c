@@ -126,6 +126,28 @@ static cti_program *program_for(ct_compiled *compiled, ct_tensor *const *args) {
     return program;
 }
 
+/* Inside another trace. The arguments are copied, since `outputs` may be the same array. */
+static ct_status call_in_place(const ct_compiled *compiled, ct_tensor *const *args,
+                               ct_tensor **outputs) {
+    size_t bytes = (size_t)compiled->arg_count * sizeof(ct_tensor *);
+    ct_tensor **copy = cti_alloc(bytes);
+    for (int i = 0; copy && i < compiled->arg_count; i++)
+        copy[i] = args[i];
+    ct_scope_begin();
+    ct_status status =
+        copy ? cti_call_host_function("compile", compiled->function, compiled->context, copy,
+                                      outputs, compiled->output_count)
+             : cti_name_error("compiled_call");
+    for (int i = 0; i < compiled->output_count; i++)
+        outputs[i] = status == CT_OK ? ct_keep(outputs[i]) : NULL;
+    ct_scope_end();
+    cti_free((void *)copy, bytes);
+    CTI_TRY(status);
+    return cti_scoped_all(outputs, compiled->output_count) == CT_OK
+               ? CT_OK
+               : cti_name_error("compiled_call");
+}
+
 ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_tensor **outputs) {
     if (!compiled)
         return cti_failed();
@@ -133,7 +155,7 @@ ct_status ct_compiled_call(ct_compiled *compiled, ct_tensor *const *args, ct_ten
     if (compiled->output_count > 0 && !outputs)
         return cti_fail(CT_ERROR_VALUE, "compiled_call: the array for the outputs is NULL");
     if (status == CT_OK && cti_tracing())
-        return compiled->function(compiled->context, args, outputs);
+        return call_in_place(compiled, args, outputs);
     if (status == CT_OK && cti_reserve_claims(compiled->output_count) != CT_OK)
         status = cti_name_error("compiled_call");
     cti_program *program = status == CT_OK ? program_for(compiled, args) : NULL;

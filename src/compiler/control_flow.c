@@ -130,8 +130,9 @@ static ct_status take_trip(loop *l, int state) {
     for (int i = 0; i < l->rows.width; i++) {
         if (after[i]->layout.dtype != before[i]->layout.dtype)
             return cti_fail(CT_ERROR_DTYPE,
-                            "while: the body turns carried tensor %d from %s into %s", i,
-                            CTI_DTYPE(before[i]), CTI_DTYPE(after[i]));
+                            "while: the body turns carried tensor %d from %s into %s%s", i,
+                            CTI_DTYPE(before[i]), CTI_DTYPE(after[i]),
+                            before[i]->weak ? "; start with ct_full, not ct_scalar" : "");
         if (!cti_same_shape(&after[i]->layout, &before[i]->layout))
             return cti_fail(CT_ERROR_SHAPE,
                             "while: the body turns carried tensor %d from %s into %s", i,

@@ -4,6 +4,7 @@
 #include "compiler/boundary.h"
 #include "dispatch/history.h"
 #include "dispatch/run.h"
+#include "ops/draw_log.h"
 #include <string.h>
 
 enum { STACK_POINTERS = 256 };
@@ -290,5 +291,6 @@ ct_status cti_invoke(cti_program *program, ct_tensor *const *args, ct_pullback *
 }
 
 ct_status cti_program_run(cti_program *program, ct_tensor *const *args, ct_tensor **outputs) {
+    cti_log_gap(); /* a graph draws from the state itself */
     return cti_invoke(program, args, NULL, outputs);
 }

@@ -138,7 +138,8 @@ ct_status ct_module_save(ct_module *module, ct_optimizer *optimizer, const char 
 /* ---- Loading. All is read and checked before the first write. ---- */
 
 /* Loading it checks its version and its checksums, and gives tied weights all of their names. */
-static ct_status read_program(contents *c, const ct_file *file, const ct_optimizer *optimizer) {
+static ct_status read_program(contents *c, const ct_module *module, const ct_file *file,
+                              const ct_optimizer *optimizer) {
     if (optimizer)
         return cti_fail(CT_ERROR_VALUE, "the file is a program, which gives only its weights; pass "
                                         "no optimizer, or go on with ct_program_load");
@@ -155,6 +156,10 @@ static ct_status read_program(contents *c, const ct_file *file, const ct_optimiz
         }
     }
     ct_program_free(program);
+    /* A program leaves out a count that it does not use, as a batch norm's is in inference. */
+    for (size_t i = 0; i < module->count; i++)
+        if (!c->tensors[i] && !cti_is_float(module->tensors[i]->layout.dtype))
+            c->tensors[i] = module->tensors[i];
     return status;
 }
 
@@ -230,7 +235,8 @@ static ct_status load(contents *c, ct_module *module, ct_optimizer *optimizer,
     CTI_TRY(list_names(c, module, optimizer));
     bool is_program = cti_file_metadata(file, cti_program_keys[CTI_KEY_VERSION]) ||
                       cti_file_metadata(file, cti_program_keys[CTI_KEY_TEXT]);
-    CTI_TRY(is_program ? read_program(c, file, optimizer) : read_checkpoint(c, file, optimizer));
+    CTI_TRY(is_program ? read_program(c, module, file, optimizer)
+                       : read_checkpoint(c, file, optimizer));
     CTI_TRY(fit_tensors(c, module));
     if (optimizer)
         CTI_TRY(fit_state(c, module->count, optimizer, random));

@@ -54,13 +54,12 @@ static bool enter(layer *l, const char *function, ct_module *parent, const char 
 }
 
 static ct_tensor *leave(const layer *l, ct_tensor *result) {
-    result = ct_keep(result);
-    ct_scope_end();
+    result = ct_scope_return(result);
     if (!result) {
         cti_add_error_context("layer %s", cti_quoted(l->name).text);
         cti_name_error(l->function);
     }
-    return result ? cti_scoped(result) : NULL;
+    return result;
 }
 
 static bool starts_as_usual(const layer *l) {

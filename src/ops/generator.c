@@ -2,6 +2,7 @@
 #include "base/memory.h"
 #include "base/platform.h"
 #include "dispatch/trace/hooks.h"
+#include "ops/draw_log.h"
 #include "ops/family.h"
 #include "ops/lowered/lowered.h"
 #include "ops/random.h"
@@ -66,6 +67,8 @@ void ct_generator_get_state(ct_generator *generator, uint64_t *seed, uint64_t *d
         cti_trace_outcome(cti_fail(CT_ERROR_COMPILE,
                                    "a generator's state is not known while "
                                    "tracing; read it outside the compiled function"));
+    if (!generator)
+        cti_log_gap();
     _Atomic uint64_t *words = cti_data(cti_generator_state(generator));
     if (seed)
         *seed = words[SEED];
@@ -84,6 +87,8 @@ void ct_generator_set_state(ct_generator *generator, uint64_t seed, uint64_t dra
             cti_return_status("manual_seed", ct_copy_(cti_generator_state(generator), words)));
         return;
     }
+    if (!generator)
+        cti_log_gap();
     _Atomic uint64_t *words = cti_data(cti_generator_state(generator));
     words[SEED] = seed;
     words[DRAWS] = draws;
@@ -112,10 +117,20 @@ static cti_op op_next_key = {
     .lower = cti_lower_next_key,
 };
 
+static ct_tensor *next_default_key(void) {
+    cti_key words;
+    ct_tensor *key = cti_replayed_key(&words)
+                         ? ct_tensor_from(&words, CT_INT64, 1, &(int64_t){STATE_WORDS})
+                         : CTI_CALL(op_next_key, CTI_TENSOR(&default_state));
+    return key && cti_log_key(*(const cti_key *)cti_data(key)) == CT_OK ? key : NULL;
+}
+
 cti_arg cti_next_key(const cti_arg *generator) {
     ct_tensor *state = cti_present(generator) ? generator->tensor : cti_generator_state(NULL);
     int outer = cti_enter_device(CTI_CPU);
-    ct_tensor *key = CTI_CALL(op_next_key, CTI_TENSOR(state));
+    ct_tensor *key = state == &default_state && !cti_tracing()
+                         ? next_default_key()
+                         : CTI_CALL(op_next_key, CTI_TENSOR(state));
     cti_enter_device(outer);
     if (key)
         key->placeless = true;

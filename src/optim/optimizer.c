@@ -138,10 +138,48 @@ static ct_status check_group(const char *function, const ct_optimizer *optimizer
                     optimizer->group_count);
 }
 
+static bool same_settings(ct_optimizer_kind kind, const ct_optimizer_options *a,
+                          const ct_optimizer_options *b) {
+    double settings[2][CTI_SETTING_COUNT];
+    cti_write_settings(kind, a, settings[0]);
+    cti_write_settings(kind, b, settings[1]);
+    for (int i = 0; i < CTI_SETTING_COUNT; i++)
+        if (settings[0][i] != settings[1][i])
+            return false;
+    return true;
+}
+
+static bool is_from_outside_the_trace(const ct_optimizer *optimizer) {
+    return cti_tracing() && optimizer->birth < cti_first_stamp;
+}
+
+static ct_status make_settings_outside(ct_optimizer *optimizer) {
+    void *paused = cti_pause_tracing();
+    ct_status status = make_settings(optimizer);
+    cti_resume_tracing(paused);
+    return status;
+}
+
+/* Has the graph trace again after cti_retire_settings, even if it takes no step. */
+static ct_status guard_state(ct_optimizer *optimizer) {
+    if (!is_from_outside_the_trace(optimizer) || optimizer->slot_count == 0)
+        return CT_OK;
+    CTI_TRY(make_settings_outside(optimizer));
+    return cti_capture(optimizer->slots[0].settings);
+}
+
+/* And when a setting changes, for a function that reads one as a number. */
+static ct_status guard_settings(const ct_optimizer *reader) {
+    ct_optimizer *optimizer = (ct_optimizer *)reader;
+    if (is_from_outside_the_trace(optimizer))
+        optimizer->has_fixed_settings = true;
+    return guard_state(optimizer);
+}
+
 ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
                                    const ct_optimizer_options *options) {
     CTI_TRY(check_group("optimizer_set_options", optimizer, group));
-    if (cti_tracing() && optimizer->birth < cti_first_stamp)
+    if (is_from_outside_the_trace(optimizer))
         return cti_fail(CT_ERROR_COMPILE, "optimizer_set_options: a graph cannot change settings; "
                                           "change them between its calls");
     ct_optimizer_options chosen;
@@ -151,6 +189,8 @@ ct_status ct_optimizer_set_options(ct_optimizer *optimizer, int group,
         if (cti_keeps_state(optimizer->kind, own, index) !=
             cti_keeps_state(optimizer->kind, &chosen, index))
             cti_retire_settings(optimizer);
+    if (optimizer->has_fixed_settings && !same_settings(optimizer->kind, own, &chosen))
+        cti_retire_settings(optimizer);
     *own = chosen;
     for (size_t i = 0; i < optimizer->slot_count; i++)
         if (optimizer->slots[i].options == own && optimizer->slots[i].settings)
@@ -168,13 +208,19 @@ ct_status ct_optimizer_set_lr(ct_optimizer *optimizer, int group, double lr) {
 ct_status ct_optimizer_get_options(const ct_optimizer *optimizer, int group,
                                    ct_optimizer_options *options) {
     CTI_TRY(check_group("optimizer_get_options", optimizer, group));
+    CTI_TRY(guard_settings(optimizer));
     return cti_return_options("optimizer_get_options", options, optimizer->groups[group],
                               sizeof *options);
 }
 
 double ct_optimizer_get_lr(const ct_optimizer *optimizer, int group) {
-    return check_group("optimizer_get_lr", optimizer, group) == CT_OK ? optimizer->groups[group]->lr
-                                                                      : NAN;
+    if (check_group("optimizer_get_lr", optimizer, group) != CT_OK)
+        return NAN;
+    ct_status status = guard_settings(optimizer);
+    if (status == CT_OK)
+        return optimizer->groups[group]->lr;
+    cti_trace_outcome(status); /* the function may go on with the NaN */
+    return NAN;
 }
 
 ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
@@ -186,12 +232,8 @@ ct_status ct_optimizer_zero_grad(ct_optimizer *optimizer) {
 
 ct_status ct_optimizer_step(ct_optimizer *optimizer) {
     CTI_TRY(check_optimizer("optimizer_step", optimizer));
-    if (cti_tracing() && optimizer->birth < cti_first_stamp) {
-        void *paused = cti_pause_tracing();
-        ct_status status = make_settings(optimizer);
-        cti_resume_tracing(paused);
-        CTI_TRY(status);
-    }
+    if (is_from_outside_the_trace(optimizer))
+        CTI_TRY(make_settings_outside(optimizer));
     return cti_optimizer_step(optimizer->kind, optimizer->slots, (int)optimizer->slot_count);
 }
 
@@ -215,6 +257,14 @@ ct_tensor *ct_optimizer_get_state(ct_optimizer *optimizer, ct_tensor *param, con
     int index;
     cti_optimizer_slot *slot = find_state("optimizer_get_state", optimizer, param, name, &index);
     if (!slot)
+        return NULL;
+    if (!slot->state[index] && is_from_outside_the_trace(optimizer) &&
+        cti_keeps_state(optimizer->kind, slot->options, index))
+        return cti_fail_null(CT_ERROR_COMPILE,
+                             "optimizer_get_state: there is no '%s' yet, but later calls would "
+                             "find one; take one step before compiling, or read it after the step",
+                             name);
+    if (guard_state(optimizer) != CT_OK)
         return NULL;
     return slot->state[index] ? ct_detach(slot->state[index]) : ct_none();
 }

@@ -12,6 +12,7 @@ struct ct_optimizer {
     cti_optimizer_slot *slots;
     size_t slot_count, slot_capacity;
     uint32_t birth;
+    bool has_fixed_settings; /* in some graph, whose function has read them as numbers */
 };
 
 /* Makes the graphs that step this optimizer trace again, as they must after state is replaced. */

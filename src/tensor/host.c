@@ -51,6 +51,10 @@ void ct_wrap_options_init(ct_wrap_options *options, size_t size) {
 
 static ct_tensor *wrap(void *data, ct_dtype dtype, int rank, const int64_t *shape,
                        const ct_wrap_options *options) {
+    if (cti_tracing() && !options->release)
+        return cti_fail_null(CT_ERROR_COMPILE,
+                             "the graph would read this memory after the function has returned; "
+                             "copy it with ct_tensor_from, or wrap it outside the function");
     cti_layout layout;
     if (cti_layout_init(&layout, dtype, rank, shape) != CT_OK ||
         (options->strides && cti_set_strides(&layout, options->strides) != CT_OK))

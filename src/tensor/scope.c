@@ -1,5 +1,6 @@
 #include "tensor/scope.h"
 
+#include "base/error.h"
 #include "base/memory.h"
 #include "tensor/device.h"
 
@@ -72,6 +73,17 @@ void ct_scope_begin(void) {
 void ct_scope_end(void) {
     if (scopes.depth > 0)
         close_scope(&scopes, scopes.library_depth == 0);
+}
+
+ct_tensor *ct_scope_return(ct_tensor *result) {
+    bool is_tensor = result && result != &cti_none;
+    if (is_tensor)
+        cti_ref(result);
+    ct_scope_end();
+    result = cti_scoped(result);
+    if (is_tensor && !result)
+        cti_name_error("scope_return");
+    return result;
 }
 
 void cti_scope_enter(void) {

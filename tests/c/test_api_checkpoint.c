@@ -1,5 +1,6 @@
 /* A function that runs again during the backward pass. */
 #include "api_support.h"
+#include <pthread.h>
 
 typedef struct counts {
     int runs, releases;
@@ -35,9 +36,67 @@ TEST(test_the_context_is_released_at_once_if_nothing_is_saved) {
     assert_true(seen.runs == 1 && seen.releases == 2 && !outputs[0]);
 }
 
+static void *draw(void *result) {
+    ct_tensor *number = ct_rand(CT_FLOAT64, SHAPE(1), NULL);
+    *(double *)result = ct_item(number);
+    ct_release(number);
+    return NULL;
+}
+
+/* In its first run only, another thread draws just before it does. */
+static ct_status disturbed_square(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    pthread_t other;
+    double drawn;
+    if (((counts *)context)->runs == 0) {
+        assert_int_equal(pthread_create(&other, NULL, draw, &drawn), 0);
+        pthread_join(other, NULL);
+    }
+    return noisy_square(context, args, outputs);
+}
+
+static ct_status nested_square(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    ct_status status = ct_checkpoint(disturbed_square, context, NULL, args, 1, outputs, 2);
+    outputs[0] = ct_square(outputs[0]);
+    return outputs[0] ? status : ct_error_status();
+}
+
+TEST(test_another_thread_may_draw_meanwhile) {
+    for (int nests = 0; nests < 2; nests++) {
+        counts seen = {0};
+        ct_tensor *x = leaf(DOUBLES(1)), *outputs[2];
+        ct_manual_seed(0);
+        assert_ok(ct_checkpoint(nests ? nested_square : disturbed_square, &seen, NULL, &x, 1,
+                                outputs, 2));
+        assert_ok(ct_backward(total(outputs[0])));
+        double noise = ct_item(outputs[1]);
+        assert_grad(x, nests ? 4 * noise * noise : 2 * noise);
+        uint64_t draws;
+        ct_generator_get_state(NULL, NULL, &draws);
+        assert_int_equal(draws, 2);
+    }
+}
+
+static ct_status call_compiled(void *context, ct_tensor *const *args, ct_tensor **outputs) {
+    ct_status status = ct_compiled_call(context, args, outputs);
+    outputs[0] = ct_mul(outputs[0], ct_rand(CT_FLOAT64, SHAPE(1), NULL));
+    return outputs[0] ? status : ct_error_status();
+}
+
+TEST(test_a_compiled_call_draws_the_same_numbers_too) {
+    counts seen = {0};
+    ct_compiled *compiled = ct_compile(noisy_square, &seen, 1, 2, NULL);
+    ct_tensor *x = leaf(DOUBLES(1)), *outputs[2];
+    assert_ok(ct_checkpoint(call_compiled, compiled, NULL, &x, 1, outputs, 2));
+    assert_ok(ct_backward(total(outputs[0])));
+    assert_grad(x, 2 * ct_item(outputs[0]));
+    ct_compiled_free(compiled);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_the_second_run_draws_the_same_numbers),
+        SCOPED(test_another_thread_may_draw_meanwhile),
+        SCOPED(test_a_compiled_call_draws_the_same_numbers_too),
         SCOPED(test_the_context_is_released_at_once_if_nothing_is_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

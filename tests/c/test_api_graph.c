@@ -460,6 +460,99 @@ TEST(test_an_output_that_is_not_stored_is_named) {
     check_every_caller(store_a_failure, CT_ERROR_SHAPE, "view: ");
 }
 
+FUNCTION(fail_with_another_status) {
+    return ct_view(args[0], SHAPE(7, 7)) ? CT_OK : CT_ERROR_CALLBACK;
+}
+
+TEST(test_another_status_keeps_the_cause) {
+    check_every_caller(fail_with_another_status, CT_ERROR_CALLBACK, "latest error was: view: ");
+}
+
+static ct_tensor *sum_of_squares(ct_tensor *x) {
+    ct_scope_begin();
+    return ct_scope_return(total(ct_square(x)));
+}
+
+FUNCTION(keep_the_output) {
+    outputs[0] = ct_keep(sum_of_squares(args[0]));
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+/* The end of the test checks for leaks. */
+TEST(test_the_callers_scope_gets_an_output_that_was_kept) {
+    ct_tensor *x = leaf(FLOATS(1, 2)), *value, *slope;
+    assert_values(sum_of_squares(x), 5);
+    assert_ok(ct_value_and_grad(keep_the_output, NULL, &x, 1, &value, 1, &slope, NULL));
+    assert_values(slope, 2, 4);
+    assert_ok(ct_checkpoint(keep_the_output, NULL, NULL, &x, 1, &value, 1));
+    assert_values(value, 5);
+}
+
+FUNCTION(next_pair) {
+    outputs[0] = ct_add(args[0], args[1]);
+    outputs[1] = ct_retain(args[0]);
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+FUNCTION(three_pairs_on) {
+    ct_status status = ct_compiled_call(context, args, outputs);
+    for (int i = 0; i < 2 && status == CT_OK; i++)
+        status = ct_compiled_call(context, outputs, outputs);
+    return status;
+}
+
+TEST(test_a_nested_call_may_overwrite_its_arguments) {
+    ct_compiled *inner = ct_compile(next_pair, NULL, 2, 2, NULL);
+    ct_compiled *outer = ct_compile(three_pairs_on, inner, 2, 2, NULL);
+    ct_tensor *pair[] = {FLOATS(1), FLOATS(1)};
+    assert_ok(ct_compiled_call(outer, pair, pair));
+    assert_values(pair[0], 5);
+    assert_values(pair[1], 3);
+    ct_compiled_free(outer);
+    ct_compiled_free(inner);
+}
+
+FUNCTION(wrap_a_local) {
+    float factor = 2;
+    outputs[0] = ct_mul(args[0], ct_tensor_wrap(&factor, CT_FLOAT32, 0, NULL, NULL));
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+TEST(test_a_graph_cannot_hold_memory_that_is_only_lent) {
+    ct_compiled *compiled = ct_compile(wrap_a_local, NULL, 1, 1, NULL);
+    ct_tensor *x = FLOATS(1);
+    assert_fails(ct_compiled_call(compiled, &x, &x), CT_ERROR_COMPILE, "tensor_wrap: ");
+    ct_compiled_free(compiled);
+}
+
+FUNCTION(read_the_optimizer) {
+    void **both = (void **)context;
+    ct_tensor *average = ct_optimizer_get_state(both[0], both[1], "exp_avg");
+    outputs[0] = ct_mul(average, ct_scalar(ct_optimizer_get_lr(both[0], 0)));
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+TEST(test_what_a_function_reads_of_an_optimizer_stays_current) {
+    ct_tensor *w = leaf(DOUBLES(1)), *result;
+    ct_optimizer *optimizer = ct_optimizer_new(CT_ADAM, &w, 1, NULL);
+    void *both[] = {optimizer, w};
+    ct_compiled *compiled = ct_compile(read_the_optimizer, (void *)both, 0, 1, NULL);
+    assert_fails(ct_compiled_call(compiled, NULL, &result), CT_ERROR_COMPILE,
+                 "optimizer_get_state: ");
+    for (int i = 0; i < 4; i++) {
+        static const double expected[] = {0, 0, 2, 6};
+        assert_ok(i % 2 ? ct_optimizer_set_lr(optimizer, 0, i)
+                        : ct_optimizer_set_state(optimizer, w, "exp_avg", DOUBLES(i)));
+        assert_ok(ct_compiled_call(compiled, NULL, &result));
+        assert_values(result, expected[i]);
+    }
+    assert_ok(ct_optimizer_set_lr(optimizer, 0, 3));
+    assert_ok(ct_compiled_call(compiled, NULL, &result));
+    assert_int_equal(ct_compiled_trace_count(compiled), 4);
+    ct_compiled_free(compiled);
+    ct_optimizer_free(optimizer);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SCOPED(test_a_new_layout_traces_again_and_new_values_do_not),
@@ -478,6 +571,11 @@ int main(void) {
         SCOPED(test_a_write_gives_an_argument_a_history),
         SCOPED(test_refusals_change_nothing),
         SCOPED(test_an_output_that_is_not_stored_is_named),
+        SCOPED(test_another_status_keeps_the_cause),
+        SCOPED(test_the_callers_scope_gets_an_output_that_was_kept),
+        SCOPED(test_a_nested_call_may_overwrite_its_arguments),
+        SCOPED(test_a_graph_cannot_hold_memory_that_is_only_lent),
+        SCOPED(test_what_a_function_reads_of_an_optimizer_stays_current),
         SCOPED(test_effects_happen_at_each_call_as_in_eager_mode),
         SCOPED(test_an_endless_loop_can_be_interrupted),
         SCOPED(test_threads_share_a_compiled_function),

@@ -226,6 +226,29 @@ static ct_status learn(void *context, ct_tensor *const *args, ct_tensor **output
     return works ? ct_optimizer_zero_grad(l->optimizer) : ct_error_status();
 }
 
+static ct_status normalize(void *net, ct_tensor *const *args, ct_tensor **outputs) {
+    outputs[0] = ct_module_batch_norm(net, "norm", args[0], NULL);
+    return outputs[0] ? CT_OK : ct_error_status();
+}
+
+TEST(test_a_module_loads_from_a_program_that_left_out_its_count) {
+    ct_module *net = ct_module_new();
+    ct_tensor *x = MATRIX(2, 1, 3), *y;
+    assert_ok(normalize(net, &x, &y));
+    ct_module_set_training(net, false);
+    ct_compiled *compiled = ct_compile(normalize, net, 1, 1, NULL);
+    ct_program_names names;
+    ct_program_names_init(&names, sizeof names);
+    names.module = net;
+    assert_ok(ct_compiled_save(compiled, PATH, &x, &names));
+    assert_ok(ct_zero_(ct_module_get(net, "norm.running_mean")));
+    assert_ok(ct_module_load(net, NULL, PATH));
+    assert_values(ct_module_get(net, "norm.running_mean"), 0.2);
+    assert_values(ct_module_get(net, "norm.num_batches_tracked"), 1);
+    ct_compiled_free(compiled);
+    ct_module_free(net);
+}
+
 TEST(test_a_step_that_was_compiled_in_c) {
     ct_tensor *batch[2], *loss;
     make_batch(0, batch);
@@ -312,6 +335,7 @@ int main(void) {
         SCOPED(test_each_thread_runs_a_program_of_its_own),
         SCOPED(test_a_run_that_is_stopped_leaves_no_trace),
         SCOPED(test_a_step_that_was_compiled_in_c),
+        SCOPED(test_a_module_loads_from_a_program_that_left_out_its_count),
         SCOPED(test_prints_go_to_the_sink_and_failures_undo_writes),
     };
     return cmocka_run_group_tests(tests, enter_folder, remove_folder);
