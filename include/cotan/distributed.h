@@ -114,7 +114,8 @@ CT_API ct_data_parallel *ct_data_parallel_new(ct_process_group *group, ct_tensor
 CT_API ct_status ct_data_parallel_set_sync(ct_data_parallel *parallel, bool syncs);
 
 /* For a network that may use no parameter on some ranks. It gives the float tensor `output` again,
- * with a history through which a backward pass takes part in the averaging. */
+ * with a history through which a backward pass takes part in the averaging. In grad mode it
+ * fails once a later model has taken one of the parameters, which ends this one's averaging. */
 CT_API ct_tensor *ct_data_parallel_output(ct_data_parallel *parallel, ct_tensor *output);
 
 /* Ends the averaging. NULL is ignored. */

@@ -150,6 +150,12 @@ static PyObject *barrier(PyObject *Py_UNUSED(module), PyObject *capsule) {
     return group ? work_of(ct_barrier(group, &work), &work) : NULL;
 }
 
+static PyObject *farewell(PyObject *Py_UNUSED(module), PyObject *capsule) {
+    ct_process_group *group = PyCapsule_GetPointer(capsule, group_name);
+    ct_work *work = group ? cti_start_farewell(group) : NULL;
+    return group ? work_of(work ? CT_OK : cti_failed(), &work) : NULL;
+}
+
 static PyObject *is_done(PyObject *Py_UNUSED(module), PyObject *capsule) {
     ct_work *work = PyCapsule_GetPointer(capsule, work_name);
     bool has_ended = work && ct_work_is_done(work);
@@ -167,7 +173,11 @@ static PyObject *wait_for(PyObject *Py_UNUSED(module), PyObject *capsule) {
 /* ---- Data parallelism ---- */
 
 static void drop_parallel(PyObject *capsule) {
-    ct_data_parallel_free(PyCapsule_GetPointer(capsule, parallel_name));
+    ct_data_parallel *parallel = PyCapsule_GetPointer(capsule, parallel_name);
+    PyObject *function = parallel->refresh_context;
+    parallel->refresh_buffers = NULL;
+    ct_data_parallel_free(parallel);
+    Py_XDECREF(function);
 }
 
 static int parallel_converter(PyObject *object, void *parallel) {
@@ -197,16 +207,34 @@ static PyObject *new_parallel(PyObject *Py_UNUSED(module), PyObject *args) {
     return capsule;
 }
 
-static PyObject *set_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
-    ct_data_parallel *parallel = NULL;
-    PyObject *given = NULL;
+static ct_status refresh_buffers(void *function, ct_data_parallel *parallel) {
+    PyGILState_STATE state = PyGILState_Ensure();
+    PyObject *given = PyErr_Occurred() ? NULL : PyObject_CallNoArgs(function);
     ctp_tensor_list buffers = {0};
-    if (!PyArg_ParseTuple(args, "O&O", parallel_converter, (void *)&parallel, &given) ||
-        !ctp_tensor_list_read(&buffers, given, false, "the buffers"))
-        return NULL;
-    ct_status status = cti_data_parallel_set_buffers(parallel, buffers.items, buffers.count);
+    ct_status status =
+        given && ctp_tensor_list_read(&buffers, given, false, "the buffers")
+            ? cti_data_parallel_set_buffers(parallel, buffers.items, buffers.count)
+            : ct_set_error(CT_ERROR_STATE, "listing the buffers raised an exception");
     ctp_tensor_list_free(&buffers);
-    return ctp_none_or_raise(status);
+    Py_XDECREF(given);
+    PyGILState_Release(state);
+    return status;
+}
+
+static PyObject *follow_buffers(PyObject *Py_UNUSED(module), PyObject *args) {
+    ct_data_parallel *parallel = NULL;
+    PyObject *function = NULL;
+    if (!PyArg_ParseTuple(args, "O&O", parallel_converter, (void *)&parallel, &function))
+        return NULL;
+    PyObject *before = parallel->refresh_context;
+    parallel->refresh_buffers = refresh_buffers;
+    parallel->refresh_context = Py_NewRef(function);
+    Py_XDECREF(before);
+    Py_RETURN_NONE;
+}
+
+static PyObject *is_averaging(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(cti_is_averaging());
 }
 
 static PyObject *syncs(PyObject *Py_UNUSED(module), PyObject *capsule) {
@@ -240,10 +268,12 @@ static PyMethodDef functions[] = {
     {"broadcast", broadcast, METH_VARARGS, "Starts one, and returns its work."},
     {"all_gather", all_gather, METH_VARARGS, "Starts one, and returns its work."},
     {"barrier", barrier, METH_O, "Starts one, and returns its work."},
+    {"farewell", farewell, METH_O, "Starts to say that this rank has ended, and returns the work."},
     {"is_done", is_done, METH_O, "Whether waiting would return at once."},
     {"wait", wait_for, METH_O, "Waits for some work, and raises its failure."},
     {"new_parallel", new_parallel, METH_VARARGS, "Averages gradients while the result lives."},
-    {"set_buffers", set_buffers, METH_VARARGS, "Names the buffers anew."},
+    {"follow_buffers", follow_buffers, METH_VARARGS, "Sets the function that lists the buffers."},
+    {"is_averaging", is_averaging, METH_NOARGS, "Whether a pass that averages is under way."},
     {"syncs", syncs, METH_O, "Whether backward passes average."},
     {"set_sync", set_sync, METH_VARARGS, "Sets whether backward passes average."},
     {"tie_output", tie_output, METH_VARARGS, "The output, whose backward pass takes part."},

@@ -88,7 +88,7 @@ ct_status ct_barrier(ct_process_group *group, ct_work **work) {
 
 bool ct_work_is_done(ct_work *work) {
     if (work && !work->is_done)
-        cti_poll(work->exchange.group);
+        cti_poll_all(work->exchange.group);
     return !work || work->is_done;
 }
 

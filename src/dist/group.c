@@ -1,5 +1,6 @@
 #include "dist/group.h"
 
+#include "base/lock.h"
 #include "base/memory.h"
 #include "base/options.h"
 #include "base/platform.h"
@@ -26,6 +27,9 @@ const char *cti_exchange_name(cti_exchange_kind kind) {
 
 /* ---- Groups ---- */
 
+static ct_process_group *latest;
+static cti_mutex list_lock = CTI_MUTEX_INIT; /* also for each group's `user` */
+
 ct_status cti_check_group(const char *function, const ct_process_group *group) {
     if (group)
         return CT_OK;
@@ -47,6 +51,11 @@ ct_process_group *ct_process_group_new(const ct_transport *transport) {
     if (group) {
         *group =
             (ct_process_group){.refs = 1, .transport = own, .timeout = DEFAULT_TIMEOUT_SECONDS};
+        cti_lock(&list_lock);
+        group->user = pthread_self();
+        group->next = latest;
+        latest = group;
+        cti_unlock(&list_lock);
         return group;
     }
     cti_name_error("process_group_new");
@@ -65,18 +74,31 @@ static void close_group(ct_process_group *group, bool is_clean) {
 void cti_group_unref(ct_process_group *group) {
     if (!group || !cti_count_down(&group->refs))
         return;
+    cti_lock(&list_lock);
+    ct_process_group **link = &latest;
+    while (*link && *link != group)
+        link = &(*link)->next;
+    *link = group->next;
+    cti_unlock(&list_lock);
     close_group(group, false);
     cti_free(group, sizeof *group);
+}
+
+ct_work *cti_start_farewell(ct_process_group *group) {
+    /* A rank may have much to do alone at the end, such as saving. */
+    group->timeout = INFINITY;
+    ct_work *work = cti_work_new(&(cti_exchange){.group = group, .kind = CTI_FAREWELL});
+    if (!work || cti_enqueue(work) == CT_OK)
+        return work;
+    cti_work_unref(work);
+    return NULL;
 }
 
 ct_status ct_process_group_free(ct_process_group *group) {
     if (!group)
         return CT_OK;
-    /* A rank may have much to do alone at the end, such as saving. */
-    group->timeout = INFINITY;
-    ct_work *work = cti_work_new(&(cti_exchange){.group = group, .kind = CTI_FAREWELL});
-    ct_status status = work ? cti_enqueue(work) : CT_ERROR_MEMORY;
-    status = status == CT_OK ? cti_await(work) : status;
+    ct_work *work = cti_start_farewell(group);
+    ct_status status = work ? cti_await(work) : cti_failed();
     cti_work_unref(work);
     close_group(group, status == CT_OK);
     cti_group_unref(group);
@@ -261,12 +283,37 @@ void cti_poll(ct_process_group *group) {
     group->is_busy = false;
 }
 
+/* A reference to one of the groups with work from this thread, or NULL past the last. */
+static ct_process_group *group_at_work(int place) {
+    cti_lock(&list_lock);
+    ct_process_group *each = latest;
+    while (each && !(pthread_equal(each->user, pthread_self()) && each->first && place-- == 0))
+        each = each->next;
+    if (each)
+        cti_group_ref(each);
+    cti_unlock(&list_lock);
+    return each;
+}
+
+void cti_poll_all(ct_process_group *group) {
+    cti_poll(group);
+    ct_process_group *other = NULL;
+    for (int place = 0; (other = group_at_work(place)); place++) {
+        if (other != group)
+            cti_poll(other);
+        cti_group_unref(other);
+    }
+}
+
 ct_status cti_enqueue(ct_work *work) {
     ct_process_group *group = work->exchange.group;
     if (atomic_exchange(&group->is_busy, true))
         return cti_fail(CT_ERROR_STATE, "another thread is using the process group");
     bool is_usable = !group->failure[0];
     if (is_usable) {
+        cti_lock(&list_lock);
+        group->user = pthread_self();
+        cti_unlock(&list_lock);
         cti_count_up(&work->refs);
         *(group->first ? &group->last->next : &group->first) = work;
         group->last = work;
@@ -282,7 +329,7 @@ ct_status cti_enqueue(ct_work *work) {
 ct_status cti_await(ct_work *work) {
     ct_process_group *group = work->exchange.group;
     int64_t start = cti_monotonic_nanoseconds();
-    for (cti_poll(group); !work->is_done; cti_poll(group)) {
+    for (cti_poll(group); !work->is_done; cti_poll_all(group)) {
         int64_t waited = cti_monotonic_nanoseconds() - start;
         if (group->is_closed)
             return cti_fail(CT_ERROR_COMMUNICATION, "%s", group->failure);

@@ -7,6 +7,7 @@
 
 #include "tensor/tensor.h"
 #include <cotan/distributed.h>
+#include <pthread.h>
 
 typedef enum cti_exchange_kind {
     CTI_BARRIER,
@@ -48,6 +49,8 @@ struct ct_work {
 struct ct_process_group {
     atomic_int refs;
     atomic_bool is_busy;
+    ct_process_group *next; /* an older one */
+    pthread_t user;         /* the thread that last added to the queue */
     ct_transport transport;
     double timeout;
     ct_work *first, *last, *abandoned;
@@ -86,6 +89,12 @@ ct_status cti_enqueue(ct_work *work);
 
 /* Moves the queue along as far as it goes without waiting. Failures stay with their work. */
 void cti_poll(ct_process_group *group);
+
+/* Polls the other groups that this thread has work in too: a peer may be waiting for that work. */
+void cti_poll_all(ct_process_group *group);
+
+/* Tells the other ranks that this one has ended, without waiting. NULL on failure. */
+ct_work *cti_start_farewell(ct_process_group *group);
 
 ct_status cti_await(ct_work *work);
 

@@ -81,8 +81,17 @@ static ct_status broadcast(const ct_data_parallel *parallel, const cti_held_tens
     return status;
 }
 
-ct_status cti_share_buffers(const ct_data_parallel *parallel) {
-    return parallel->broadcasts_buffers ? broadcast(parallel, &parallel->buffers) : CT_OK;
+ct_status cti_share_buffers(ct_data_parallel *parallel) {
+    if (!parallel->broadcasts_buffers)
+        return CT_OK;
+    if (!parallel->refresh_buffers)
+        return broadcast(parallel, &parallel->buffers);
+    CTI_TRY(parallel->refresh_buffers(parallel->refresh_context, parallel));
+    ct_status status = broadcast(parallel, &parallel->buffers);
+    /* They may be tensors of a trace, which must not outlive it. */
+    drop_tensors(&parallel->buffers);
+    parallel->buffers = (cti_held_tensors){0};
+    return status;
 }
 
 static uint64_t tag_tensors(uint64_t tag, const cti_held_tensors *held) {
@@ -98,7 +107,8 @@ static uint64_t tag_tensors(uint64_t tag, const cti_held_tensors *held) {
 /* ---- Whether it syncs ---- */
 
 static void set_mode(ct_data_parallel *parallel, bool syncs) {
-    cti_layout layout = {.dtype = CT_FLOAT32, .rank = syncs ? 1 : 2, .strides = {1, 1}};
+    int idle_rank = parallel->is_retired ? 3 : 2; /* no graph of a live one serves a retired one */
+    cti_layout layout = {.dtype = CT_FLOAT32, .rank = syncs ? 1 : idle_rank, .strides = {1, 1, 1}};
     cti_tensor_rebind(parallel->mode, parallel->mode->storage, &layout);
 }
 
@@ -150,10 +160,17 @@ static ct_status trace_setting(ct_data_parallel *parallel, bool syncs) {
     return cti_trace_communication(&own->effect, NULL, 0, false);
 }
 
+static ct_status check_live(const ct_data_parallel *parallel) {
+    if (!parallel->is_retired)
+        return CT_OK;
+    return cti_fail(CT_ERROR_STATE,
+                    "a later data-parallel model has taken some of these parameters, so this one "
+                    "averages nothing; put networks that share parameters in one model");
+}
+
 ct_status ct_data_parallel_set_sync(ct_data_parallel *parallel, bool syncs) {
     CTI_TRY(check_parallel("data_parallel_set_sync", parallel));
-    if (parallel->is_retired)
-        return cti_fail(CT_ERROR_STATE, "a later data-parallel model has taken these parameters");
+    CTI_TRY(check_live(parallel));
     if (cti_tracing())
         return trace_setting(parallel, syncs);
     set_mode(parallel, syncs);
@@ -175,6 +192,15 @@ static bool is_reached(const ct_data_parallel *parallel, const cti_plan *plan) {
             return true;
     }
     return false;
+}
+
+bool cti_is_averaging(void) {
+    cti_lock(&list_lock);
+    const ct_data_parallel *each = latest;
+    while (each && !each->is_in_pass)
+        each = each->next;
+    cti_unlock(&list_lock);
+    return each != NULL;
 }
 
 static ct_status find_follower(cti_plan *plan) {
@@ -234,7 +260,11 @@ static ct_status pass_on(void *context, ct_pullback *pullback) {
 
 static ct_tensor *tied(const ct_data_parallel *parallel, ct_tensor *output) {
     ct_tensor *inputs[] = {output, NULL}, *result = NULL;
-    if (cti_grad_disabled || (output->node && !cti_tracing() && is_near(parallel, output)))
+    if (cti_grad_disabled)
+        return output;
+    if (check_live(parallel) != CT_OK || (cti_tracing() && cti_capture(parallel->mode) != CT_OK))
+        return NULL;
+    if (output->node && !cti_tracing() && is_near(parallel, output))
         return output;
     for (int i = 0; i < parallel->params.count && !inputs[1]; i++)
         inputs[1] = parallel->params.items[i]->node ? parallel->params.items[i] : NULL;

@@ -16,6 +16,10 @@ struct ct_data_parallel {
     ct_process_group *group;
     uint64_t number; /* among those of the group */
     cti_held_tensors params, buffers;
+    /* For a binding whose modules may replace their buffers. It is called before they are shared.
+     */
+    ct_status (*refresh_buffers)(void *context, ct_data_parallel *parallel);
+    void *refresh_context;
     size_t bucket_bytes;
     bool broadcasts_buffers;
     bool is_in_pass, is_retired;
@@ -30,7 +34,10 @@ void cti_data_parallel_unref(ct_data_parallel *parallel);
 /* While tracing, the graph comes to depend on it. */
 bool cti_data_parallel_syncs(ct_data_parallel *parallel);
 
-/* For a binding whose modules may replace their buffers. */
+/* Whether some model's buckets may be leaving. */
+bool cti_is_averaging(void);
+
+/* For `refresh_buffers` to call. */
 ct_status cti_data_parallel_set_buffers(ct_data_parallel *parallel, ct_tensor *const *buffers,
                                         int count);
 
@@ -38,7 +45,7 @@ ct_status cti_data_parallel_set_buffers(ct_data_parallel *parallel, ct_tensor *c
 ct_tensor *cti_as_traced(ct_tensor *param);
 
 /* Gives the buffers rank 0's values. It runs in a scope. */
-ct_status cti_share_buffers(const ct_data_parallel *parallel);
+ct_status cti_share_buffers(ct_data_parallel *parallel);
 
 /* reducer.c: gives the plan a follower that averages the gradients of these models, in this order.
  * It takes references of its own. */

@@ -178,3 +178,28 @@ def check_tensors_on_a_device(rank, size):
         got = function(ct.arange(6.0, device=device).view(2, 3) + rank)
         assert got.device.type == device
         assert ct.equal(got.cpu(), 2 * ct.arange(6.0).view(2, 3) + size)
+
+
+def check_waiting_in_one_group_moves_the_others(rank, size):
+    other, x, y = dist.new_group(timeout=timedelta(seconds=30)), ct.ones(1), ct.ones(1)
+    work = dist.all_reduce(x, async_op=True)
+    if rank == 0:
+        work.wait()
+    dist.all_reduce(y, group=other)
+    assert work.wait() and x == y == size
+
+
+def check_timeouts_and_places_in_a_group(rank, size):
+    if rank:
+        rest = dist.new_group(range(1, size), use_local_synchronization=True)
+        dist.broadcast(tensor := ct.tensor(rank), group=rest, group_src=0)
+        assert tensor == 1
+    other, x = dist.new_group(), ct.ones(1)
+    if rank == 0:
+        work = dist.all_reduce(x, group=other, async_op=True)
+        with raises(RuntimeError, "timed out"):
+            work.wait(timedelta(milliseconds=10))
+    dist.barrier()
+    if rank:
+        work = dist.all_reduce(x, group=other, async_op=True)
+    assert work.wait(timedelta(minutes=1)) and x == size

@@ -53,6 +53,15 @@ def test_a_rank_that_fails_ends_the_job_which_then_resumes(tmp_path):
     ct.testing.assert_close(resumed["net"], whole["net"], rtol=0, atol=0)
 
 
+@needs_mpi4py
+@pytest.mark.parametrize(
+    ("how", "message"), [("exits", "has ended"), ("hangs", "waiting 1 seconds")]
+)
+def test_a_rank_that_never_comes_to_a_new_group(how, message):
+    status, output = launch_python(2, HERE / "subgroup.py", how)
+    assert status != 0 and message in output, output
+
+
 @pytest.mark.skipif(not shutil.which("mpicc.mpich"), reason="needs MPICH's compiler wrapper")
 @pytest.mark.skipif(not (BUILD / "libcotan.so").exists(), reason="needs the built library")
 def test_c(tmp_path):

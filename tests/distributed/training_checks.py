@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import gc
 import itertools
 
@@ -286,3 +287,102 @@ def check_refusals(rank, size):
         gc.collect()
         step(module)
     dist.barrier()
+
+
+def check_parameters_that_would_not_be_averaged_are_refused(rank, size):
+    x = ct.full((1, 2), rank + 1.0)
+    for prepare, change in itertools.product(MODES.values(), ("shared", "assigned", "head")):
+        net = DistributedDataParallel(nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1)))
+        step = prepare(lambda net: net(x).sum().backward())
+        step(net)
+        if change == "shared":
+            later = DistributedDataParallel(net.module[0])
+        elif change == "assigned":
+            net.load_state_dict(copy.deepcopy(net.state_dict()), assign=True)
+        else:
+            net.module[1] = nn.Linear(2, 1)
+        if change == "assigned" and prepare is ct.compile:  # the graph takes them as its inputs
+            net.zero_grad()
+            step(net)
+            assert_close(
+                net.module[0].weight.grad,
+                net.module[1].weight.T.expand(2, 2).detach() * (size + 1) / 2,
+            )
+        else:
+            with raises(RuntimeError, "later data-parallel" if change == "shared" else "replaced"):
+                step(net)
+        later = DistributedDataParallel(net.module)
+        later.zero_grad()
+        (later(x) * rank).sum().backward()
+        assert later.module[1].bias.grad == (size - 1) / 2
+
+
+def check_replaced_buffers_follow_rank_0(rank, size):
+    class Tracking(nn.Linear):
+        def forward(self, x):
+            self.seen = self.seen / 2 + x.mean()
+            return super().forward(x)
+
+    x = ct.full((2, 1), rank + 1.0, dtype=ct.float64)
+    for mode in *MODES, "forward":
+        module = nn.Sequential(nn.BatchNorm1d(1, momentum=0.5)), Tracking(1, 1)
+        module[1].register_buffer("seen", ct.zeros(()))
+        for each in module:
+            net = DistributedDataParallel(each).double()
+            called = ct.compile(net) if mode == "forward" else net
+            step = MODES.get(mode, MODES["eager"])(lambda net: net(x).sum().backward())
+            for _ in range(3):
+                step(called)
+        assert module[0][0].running_mean == 0.875 and module[1].seen == 1.75, mode
+
+
+def check_sync_batch_norm_of_one_value_or_none(rank, size):
+    for prepare in MODES.values():
+        norm = nn.SyncBatchNorm(2)
+        prepare(norm)(ct.ones(0, 2)).sum().backward()
+        with raises(ct.ShapeError, "more than 1 value"):
+            prepare(norm)(ct.ones(int(rank == 0), 2))
+        assert norm.running_mean.tolist() == norm.weight.grad.tolist() == [0, 0]
+        assert norm.running_var.tolist() == [1, 1] and norm.num_batches_tracked == 1
+
+
+def check_sync_batch_norm_after_different_branches(rank, size):
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.stem, self.norm = nn.Linear(3, 3), nn.SyncBatchNorm(3)
+            self.extra = nn.Linear(3, 3)
+            self.double()
+
+        def start(self, x, rank):
+            return self.stem(x) if rank else self.extra(self.stem(x))
+
+        def forward(self, x):
+            return self.norm(self.start(x, rank))
+
+    batches = ct.randn(size, 2, 3, dtype=ct.float64)
+    for prepare in MODES.values():
+        net, reference = wrapped_and_reference(rank, Net, bucket_cap_mb=0)
+        prepare(lambda net: net(batches[rank]).sin().mean().backward())(net)
+        joined, norm = ct.cat(list(map(reference.start, batches, range(size)))), reference.norm
+        nn.functional.batch_norm(
+            joined, None, None, norm.weight, norm.bias, True
+        ).sin().mean().backward()
+        assert_same_gradients(net, reference)
+
+
+def check_outputs_of_a_rank_that_uses_no_parameter(rank, size):
+    @dataclasses.dataclass(frozen=True)
+    class Output:
+        y: ct.Tensor
+        other: object
+
+    class Optional(nn.Linear):
+        def forward(self, x, has_other):
+            y = super().forward(x) if rank == 1 else 2 * x
+            return Output(y, [self.bias * 1] if has_other else None)
+
+    for prepare, has_other in itertools.product(MODES.values(), (False, True)):
+        net = DistributedDataParallel(Optional(2, 2), find_unused_parameters=has_other)
+        prepare(lambda net, other: net(ct.ones(1, 2), other).y.sum().backward())(net, has_other)
+        assert ct.equal(net.module.weight.grad, ct.full((2, 2), 1 / size))

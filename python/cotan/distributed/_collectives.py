@@ -7,13 +7,18 @@ nothing.
 from __future__ import annotations
 
 import enum
+import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import cotan as ct
 from cotan import Tensor
 from cotan._C import _distributed as native
 from cotan._errors import ArgumentError
 from cotan.distributed._groups import ProcessGroup, resolve
+
+if TYPE_CHECKING:
+    from datetime import timedelta
 
 
 class ReduceOp(enum.Enum):
@@ -30,8 +35,17 @@ class Work:
     def __init__(self, handle: object, copies: Sequence[tuple[Tensor, Tensor]] = ()) -> None:
         self._handle, self._copies = handle, copies
 
-    def wait(self) -> bool:
-        """Waits for it, and raises if it failed."""
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """Waits for it, and raises if it failed.
+
+        It also raises after a `timeout` other than 0. The collective then stays under way.
+        """
+        if timeout:
+            seconds, start = timeout.total_seconds(), time.monotonic()
+            while not native.is_done(self._handle):
+                if time.monotonic() - start > seconds:
+                    raise RuntimeError(f"wait: timed out after {seconds:g} seconds")
+                time.sleep(0)
         native.wait(self._handle)
         copies, self._copies = self._copies, ()
         for target, source in copies:
@@ -84,12 +98,21 @@ def reduce(
 
 
 def broadcast(
-    tensor: Tensor, src: int, group: ProcessGroup | None = None, async_op: bool = False
+    tensor: Tensor,
+    src: int | None = None,
+    group: ProcessGroup | None = None,
+    async_op: bool = False,
+    group_src: int | None = None,
 ) -> Work | None:
-    """Gives the tensor, in place, the values that it has on rank `src`."""
+    """Gives the tensor, in place, its values on rank `src`, or on the group's `group_src`."""
     if (found := resolve("broadcast", group)) is None:
         return None
-    root = found._place_of("broadcast", src)
+    if src is not None and group_src is None:
+        root = found._place_of("broadcast", src)
+    elif src is None and group_src is not None:
+        root = group_src
+    else:
+        raise ArgumentError("broadcast: give either src or group_src")
     return _ended(Work(native.broadcast(found._handle, tensor, root)), async_op)
 
 

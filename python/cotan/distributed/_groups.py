@@ -33,7 +33,9 @@ class ProcessGroup:
     def __init__(self, transport: Transport, ranks: list[int], timeout: timedelta | None) -> None:
         self._transport, self._handle, self._ranks = transport, transport.handle, ranks
         seconds = _DEFAULT_TIMEOUT_SECONDS if timeout is None else timeout.total_seconds()
-        native.set_timeout(self._handle, seconds)
+        self._timeout, self._side_handle = timeout, transport.side.handle
+        for handle in self._handle, self._side_handle:
+            native.set_timeout(handle, seconds)
 
     def rank(self) -> int:
         """This process's place in the group."""
@@ -172,21 +174,34 @@ def destroy_process_group(group: ProcessGroup | None = None) -> None:
 
 
 def new_group(
-    ranks: Iterable[int] | None = None, timeout: timedelta | None = None, backend: str | None = None
+    ranks: Iterable[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: object = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+    device_id: object = None,
 ) -> ProcessGroup:
-    """A group of some ranks, by default all. Every rank calls it, whether it is in it or not."""
+    """A group of some ranks, by default all. Every rank calls it, whether it is in it or not.
+
+    With `use_local_synchronization`, only its members need to. `timeout` is by default that of
+    `init_process_group`. The other options are ignored.
+    """
     from cotan.distributed._objects import gathered
 
     _check_backend("new_group", backend)
     world = resolve("new_group", None)
     assert world is not None
     members = world._ranks if ranks is None else sorted(ranks)
-    if any(asked != members for asked in gathered(members, world)):
+    if not use_local_synchronization and any(each != members for each in gathered(members, world)):
         raise ArgumentError("new_group: the ranks ask for different groups")
     if not members or len(set(members) & set(world._ranks)) != len(members):
         raise ArgumentError(f"new_group: {members} are not distinct ranks among {world.size()}")
-    transport = world._transport.split(world.rank() in members)
-    return ProcessGroup(transport, members, timeout) if transport else GroupMember.NON_GROUP_MEMBER
+    if world.rank() not in members:
+        outsider: ProcessGroup = GroupMember.NON_GROUP_MEMBER
+        return outsider
+    transport = world._transport.among(members)
+    return ProcessGroup(transport, members, world._timeout if timeout is None else timeout)
 
 
 def get_rank(group: ProcessGroup | None = None) -> int:

@@ -24,14 +24,19 @@ _open: list[object] = []  # the library's groups, which last until the process e
 
 
 class Transport:
-    """What the library calls, as a `ct_transport`. `handle` is its group."""
+    """What the library calls, as a `ct_transport`. `handle` is its group.
 
-    def __init__(self, comm: Any) -> None:
+    `side` joins the same ranks with a queue of its own, for exchanges inside a backward pass. Ranks
+    that take different branches send their buckets at different points among those.
+    """
+
+    def __init__(self, comm: Any, has_side: bool = True) -> None:
         self._comm, self._request = comm, MPI.REQUEST_NULL
         self.rank: int = comm.Get_rank()
         self.size: int = comm.Get_size()
         self.handle = native.new_group(self, self.rank, self.size)
         _open.append(self.handle)
+        self.side: Transport = Transport(comm.Dup(), has_side=False) if has_side else self
 
     def all_reduce(self, data: memoryview, dtype: int, op: int) -> None:
         self._request = self._comm.Iallreduce(MPI.IN_PLACE, [data, _TYPES[dtype]], _OPS[op])
@@ -45,9 +50,14 @@ class Transport:
     def test(self) -> bool:
         return self._request.Test()
 
-    def split(self, is_member: bool) -> Transport | None:
-        comm = self._comm.Split(0 if is_member else MPI.UNDEFINED)
-        return Transport(comm) if is_member else None
+    def among(self, members: list[int]) -> Transport:
+        """A collective of the members alone."""
+        everyone = self._comm.Get_group()
+        chosen = everyone.Incl(members)
+        comm = self._comm.Create_group(chosen)
+        chosen.Free()
+        everyone.Free()
+        return Transport(comm)
 
 
 def _share_cores(world: Any) -> None:
@@ -72,6 +82,9 @@ def _leave(process: int) -> None:
     if os.getpid() != process or MPI.Is_finalized():
         return
     try:
+        # All groups are told first, since a peer may be waiting in any of them.
+        for work in [native.farewell(handle) for handle in _open]:
+            native.wait(work)
         for handle in _open:
             native.leave(handle)
     except BaseException as error:
