@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 import cotan as ct
+from cotan.nn.parallel import DistributedDataParallel
+from cotan.training._checkpoint import with_keys_of
 from cotan.training._data import require_count
 
 if TYPE_CHECKING:
@@ -150,7 +152,7 @@ class EarlyStopping(_Monitor):
 
     def on_fit_end(self, run: Run) -> None:
         if self.restore_best and self._weights is not None:
-            run.model.net.load_state_dict(self._weights)
+            run.model.net.load_state_dict(with_keys_of(run.model.net, self._weights))
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"weights": self._weights}
@@ -163,6 +165,7 @@ class EarlyStopping(_Monitor):
 class SaveBest(_Monitor):
     """Saves the network's `state_dict` at `path` after each epoch that is the best so far.
 
+    Of a `DistributedDataParallel` it saves the `module`.
     The other arguments, and the attributes, are those of `EarlyStopping`.
     """
 
@@ -181,4 +184,6 @@ class SaveBest(_Monitor):
 
     def on_epoch_end(self, run: Run, logs: dict[str, float]) -> None:
         if self._improves(run, logs) and run.rank == 0:
-            ct.save(run.model.net.state_dict(), self.path)
+            net = run.model.net
+            bare = net.module if isinstance(net, DistributedDataParallel) else net
+            ct.save(bare.state_dict(), self.path)

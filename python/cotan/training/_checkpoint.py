@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import os
+import pickle
 import random
 from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import cotan as ct
+from cotan.nn import Module
 from cotan.training._ranks import Ranks
 
 _VERSION_KEY, _VERSION = "fit_version", 1
@@ -49,18 +52,47 @@ class Randomness:
         np.random.set_state(state_dict["numpy"])
 
 
-def save(
-    parts: Mapping[str, Stateful], own: Any, path: str | os.PathLike[str], ranks: Ranks
-) -> None:
-    """Rank 0 writes its parts, and the `own` state of each other rank: what differs from those."""
+def with_keys_of(net: Module, state: Mapping[str, Any]) -> Mapping[str, Any]:
+    """`state` under the network's keys, if the two differ only by wrappers' "module."."""
+
+    def bare(key: str) -> tuple[str, ...]:
+        return tuple(word for word in key.split(".") if word != "module")
+
+    own = net.state_dict()
+    keys = {bare(key): key for key in own}
+    if not len(keys) == len(own) == len(state) or keys.keys() != set(map(bare, state)):
+        return state
+    return {keys[bare(key)]: value for key, value in state.items()}
+
+
+def _differences(
+    parts: Mapping[str, Stateful], states: Mapping[str, Any], ranks: Ranks
+) -> list[tuple[str, str | None, Any]]:
+    """The buffers and callbacks' states that are not rank 0's: each one's part, key and value."""
+    items: dict[tuple[str, str | None], Any] = {}
+    for name, part in parts.items():
+        if name.startswith("callback "):
+            items[name, None] = states[name]
+        elif isinstance(part, Module):
+            params = dict(part.named_parameters(remove_duplicate=False))
+            items |= {(name, key): each for key, each in states[name].items() if key not in params}
+    digests = {place: hashlib.sha256(pickle.dumps(each)).digest() for place, each in items.items()}
+    first = ranks.on_first(lambda: digests)
+    return [(*place, each) for place, each in items.items() if digests[place] != first.get(place)]
+
+
+def save(parts: Mapping[str, Stateful], path: str | os.PathLike[str], ranks: Ranks) -> None:
+    """Rank 0 writes its parts, and what differs from those on each other rank."""
     states = {name: part.state_dict() for name, part in parts.items()}
+    differences = _differences(parts, states, ranks) if ranks.size > 1 else []
+    own = states["randomness"], states["position"]["randomness"], *differences
     if others := ranks.each(own)[1:]:
         states[_RANKS_KEY] = others
     ranks.on_first(lambda: ct.save({_VERSION_KEY: _VERSION, **states}, path))
 
 
 def _take_own_state(saved: dict[str, Any], path: str | os.PathLike[str], ranks: Ranks) -> bool:
-    """Puts this rank's random state in place of rank 0's. False for a rank that is new."""
+    """Puts this rank's own state in place of rank 0's. False for a rank that is new."""
     others = saved.pop(_RANKS_KEY, [])
     if len(others) + 1 != ranks.size and saved["position"]["batches_done"]:
         raise ValueError(
@@ -68,7 +100,12 @@ def _take_own_state(saved: dict[str, Any], path: str | os.PathLike[str], ranks: 
             f"processes, but this run has {ranks.size}"
         )
     if 0 < ranks.rank <= len(others):
-        saved["randomness"], saved["position"]["randomness"] = others[ranks.rank - 1]
+        saved["randomness"], saved["position"]["randomness"], *differences = others[ranks.rank - 1]
+        for name, key, value in differences:
+            if key is None:
+                saved[name] = value
+            else:
+                saved[name][key] = value
     return ranks.rank <= len(others)
 
 
@@ -98,7 +135,10 @@ def load(parts: Mapping[str, Stateful], path: str | os.PathLike[str], ranks: Ran
         for name, part in parts.items():
             if name in saved:
                 before[name] = copy.deepcopy(part.state_dict())
-                part.load_state_dict(saved[name])
+                state = saved[name]
+                part.load_state_dict(
+                    with_keys_of(part, state) if isinstance(part, Module) else state
+                )
     except BaseException as error:
         error.add_note(f"while resuming from {path}")
         for name, state in before.items():

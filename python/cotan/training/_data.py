@@ -11,6 +11,7 @@ import cotan as ct
 from cotan import _C, Tensor
 from cotan._nested import leaves, map_leaves
 from cotan.nn import Module
+from cotan.training._ranks import Ranks
 
 _DEFAULT_BATCH_SIZE = 32
 
@@ -121,7 +122,7 @@ class Batches:
         self._caller, self._net = caller, net
         self.came_in_batches = made is None
         self.source = data if made is None else made
-        if self.count() == 0:
+        if self.count() == 0 and Ranks(net).size == 1:  # else another rank may have some
             raise ValueError(f"{caller}: the data has no samples")
         self.is_repeatable = not isinstance(self.source, Iterator)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import cotan as ct
-from cotan import distributed
+from cotan import Tensor, distributed
 from cotan.distributed._objects import gathered, shared
 from cotan.nn import Module
 from cotan.nn.parallel import DistributedDataParallel
@@ -14,12 +14,15 @@ from cotan.nn.parallel import DistributedDataParallel
 _Value = TypeVar("_Value")
 
 
+def wrappers_in(net: Module) -> list[DistributedDataParallel]:
+    return [each for each in net.modules() if isinstance(each, DistributedDataParallel)]
+
+
 class Ranks:
     """Those that train `net`. Without a `DistributedDataParallel` in it, that is this one alone."""
 
     def __init__(self, net: Module) -> None:
-        wrappers = (each for each in net.modules() if isinstance(each, DistributedDataParallel))
-        group = next((each.process_group for each in wrappers), None)
+        group = next((each.process_group for each in wrappers_in(net)), None)
         self._group = group if group and group.size() > 1 else None
         self.rank, self.size = (group.rank(), group.size()) if group else (0, 1)
 
@@ -43,6 +46,21 @@ class Ranks:
 
     def each(self, value: _Value) -> list[_Value]:
         return [value] if self._group is None else gathered(value, self._group)
+
+    def share(self, tensors: Iterable[Tensor]) -> None:
+        """Gives them rank 0's values."""
+        for tensor in tensors if self._group else ():
+            distributed.broadcast(tensor.detach(), group=self._group, group_src=0)
+
+    def average_gradients(self, params: Sequence[Tensor]) -> None:
+        """As a wrapper does: a rank without a gradient counts as zero, unless all are without."""
+        if self._group is None or not params:
+            return
+        for param, users in zip(params, self.sums([each.grad is not None for each in params])):
+            if users:
+                grad = ct.zeros_like(param) if param.grad is None else param.grad.clone()
+                distributed.all_reduce(grad, distributed.ReduceOp.AVG, self._group)
+                param.grad = grad
 
     def on_first(self, function: Callable[[], _Value]) -> _Value:
         """Calls it on rank 0 alone. All ranks get its result, or its exception."""

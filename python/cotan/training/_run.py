@@ -20,7 +20,7 @@ from cotan.training import _checkpoint, _finite
 from cotan.training._callbacks import Callback
 from cotan.training._data import Batches, Means, size_of
 from cotan.training._history import History, record
-from cotan.training._ranks import Ranks
+from cotan.training._ranks import Ranks, wrappers_in
 from cotan.training._reports import Board, progress_bar, show
 from cotan.training._signals import DeferredSignals
 
@@ -147,6 +147,12 @@ class Loop:
             for name, buffer in module.named_buffers(recurse=False)
         }
         self._watch = _finite.Watch(self._named_parameters())
+        roots = [
+            each for each in (self._model.net, self._model.loss_fn) if isinstance(each, Module)
+        ]
+        wrappers = [wrapper for root in roots for wrapper in wrappers_in(root)]
+        self._wrapped = {param for wrapper in wrappers for param in wrapper._coverage.params}
+        self._shared: set[Tensor] = set()
         self._signals = DeferredSignals()
         self._board = Board(None, 0)
 
@@ -173,8 +179,7 @@ class Loop:
     def _save(self) -> None:
         if self._plan.checkpoint is not None:
             self._require_finite_weights()
-            own = self._randomness.state_dict(), self._position.randomness
-            _checkpoint.save(self._parts(), own, self._plan.checkpoint, self._ranks)
+            _checkpoint.save(self._parts(), self._plan.checkpoint, self._ranks)
 
     # ---- Divergence ----
 
@@ -206,15 +211,26 @@ class Loop:
 
     # ---- Steps ----
 
+    def _unwrapped(self) -> list[Tensor]:
+        """The trained parameters that no wrapper averages. Each starts from rank 0's values."""
+        if self._ranks.size == 1:
+            return []
+        params = [param for param in self._trained() if param not in self._wrapped]
+        self._ranks.share(param for param in params if param not in self._shared)
+        self._shared.update(params)
+        return params
+
     def _gradients(self, batch: tuple[Any, ...], is_trial: bool = False) -> tuple[list[float], int]:
         """The loss and the metrics, and the count of samples, over all ranks.
 
         Unless it is a trial, it raises if the step is not finite.
         """
         model, statistics = self._model, tuple(self._statistics.values())
+        unwrapped = self._unwrapped()
         scores, before = model._gradients(
             model.net, self._measures, self._plan.optimizer, statistics, *batch
         )
+        self._ranks.average_gradients(unwrapped)
         values, samples = self._ranks.means(scores.tolist(), size_of(batch))
         if is_trial or math.isfinite(values[0] + _C.grad_norm(self._trained(), 2.0)[0].item()):
             return values, samples
@@ -282,7 +298,25 @@ class Loop:
 
     def _until_signal(self, batches: Iterable[tuple[Any, ...]]) -> Iterable[tuple[Any, ...]]:
         """A rank of several goes on until they all agree to stop."""
-        return self._signals.until_one_comes(batches) if self._ranks.size == 1 else batches
+        signals = self._signals
+        return (signals.until_one_comes if self._ranks.size == 1 else signals.excusing)(batches)
+
+    def _in_step(self, batches: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+        """Gives a batch only if every rank has one, since a step is a collective."""
+        position, remaining = self._position, iter(batches)
+        while True:
+            batch = next(remaining, None)
+            having, ended = self._ranks.sums([batch is not None, position.has_drawn_all])
+            if batch is None or having < self._ranks.size:
+                break
+            yield batch
+        if having and ended:
+            raise ValueError(
+                f"fit: the ranks must have equally many batches, but the data of {ended:.0f} of "
+                f"{self._ranks.size} ended after {position.batches_done}; give each rank an "
+                "equal share of the stream"
+            )
+        position.has_drawn_all = ended == self._ranks.size  # a signal may have cut one short
 
     def _remaining_batches(self) -> Generator[tuple[Any, ...], None, None]:
         position, data = self._position, self._plan.data
@@ -314,7 +348,7 @@ class Loop:
     def _train(self, bar: Any) -> None:
         run, every = self._run, self._plan.checkpoint_every
         with contextlib.closing(self._remaining_batches()) as batches:
-            for batch in self._until_signal(batches):
+            for batch in self._in_step(self._until_signal(batches)):
                 try:
                     self._step(batch)
                 except _finite.NonFiniteError:

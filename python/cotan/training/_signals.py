@@ -57,19 +57,23 @@ class DeferredSignals:
             self._hand_back()
             signal.raise_signal(number)
 
-    def until_one_comes(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
-        """Asks for no more after a signal, and takes a failure then as its doing.
+    def excusing(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+        """Takes a failure after a signal as its doing, and ends there.
 
         A signal to the whole group of processes also ends a loader's workers.
         """
         try:
-            for batch in batches:
-                yield batch
-                if self.pending is not None:
-                    return
+            yield from batches
         except Exception:
             if self.pending is None:
                 raise
+
+    def until_one_comes(self, batches: Iterable[_Batch]) -> Iterator[_Batch]:
+        """As `excusing`, and it asks for no more after a signal."""
+        for batch in self.excusing(batches):
+            yield batch
+            if self.pending is not None:
+                return
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._hand_back()
