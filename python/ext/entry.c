@@ -265,6 +265,9 @@ static ct_status append_outputs(cti_tensor_list *outputs, PyObject *returned) {
 
 ct_status ctp_call_traced(void *context, ct_tensor *const *args, cti_tensor_list *outputs) {
     const ctp_tracing *request = context;
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception))
+        return ctp_callback_failed();
+    PyErr_Clear(); /* that of an attempt that is being repeated */
     Py_ssize_t count = PyTuple_Size(request->args);
     PyObject *stand_ins = PyTuple_New(count);
     for (Py_ssize_t i = 0; stand_ins && i < count; i++) {

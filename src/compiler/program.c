@@ -130,7 +130,8 @@ static cti_program *try_tracing(const attempt *a, cti_trace *trace, bool *tries_
     cti_program *program = is_traced ? cti_program_of(trace, a->args, a->count, &outputs,
                                                       a->forward, true, a->fuses, CTI_NOWHERE)
                                      : NULL;
-    *tries_again = is_traced && trace->has_new_pins;
+    /* A failure too may come from taking an argument and a captured tensor for two. */
+    *tries_again = trace->has_new_pins;
     cti_pause_tracing();
     cti_tensor_list_free(&outputs);
     return program;

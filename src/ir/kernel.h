@@ -39,6 +39,7 @@
  *   softmax_backward(grad, output, dim): output * (grad - sum(grad * output))
  *   log_softmax_backward(grad, output, dim): grad - exp(output) * sum(grad)
  *   p_norm(input, float p, dim, bool keepdim, dtype): the output is a float at least as wide
+ *   var(input, dim, bool keepdim, float correction), and std likewise
  *   normalize(input, float p, dim, float eps): input / max(norm, eps)
  *   l2_normalize_with_norm(input, dim, float eps) -> input / n, n = sqrt(sum(input^2) + eps) with
  *       its axes kept

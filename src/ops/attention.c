@@ -108,12 +108,13 @@ static ct_tensor *scaled(const cti_arg *args, ct_tensor *x) {
 static ct_tensor *scores_of(const cti_arg *args) {
     ct_tensor *query = args[QUERY].tensor, *key = args[KEY].tensor;
     ct_tensor *scores = ct_matmul(scaled(args, query), cti_mt(key));
-    if (args[MASK].tensor)
-        scores = ct_add(scores, args[MASK].tensor);
+    ct_tensor *mask = args[MASK].tensor, *hidden = ct_scalar(-INFINITY);
+    if (mask) /* a hidden score may be inf or NaN */
+        scores = ct_where(ct_eq(mask, hidden), hidden, ct_add(scores, mask));
     if (!args[IS_CAUSAL].integer)
         return scores;
     ct_tensor *seen = ct_ge(ct_unsqueeze(cti_iota(rows_of(query)), 1), cti_iota(rows_of(key)));
-    return ct_where(seen, scores, ct_scalar(-INFINITY));
+    return ct_where(seen, scores, hidden);
 }
 
 /* For anything in the shape of the scores. */

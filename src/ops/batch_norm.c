@@ -79,7 +79,8 @@ static ct_status batch_standardize(const cti_arg *args, ct_tensor **outputs) {
         cti_standardize(args[0].tensor, cti_all_but_channels(args[0].tensor, dims), args[3].real);
     outputs[0] = cti_scale_and_shift(x.values, args[1].tensor, args[2].tensor, 1);
     outputs[1] = ct_flatten(x.mean, 0, -1);
-    outputs[2] = ct_mean(ct_square(x.centered), CTI_DIMS(x.dim), false);
+    ct_tensor *count = ct_scalar_int(values_per_channel(args[0].tensor));
+    outputs[2] = ct_sum(ct_mul(x.centered, ct_div(x.centered, count)), CTI_DIMS(x.dim), false);
     return CT_OK;
 }
 

@@ -35,13 +35,8 @@ cti_arg cti_all_but_channels(const ct_tensor *x, int64_t *dims) {
     return CTI_INTS(dims, x->layout.rank - 1);
 }
 
-/* At most 1 / growth. Scaling by it is exact, and keeps a sum or a norm from overflowing. */
-static double power_of_two_against(double growth) {
-    return exp2(-ceil(log2(fmax(growth, 1))));
-}
-
 static ct_tensor *bounded_mean(ct_tensor *x, cti_arg dim, double count) {
-    double scale = power_of_two_against(count);
+    double scale = cti_power_of_two_against(count);
     ct_tensor *sum = ct_sum(ct_mul(x, ct_scalar(scale)), CTI_DIMS(dim), true);
     return ct_div(sum, ct_scalar(count * scale));
 }
@@ -58,7 +53,7 @@ cti_standardized cti_standardize(ct_tensor *x, cti_arg dim, double eps) {
     ct_tensor *distances = ct_sub(x, pivot), *offset = bounded_mean(distances, dim, count), *norm;
     result.mean = ct_add(pivot, offset);
     result.centered = ct_sub(distances, offset);
-    double scale = power_of_two_against(sqrt(count));
+    double scale = cti_power_of_two_against(sqrt(count));
     ct_tensor *unit = cti_l2_normalize(ct_mul(result.centered, ct_scalar(scale)), dim,
                                        eps * count * scale * scale, &norm);
     result.values = ct_mul(unit, ct_scalar(sqrt(count)));

@@ -226,12 +226,19 @@ static ct_status check_classes(const cti_arg *args) {
     return cti_require_shape("weight", weight, 1, &x->layout.shape[class_axis(x)]);
 }
 
+/* A masked class that a factor of 0 rules out adds nothing, rather than 0 * inf. */
+static ct_tensor *times(ct_tensor *log_probabilities, ct_tensor *factors) {
+    ct_tensor *is_ruled_out = ct_logical_and(ct_eq(factors, ct_scalar(0)),
+                                             ct_eq(log_probabilities, ct_scalar(-INFINITY)));
+    return ct_mul(ct_where(is_ruled_out, ct_scalar(0), log_probabilities), factors);
+}
+
 /* Each class's term, times that class's weight. */
 static ct_tensor *weighted(ct_tensor *terms, const cti_arg *args) {
     const ct_tensor *x = args[INPUT].tensor;
     if (!cti_present(&args[WEIGHT]))
         return terms;
-    return ct_mul(terms, cti_along_axis(args[WEIGHT].tensor, (int)class_axis(x), x->layout.rank));
+    return times(terms, cti_along_axis(args[WEIGHT].tensor, (int)class_axis(x), x->layout.rank));
 }
 
 ct_status cti_require_labels(const ct_tensor *target) {
@@ -270,11 +277,13 @@ static ct_tensor *label_loss(ct_tensor *log_probabilities, const cti_arg *args, 
     if (gains && cti_present(&args[WEIGHT])) {
         weights = ct_index_select(cti_widen(args[WEIGHT].tensor), 0, ct_flatten(positions, 0, -1));
         weights = ct_where(counts, ct_view(weights, CTI_SHAPE_OF(gains)), ct_scalar(0));
-        gains = ct_mul(gains, weights);
+        gains = times(gains, weights);
     }
     if (smoothing > 0) {
         ct_tensor *uniform = ct_mean(weighted(log_probabilities, args), &axis, 1, false);
-        gains = ct_addcmul(ct_mul(gains, ct_scalar(1 - smoothing)), uniform, ct_scalar(smoothing));
+        gains = smoothing == 1 ? uniform
+                               : ct_addcmul(ct_mul(gains, ct_scalar(1 - smoothing)), uniform,
+                                            ct_scalar(smoothing));
     }
     return reduce_losses(ct_where(counts, ct_neg(gains), ct_scalar(0)), weights,
                          &args[REDUCTION_MODE], x->layout.dtype);
@@ -302,10 +311,7 @@ static ct_tensor *probability_loss(ct_tensor *log_probabilities, const cti_arg *
     if (smoothing > 0)
         target = ct_addcmul(ct_scalar(smoothing / (double)operands[0]->layout.shape[axis]), target,
                             ct_scalar(1 - smoothing));
-    /* A masked class that the target rules out adds nothing, rather than 0 * inf. */
-    ct_tensor *is_ruled_out =
-        ct_logical_and(ct_eq(target, ct_scalar(0)), ct_eq(log_probabilities, ct_scalar(-INFINITY)));
-    ct_tensor *terms = ct_mul(ct_where(is_ruled_out, ct_scalar(0), log_probabilities), target);
+    ct_tensor *terms = times(log_probabilities, target);
     return reduce_losses(ct_neg(ct_sum(weighted(terms, args), &axis, 1, false)), ct_none(),
                          &args[REDUCTION_MODE], cti_result_type(operands, 2));
 }

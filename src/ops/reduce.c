@@ -147,24 +147,47 @@ static cti_op op_mean = {
 
 REDUCTION_FUNCTION(mean)
 
+double cti_power_of_two_against(double growth) {
+    return exp2(-ceil(log2(fmax(growth, 1))));
+}
+
+static ct_status infer_spread(const cti_arg *args, cti_layout *output) {
+    const ct_tensor *x = args[0].tensor;
+    CTI_TRY(cti_require_float("the input", x));
+    return cti_reduced_layout(x, &args[1], args[2].integer, x->layout.dtype, output);
+}
+
+/* The second mean takes out what rounding the first one left. */
+static ct_tensor *deviations_of(ct_tensor *x, const cti_arg *dim) {
+    ct_tensor *distances = ct_sub(x, ct_mean(ct_detach(x), CTI_DIMS(*dim), true));
+    return ct_sub(distances, ct_mean(distances, CTI_DIMS(*dim), true));
+}
+
 /* The 2-norm of the deviations neither overflows nor has an infinite slope at 0, as the root of
  * their squares would. */
 static ct_tensor *spread(const cti_arg *args, bool is_variance) {
-    if (cti_require_float("the input", args[0].tensor) != CT_OK)
-        return NULL;
-    ct_tensor *x = cti_widen(args[0].tensor);
-    ct_tensor *deviations = ct_sub(x, ct_mean(x, CTI_DIMS(args[1]), true));
-    if (!deviations)
-        return NULL;
-    double freedom = fmax((double)cti_reduced_count(x, &args[1]) - args[3].real, 0);
-    ct_tensor *result;
+    ct_tensor *x = args[0].tensor, *result;
+    double count = (double)cti_reduced_count(x, &args[1]), freedom = fmax(count - args[3].real, 0);
     if (is_variance) {
+        ct_tensor *deviations = deviations_of(cti_widen(x), &args[1]);
         ct_tensor *shares = ct_mul(deviations, ct_div(deviations, ct_scalar(fmax(freedom, 1))));
         result = ct_sum(shares, CTI_DIMS(args[1]), args[2].integer);
         result = freedom >= 1 ? result : ct_div(result, ct_scalar(freedom));
     } else {
-        result = ct_div(ct_norm(deviations, 2, CTI_DIMS(args[1]), args[2].integer),
-                        ct_scalar(sqrt(freedom)));
+        /* Huge values are shrunk, so that their sums and differences fit. Others are not, since
+         * they may be nearly subnormal. */
+        x = cti_widen(x);
+        ct_tensor *size = ct_norm(ct_detach(x), 1, CTI_DIMS(args[1]), true);
+        if (!size)
+            return NULL;
+        ct_tensor *scale =
+            ct_where(ct_gt(size, ct_scalar(0x1p120)),
+                     ct_scalar(cti_power_of_two_against(4 * count)), ct_ones_like(size));
+        result = ct_norm(deviations_of(ct_mul(x, scale), &args[1]), 2, CTI_DIMS(args[1]),
+                         args[2].integer);
+        if (result)
+            result = ct_div(ct_div(result, ct_scalar(sqrt(freedom))),
+                            ct_reshape(scale, CTI_SHAPE_OF(result)));
     }
     return ct_to(result, args[0].tensor->layout.dtype);
 }
@@ -178,6 +201,7 @@ static cti_op op_var = {
     .signature = ALONG_DIMS ", *, float correction=1",
     .doc = "The variance over `dim`, dividing by the count less `correction`.",
     .flags = CTI_FUNCTION | CTI_METHOD,
+    .infer = infer_spread,
     .decompose = var,
 };
 
@@ -195,6 +219,7 @@ static cti_op op_std = {
     .signature = ALONG_DIMS ", *, float correction=1",
     .doc = "The standard deviation over `dim`, dividing by the count less `correction`.",
     .flags = CTI_FUNCTION | CTI_METHOD,
+    .infer = infer_spread,
     .decompose = std,
 };
 

@@ -21,6 +21,9 @@ ct_tensor *cti_peak(ct_tensor *x, const cti_arg *dim, double if_empty);
  * where that is 0 or not finite. */
 ct_tensor *cti_scale_along(ct_tensor *x, const cti_arg *dim);
 
+/* At most 1 / growth. Scaling by it is exact, and keeps a sum or a norm from overflowing. */
+double cti_power_of_two_against(double growth);
+
 /* Shares `grad`, which has its axes kept, among the elements of `x` that equal `extreme` or are
  * NaN. */
 ct_tensor *cti_share_among_extremes(ct_tensor *grad, ct_tensor *x, ct_tensor *extreme,

@@ -4,6 +4,7 @@ Deep graphs and `fork` are in test_threads.py, and foreign memory is in test_num
 """
 
 import copy
+import itertools
 import math
 
 import numpy as np
@@ -159,6 +160,23 @@ def test_a_masked_class_that_has_no_probability_costs_nothing(dtype):
     expect(gradient(loss, x), [[-0.5, 0.5, 0]])
 
 
+def test_a_masked_class_that_has_no_weight_costs_nothing():
+    x, weight = ct.tensor([[0, 0, -INF]] * 2), ct.tensor([1.0, 1, 0])
+    expect(F.cross_entropy(x, ct.tensor([0, 2]), weight), math.log(2))
+    smoothed = F.cross_entropy(x, ct.tensor([0, 1]), weight, label_smoothing=0.3)
+    expect(smoothed, (0.7 + 0.3 * 2 / 3) * math.log(2))
+    expect(F.cross_entropy(x, ct.tensor([2, 2]), label_smoothing=1), INF)
+
+
+@pytest.mark.parametrize("queries", [1, 3])
+@pytest.mark.parametrize("hidden", [1e30, math.nan])
+def test_a_mask_hides_any_score(hidden, queries, isa):
+    query, key = ct.full((queries, 1), 1e20), ct.tensor([[0.0], [hidden]])
+    for seen, expected in ([True, False], 5), ([False, False], 0):
+        found = F.scaled_dot_product_attention(query, key, ct.tensor([[5.0], [7]]), ct.tensor(seen))
+        expect(found, [[expected]] * queries)
+
+
 @pytest.mark.parametrize(
     ("value", "dtype"),
     [
@@ -282,6 +300,20 @@ def test_a_large_offset_does_not_drown_the_variance(isa):
     expect(F.layer_norm(x, x.shape, eps=0), [-1, 1] * 500)
 
 
+@pytest.mark.parametrize(
+    "values", [[1e7, 1e7 + 1], [1.7e9] * 1000, 1.7e9 + 128 * (np.arange(999) % 3)]
+)
+def test_a_spread_as_small_as_the_rounding_of_the_mean(values, isa):
+    x = leaf(list(values))
+    exact = to_array(x).astype(np.float64)
+    for given in x, x.detach():  # the decomposition, and the kernel
+        expect(given.std(), exact.std(ddof=1))
+    expect(x.detach().var(), exact.var(ddof=1))
+    expect(variance := x.var(), exact.var(ddof=1))
+    slope = 2 * (exact - exact.mean()) / (len(exact) - 1)
+    np.testing.assert_allclose(to_array(gradient(variance, x)), slope, atol=1e-6)
+
+
 # ---- Powers that overflow or vanish although the result fits ----
 
 EXTREMES = [
@@ -306,6 +338,42 @@ def test_norms_of_extreme_values(p, dtype, scale, isa):
         expect(y := line(lines.norm(p, dim, True), dim), norm * scale)
         expect(gradient(y, x), (np.array([3, 4]) / norm) ** (p - 1), roundings=abs(p))
         expect(line(F.normalize(lines, p, dim, 0), dim), [3 / norm, 4 / norm])
+
+
+@pytest.mark.parametrize("values", [[3e38, -3e38, 0], [2e38, 3e38], [1e36] * 999 + [-1e36] * 999])
+def test_a_deviation_whose_sums_overflow(values, isa):
+    x = leaf(values)
+    for given in x, x.detach():
+        expect(given.std(), to_array(x).astype(np.float64).std(ddof=1))
+
+
+def test_variances_over_any_axes_and_strides(isa):
+    random, threads = np.random.default_rng(0), ct.get_num_threads()
+    shapes = [(5, 3, 7), (1, 70001, 1), (3, 2, 40000), (4000, 2, 9), (2, 600, 31), (300, 300, 1)]
+    for shape, order in itertools.product(shapes, itertools.permutations(range(3))):
+        values = random.normal(100, 1, shape).astype(np.float32).transpose(order)
+        values = values[:: random.integers(1, 3)]
+        for dims in (0,), (1,), (2,), (0, 1), (0, 2), (0, 1, 2):
+            found = ct.from_numpy(values).var(dims, correction=0)
+            expect(found, values.astype(np.float64).var(dims), 2)
+            ct.set_num_threads(7)
+            same = ct.equal(found, ct.from_numpy(values).var(dims, correction=0))
+            ct.set_num_threads(threads)
+            assert same
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [(ct.float32, 3e38), (ct.float64, 1e160), (ct.float64, 1e308), (ct.float64, 1e-200)],
+)
+def test_batch_norm_of_extreme_values(dtype, scale, isa):
+    values, weight = np.array([1, -1, -1, 0.5]), 3
+    x = leaf(np.stack([values * scale, values], 1).tolist(), dtype)
+    found = F.batch_norm(x, None, None, ct.full((2,), weight, dtype=dtype), training=True, eps=0)
+    standard = (values - values.mean()) / values.std()
+    expect(found, weight * np.stack([standard, standard], 1), 2)
+    slope = weight * (np.eye(4)[0] - 1 / 4 - standard * standard[0] / 4) / values.std()
+    expect(ct.autograd.grad(found[0].sum() * 2.0**20, x)[0][:, 0], slope * 2.0**20 / scale, 20)
 
 
 @each_extreme

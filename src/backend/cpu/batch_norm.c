@@ -157,6 +157,67 @@ static void run_job(batch_job *job, cti_stage *stage) {
     cti_run_split(split, run_pass, job);
 }
 
+/* ---- Channels whose differences or squares leave the range of the usual passes ---- */
+
+static bool is_extreme(const batch_job *job, int64_t channel) {
+    double squares = 0, count = (double)(job->all.rows * job->all.length);
+    for (int64_t part = 0; part < job->parts; part++)
+        squares += job->all.sums[part * job->all.channels + channel][CTI_SQUARES];
+    if (job->dtype != CT_FLOAT64)
+        return squares > 0x1p252 && isfinite(squares);
+    return !(squares <= 0x1p1000) || squares / count + job->eps < 0x1p-900;
+}
+
+static int64_t place_of(const cti_batch_block *all, int64_t channel, int64_t index) {
+    return index / all->length * all->row_stride + channel * all->length + index % all->length;
+}
+
+/* Does all of a channel again, slowly, on values that are scaled to about 1. */
+static void redo_channel(const batch_job *job, int64_t channel) {
+    const cti_batch_block *all = &job->all;
+    int64_t count = all->rows * all->length;
+    double peak = sqrt(job->eps), sum = 0, sums[CTI_BATCH_SUMS] = {0};
+    for (int64_t i = 0; i < count; i++)
+        peak = fmax(peak, fabs(read_item(job, all->x, place_of(all, channel, i))));
+    if (peak == 0 || isinf(peak))
+        return;
+    int exponent = ilogb(peak);
+    for (int64_t i = 0; i < count; i++)
+        sum += scalbn(read_item(job, all->x, place_of(all, channel, i)), -exponent);
+    double pivot = sum / (double)count;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t at = place_of(all, channel, i);
+        double distance = scalbn(read_item(job, all->x, at), -exponent) - pivot;
+        double grad = all->grad ? read_item(job, all->grad, at) : 0;
+        sums[CTI_DISTANCES] += distance;
+        sums[CTI_SQUARES] += distance * distance;
+        sums[CTI_GRADS] += grad;
+        sums[CTI_PRODUCTS] += grad * distance;
+    }
+    double offset = sums[CTI_DISTANCES] / (double)count;
+    double variance = sums[CTI_SQUARES] / (double)count - offset * offset;
+    variance = variance < 0 ? 0 : variance;
+    double deviation = hypot(sqrt(variance), scalbn(sqrt(job->eps), -exponent));
+    double weight_grad = (sums[CTI_PRODUCTS] - sums[CTI_GRADS] * offset) / deviation;
+    double weight = job->weight ? read_item(job, job->weight, channel) : 1;
+    double bias = job->bias ? read_item(job, job->bias, channel) : 0;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t at = place_of(all, channel, i);
+        double value = (scalbn(read_item(job, all->x, at), -exponent) - pivot - offset) / deviation;
+        if (all->grad) {
+            double shared = (sums[CTI_GRADS] + value * weight_grad) / (double)count;
+            value = scalbn((read_item(job, all->grad, at) - shared) / deviation, -exponent);
+        }
+        write_item(job, all->out, at, value * weight + bias);
+    }
+    write_item(job, job->results[0], channel,
+               all->grad ? weight_grad : scalbn(pivot + offset, exponent));
+    write_item(job, job->results[1], channel,
+               all->grad ? sums[CTI_GRADS] : scalbn(variance, 2 * exponent));
+}
+
+/* ---- The kernels ---- */
+
 static ct_tensor *with_channels_last(ct_tensor *view, ct_tensor *tensor) {
     if (!tensor)
         return NULL;
@@ -198,6 +259,9 @@ static ct_status run_kernel(ct_tensor *x, ct_tensor *grad, ct_tensor *weight, ct
     job.bias = cti_stage_input(&stage, bias, dtype);
     job.all.out = cti_stage_output(&stage, out, dtype);
     run_job(&job, &stage);
+    for (int64_t channel = 0; stage.status == CT_OK && channel < channels; channel++)
+        if (is_extreme(&job, channel))
+            redo_channel(&job, channel);
     return cti_stage_end(&stage);
 }
 

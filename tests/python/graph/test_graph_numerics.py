@@ -191,6 +191,11 @@ def test_eval_after_a_call_in_training(compiler):
     assert set(compiled(ones).tolist()) == {1}
 
 
+def test_a_gradient_by_a_global_that_is_also_the_argument(compiler):
+    w = ct.tensor([3.0], requires_grad=True)
+    assert compiler(lambda x: 2 * ct.autograd.grad((x * x).sum(), w)[0])(w).tolist() == [12]
+
+
 def test_aliasing_that_changes(compiler):
     @compiler
     def write_and_read(a, b):

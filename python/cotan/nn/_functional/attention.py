@@ -133,7 +133,9 @@ def attend(
     if not need_weights:
         return ops.scaled_dot_product_attention(query, key, value, mask, dropout_p, is_causal), None
     scores = query / math.sqrt(query.size(-1)) @ key.mT
-    weights = ops.dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p, True)
+    if mask is not None:  # a hidden score may be inf or NaN
+        scores = ops.where(mask == -math.inf, -math.inf, scores + mask)
+    weights = ops.dropout(scores.softmax(-1), dropout_p, True)
     shown = weights.mean(1) if average_attn_weights else weights
     return weights @ value, shown if is_batched else shown.squeeze(0)
 

@@ -258,8 +258,11 @@ static bool score_keys(block *b, int64_t first, int64_t end) {
     for (int64_t lane = 0; lane < b->lanes; lane += VEC_LANES) {
         real *scores = b->scores + lane;
         int64_t keys = keys_for(b, lane);
-        for (int64_t at = 0; head->mask.data && at < keys * BLOCK; at += BLOCK)
-            vec_store(scores + at, vec_load(scores + at) + vec_load(b->extra + lane + at));
+        for (int64_t at = 0; head->mask.data && at < keys * BLOCK; at += BLOCK) {
+            vec mask = vec_load(b->extra + lane + at);
+            vec_store(scores + at,
+                      vec_select(mask == -(real)INFINITY, mask, vec_load(scores + at) + mask));
+        }
         for (int64_t key = b->lead + lane + 1; b->is_diagonal && key < keys; key++)
             vec_store(scores + key * BLOCK,
                       vec_select(vec_lane_numbers() < (real_bits)(key - b->lead - lane),
