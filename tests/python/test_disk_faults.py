@@ -92,7 +92,7 @@ def on_full_disk(size, write, on_signal=signal.SIG_IGN):
 @pytest.mark.parametrize("write", WRITERS.values(), ids=WRITERS)
 def test_a_full_disk_or_a_kill_leaves_the_old_file(write):
     write()
-    sizes = 0, 9, PATH.stat().st_size - 20
+    sizes = 0, 9, PATH.stat().st_size * 9 // 10  # a file with timings varies in length
     PATH.write_bytes(OLD)
     for size in sizes:
         assert in_child(on_full_disk, size, write) == errno.EFBIG
