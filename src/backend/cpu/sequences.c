@@ -37,6 +37,10 @@ typedef struct running_sums {
         const element *restrict input = job->input;                                                \
         element *restrict output = job->output;                                                    \
         int64_t length = job->along.length, inner = job->along.inner;                              \
+        if (inner == 1) {                                                                          \
+            begin *= TOGETHER;                                                                     \
+            end = cti_min(end * TOGETHER, job->along.outer);                                       \
+        }                                                                                          \
         for (; inner == 1 && begin + TOGETHER <= end; begin += TOGETHER) {                         \
             sum_type sums[TOGETHER] = {start, start, start};                                       \
             for (int64_t at = begin * length; at < (begin + 1) * length; at++)                     \
@@ -77,7 +81,9 @@ static ct_status run_lines(const cti_arg *args, ct_tensor *const *outputs, cti_r
     cti_stage_begin(&stage);
     job.input = cti_stage_input(&stage, input, dtype);
     job.output = cti_stage_output(&stage, outputs[0], dtype);
-    int64_t items = job.along.outer * job.panels;
+    /* Rows go in fixed groups, since the two loops may give NaNs of different signs. */
+    int64_t items = job.along.inner == 1 ? cti_ceil_div(job.along.outer, TOGETHER)
+                                         : job.along.outer * job.panels;
     if (stage.status == CT_OK)
         cti_run_split(cti_split_items(items, (double)input->numel / (double)items), run, &job);
     return cti_stage_end(&stage);
