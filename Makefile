@@ -7,6 +7,8 @@ DEBIAN_DATA := /usr/share/datasets/fashion-mnist
 DATA_URL := http://fashion-mnist.s3-website.eu-central-1.amazonaws.com
 export CMAKE_GENERATOR ?= $(if $(shell command -v ninja),Ninja,Unix Makefiles)
 export CCACHE_BASEDIR ?= $(CURDIR)
+# Python may set LC_CTYPE, and the builds that it starts would then miss the cache.
+export CCACHE_SLOPPINESS ?= locale
 # PoCL would otherwise compile each kernel again for the size of its launch.
 export POCL_WORK_GROUP_SPECIALIZATION ?= 0
 export PYTHON DATA DEBIAN_DATA CMAKE_ARGS
