@@ -30,6 +30,8 @@ enum {
      * cache. */
     MIN_PIECE_HEIGHT = 2,
     MIN_STREAMING_HEIGHT = 7,
+    /* Of a row of a piece. Narrower ones would read all of a too often to keep b in that cache. */
+    MIN_CACHED_BYTES = 512,
     /* What it costs to fetch a row of a or to pack a column of b, in columns or rows of work. */
     ROW_OVERHEAD = 6,
     PACKED_ROW_OVERHEAD = 14,
@@ -234,7 +236,8 @@ static bool try_tiled_pieces(gemm_job *job, int64_t wanted) {
     int64_t width = longest_piece(&job->columns, product->n), unit = job->columns.unit;
     int64_t cached = columns_within(job, cti_cache_bytes(2) / (job->plan.pack_b ? 2 : 4));
     int64_t narrowest = cti_min(width, job->plan.pack_a ? 4 * unit : 2 * unit);
-    bool streams = cached < narrowest;
+    bool streams =
+        cached < cti_max(narrowest, cti_min(width, MIN_CACHED_BYTES / job->functions->itemsize));
     int64_t limit =
         cti_min(job->plan.column_block, streams ? columns_within(job, MAX_KEPT_BYTES) : cached);
     int64_t most_down = height / (streams ? MIN_STREAMING_HEIGHT : MIN_PIECE_HEIGHT);
