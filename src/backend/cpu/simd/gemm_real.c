@@ -101,7 +101,7 @@ VEC_INLINE void place_fetches(int64_t *ahead, const strips *s, const real *a) {
 VEC_INLINE void sum_tile_and_fetch(tile *t, const strips *s, const real *a, const int64_t *a_rows,
                                    const real *b, const real *c, const int64_t *ahead,
                                    int64_t b_ahead) {
-    enum { UNROLLED = 4 };
+    enum { UNROLLED = VEC_REGISTERS > 16 ? 4 : 1 }; /* with fewer, unrolling spills a sum */
     int64_t a_step = stride_bytes(s->a_step), b_step = stride_bytes(s->b_step), left = s->depth;
     int64_t c_stride = stride_bytes(s->c_stride), c_rows = s->fetch_c ? TILE_ROWS : 0;
     for (; c_rows * LINE > left; c_rows--, c = step_by(c, c_stride))
