@@ -18,6 +18,7 @@ def run_gcovr(tree: Path, jobs: int) -> Path:
     summary = tree / "summary.json"
     command = ["gcovr", "-j", str(jobs), "--filter=src/", "--exclude=src/backend/gpu/cuda/"]
     command += ["--gcov-ignore-parse-errors"]  # threads can leave a branch a negative count
+    command += ["--object-directory=build/release"]  # ccache makes some paths relative to it
     command += [f"--json-summary={summary.name}", "--txt=missed.txt", "build"]
     subprocess.run(command, cwd=tree, check=True)
     return summary
