@@ -32,6 +32,16 @@ ct_status cti_call_host_function(const char *name, ct_function *function, void *
     return status;
 }
 
+ct_status cti_call_host_in_scope(const char *name, ct_function *function, void *context,
+                                 ct_tensor *const *args, ct_tensor **outputs, int count) {
+    ct_scope_begin();
+    ct_status status = cti_call_host_function(name, function, context, args, outputs, count);
+    for (int i = 0; i < count; i++)
+        outputs[i] = status == CT_OK ? ct_keep(outputs[i]) : NULL;
+    ct_scope_end();
+    return status;
+}
+
 ct_status cti_adopt_outputs(const char *name, ct_tensor **outputs, int count) {
     for (int i = 0; i < count; i++)
         ct_keep(outputs[i]);

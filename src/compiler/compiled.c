@@ -131,16 +131,15 @@ static ct_status call_in_place(const ct_compiled *compiled, ct_tensor *const *ar
                                ct_tensor **outputs) {
     size_t bytes = (size_t)compiled->arg_count * sizeof(ct_tensor *);
     ct_tensor **copy = cti_alloc(bytes);
-    for (int i = 0; copy && i < compiled->arg_count; i++)
+    if (!copy) {
+        for (int i = 0; i < compiled->output_count; i++)
+            outputs[i] = NULL;
+        return cti_name_error("compiled_call");
+    }
+    for (int i = 0; i < compiled->arg_count; i++)
         copy[i] = args[i];
-    ct_scope_begin();
-    ct_status status =
-        copy ? cti_call_host_function("compile", compiled->function, compiled->context, copy,
-                                      outputs, compiled->output_count)
-             : cti_name_error("compiled_call");
-    for (int i = 0; i < compiled->output_count; i++)
-        outputs[i] = status == CT_OK ? ct_keep(outputs[i]) : NULL;
-    ct_scope_end();
+    ct_status status = cti_call_host_in_scope("compile", compiled->function, compiled->context,
+                                              copy, outputs, compiled->output_count);
     cti_free((void *)copy, bytes);
     CTI_TRY(status);
     return cti_scoped_all(outputs, compiled->output_count) == CT_OK

@@ -21,17 +21,6 @@ static void drop_all(ct_tensor **tensors, int count) {
     }
 }
 
-/* In a scope of its own. It stores references that no scope owns, or on failure NULLs. */
-static ct_status call(const char *name, ct_function *function, void *context,
-                      ct_tensor *const *args, ct_tensor **outputs, int count) {
-    ct_scope_begin();
-    ct_status status = cti_call_host_function(name, function, context, args, outputs, count);
-    for (int i = 0; i < count; i++)
-        outputs[i] = status == CT_OK ? ct_keep(outputs[i]) : NULL;
-    ct_scope_end();
-    return status;
-}
-
 /* Some rows of tensors, which own what they hold. Row 0 is for the results. */
 typedef struct rows {
     ct_tensor **tensors;
@@ -77,7 +66,8 @@ static ct_status trace_cond(ct_tensor *condition, ct_function *const sides[2], v
     for (int side = 0; side < 2; side++) {
         if (side == 1)
             cti_if_else(branch);
-        if (call("cond", sides[side], context, args, row(r, 1 + side), r->width) != CT_OK) {
+        if (cti_call_host_in_scope("cond", sides[side], context, args, row(r, 1 + side),
+                                   r->width) != CT_OK) {
             cti_if_abandon(branch);
             return cti_failed();
         }
@@ -99,9 +89,9 @@ ct_status ct_cond(ct_tensor *condition, ct_function *if_true, ct_function *if_fa
     if (status == CT_OK && !cti_tracing())
         status = cti_read_float(condition, &truth);
     if (status == CT_OK)
-        status = cti_tracing()
-                     ? trace_cond(condition, sides, context, args, &r)
-                     : call("cond", sides[truth == 0], context, args, row(&r, 0), r.width);
+        status = cti_tracing() ? trace_cond(condition, sides, context, args, &r)
+                               : cti_call_host_in_scope("cond", sides[truth == 0], context, args,
+                                                        row(&r, 0), r.width);
     return close_rows(&r, "cond", status, outputs);
 }
 
@@ -118,7 +108,8 @@ typedef struct loop {
 
 static ct_status test(loop *l, int state) {
     cti_unref(l->truth);
-    CTI_TRY(call("while", l->condition, l->context, row(&l->rows, state), &l->truth, 1));
+    CTI_TRY(cti_call_host_in_scope("while", l->condition, l->context, row(&l->rows, state),
+                                   &l->truth, 1));
     return check_condition("while", l->truth);
 }
 
@@ -126,7 +117,7 @@ static ct_status test(loop *l, int state) {
 static ct_status take_trip(loop *l, int state) {
     ct_tensor **before = row(&l->rows, state), **after = row(&l->rows, NEXT);
     drop_all(after, l->rows.width);
-    CTI_TRY(call("while", l->body, l->context, before, after, l->rows.width));
+    CTI_TRY(cti_call_host_in_scope("while", l->body, l->context, before, after, l->rows.width));
     for (int i = 0; i < l->rows.width; i++) {
         if (after[i]->layout.dtype != before[i]->layout.dtype)
             return cti_fail(CT_ERROR_DTYPE,
